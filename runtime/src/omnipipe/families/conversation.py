@@ -1,0 +1,46 @@
+"""What goes into the plan stage, and what comes out."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from omnipipe.media.probes import Probe
+from omnipipe.media.targets import Target
+from omnipipe.protocol.prompt import Medium, Prompt
+from omnipipe.protocol.settings import MediaOptions
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """A probed medium in a turn."""
+
+    place: str
+    """Where the request has it, such as `messages[0].content[2]`; errors name this."""
+    digest: bytes
+    """The hash of its whole content."""
+    probe: Probe
+    options: MediaOptions
+    detail: Literal["auto", "low", "high"] = "auto"
+
+
+@dataclass(frozen=True)
+class Turn:
+    role: Literal["system", "user", "assistant"]
+    parts: tuple[str | Attachment, ...]
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How to get the data of one of a prompt's media."""
+
+    medium: Medium
+    attachment: Attachment
+    target: Target
+
+
+@dataclass(frozen=True)
+class Plan:
+    prompt: Prompt
+    decodings: tuple[Decoding, ...]
+    """One for each of `prompt.media`, in that order."""
+    max_tokens: int
+    """The longest answer: what was asked for, or the default cut to the room left."""

@@ -1,0 +1,58 @@
+"""An orderly end: on SIGTERM serve on for a moment, refuse new work, let running work finish."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+from collections.abc import Iterator
+
+from omnipipe.protocol.settings import ServerSettings
+
+log = logging.getLogger(__name__)
+
+
+class Drain:
+    def __init__(self, settings: ServerSettings) -> None:
+        self._settings = settings
+        self._running = 0
+        self._idle = asyncio.Event()
+        self._idle.set()
+        self.begun = False
+        """SIGTERM has come: report unready."""
+        self.refusing = False
+        """The delay is over: take no new work."""
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        self._running += 1
+        self._idle.clear()
+        try:
+            yield
+        finally:
+            self._running -= 1
+            if not self._running:
+                self._idle.set()
+
+    async def finished(self) -> None:
+        """Returns when the process should exit: at once on SIGINT, after draining on SIGTERM."""
+        loop = asyncio.get_running_loop()
+        terminated, interrupted = asyncio.Event(), asyncio.Event()
+        loop.add_signal_handler(signal.SIGTERM, terminated.set)
+        loop.add_signal_handler(signal.SIGINT, interrupted.set)
+        ends = [loop.create_task(self._drain(terminated)), loop.create_task(interrupted.wait())]
+        try:
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for end in ends:
+                end.cancel()
+
+    async def _drain(self, terminated: asyncio.Event) -> None:
+        await terminated.wait()
+        self.begun = True
+        await asyncio.sleep(self._settings.drain_delay)
+        self.refusing = True
+        log.info("draining %d requests", self._running)
+        try:
+            await asyncio.wait_for(self._idle.wait(), self._settings.drain_timeout)
+        except TimeoutError:
+            log.warning("%d requests outlasted --drain-timeout", self._running)

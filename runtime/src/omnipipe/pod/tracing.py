@@ -1,0 +1,36 @@
+"""OpenTelemetry spans, exported when the standard OTEL_EXPORTER_OTLP_* variables name a collector."""
+
+import os
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+tracer = trace.get_tracer("omnipipe")
+_propagator = TraceContextTextMapPropagator()
+
+
+def configure(tier: str) -> None:
+    if not any(os.environ.get(f"OTEL_EXPORTER_OTLP_{name}ENDPOINT") for name in ("", "TRACES_")):
+        return
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    name = os.environ.get("OTEL_SERVICE_NAME", f"omnipipe-{tier}")
+    provider = TracerProvider(resource=Resource.create({"service.name": name}))
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    trace.set_tracer_provider(provider)
+
+
+def traceparent() -> str:
+    """The current span as a W3C `traceparent`, or nothing."""
+    carrier: dict[str, str] = {}
+    _propagator.inject(carrier)
+    return carrier.get("traceparent", "")
+
+
+def continuing(parent: str) -> Context:
+    """The context for a span whose parent is the given `traceparent`."""
+    return _propagator.extract({"traceparent": parent})

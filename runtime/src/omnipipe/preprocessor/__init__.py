@@ -1,0 +1,1 @@
+"""The front door: fetch, probe, plan, route, decode."""

@@ -1,0 +1,91 @@
+"""The messages of one request's connection from a preprocessor to a thinker.
+
+    preprocessor                          thinker
+    Offer                        ──▶
+                                 ◀──      Busy | Failed | Accepted(missing keys)
+    Data … (for missing keys)    ──▶
+                                 ◀──      Need …
+                                 ◀──      Started, Tokens …, End | Failed
+
+Closing the connection cancels the request and frees all that it holds.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from omnipipe.protocol.prompt import Index, Key, Prompt, Sampling
+
+
+class Message(Struct, frozen=True, tag=True, omit_defaults=True):
+    pass
+
+
+class Offer(Message, frozen=True):
+    request_id: str
+    fingerprint: str
+    token: str
+    prompt: Prompt
+    sampling: Sampling
+    traceparent: str = ""
+
+
+class Data(Message, frozen=True):
+    """The next bytes of a medium. Each medium's come in order; different media interleave."""
+
+    key: Key
+    chunk: memoryview
+
+
+class Busy(Message, frozen=True):
+    """Not now: the thinker is full, starting or draining. Try another, or later."""
+
+    reason: str
+
+
+class Accepted(Message, frozen=True):
+    missing: tuple[Key, ...] = ()
+    """The media to send. The rest are held already, or on their way from another request."""
+
+
+class Need(Message, frozen=True):
+    """The request that was sending this medium has gone: send it after all, from its start."""
+
+    key: Key
+
+
+class Started(Message, frozen=True):
+    """Comes just before the first tokens."""
+
+    cached_tokens: Index = 0
+    transfer_seconds: float = 0.0
+    """From acceptance until the last byte of data arrived."""
+    towers_seconds: float = 0.0
+    """From then until all rows were ready."""
+    prefill_seconds: float = 0.0
+    """From then until the first token."""
+
+
+class Tokens(Message, frozen=True):
+    """Generated tokens, the stop token included.
+
+    Log-probabilities are the model's own, before temperature, penalties and bias.
+    """
+
+    ids: list[Index]
+    logprobs: list[float] | None = None
+    top: list[list[tuple[Index, float]]] | None = None
+
+
+class End(Message, frozen=True):
+    reason: Literal["stop", "length"]
+
+
+class Failed(Message, frozen=True):
+    code: Literal["unauthorized", "fingerprint_mismatch", "invalid_prompt", "engine_error"]
+    message: str
+
+
+ToThinker = Offer | Data
+Event = Started | Tokens | End | Failed
+ToPreprocessor = Busy | Accepted | Need | Event

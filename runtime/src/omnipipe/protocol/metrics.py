@@ -1,0 +1,106 @@
+"""Every metric of the two tiers: its name, meaning and the closed set of its label values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from omnipipe.protocol.prompt import KINDS
+
+Tier = Literal["preprocessor", "thinker"]
+Outcome = Literal["ok", "client_error", "overloaded", "server_error", "cancelled"]
+Stage = Literal["fetch", "probe", "plan", "wait", "decode", "transfer", "towers", "prefill"]
+
+_SHORT = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+_LONG = (*_SHORT, 30, 60, 120, 300, 600)
+_RESULTS = ("hit", "miss")
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    help: str
+    labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    buckets: tuple[float, ...] = ()
+
+
+# Both tiers.
+LOAD = Metric(
+    "omnipipe_load",
+    "Replicas' worth of work for a tier; 1 is one replica fully busy.",
+    {"tier": ()},
+)
+MODEL_INFO = Metric(
+    "omnipipe_model_info",
+    "What this process serves.",
+    dict.fromkeys(("tier", "model", "family", "fingerprint", "commit", "version"), ()),
+)
+
+# Preprocessors.
+REQUESTS_RECEIVED = Metric(
+    "omnipipe_requests_received_total", "Requests for an answer, on arrival."
+)
+REQUESTS = Metric(
+    "omnipipe_requests_total",
+    "Requests for an answer, as they end.",
+    {"outcome": get_args(Outcome)},
+)
+REQUEST_SECONDS = Metric(
+    "omnipipe_request_duration_seconds", "From arrival to the last token.", buckets=_LONG
+)
+FIRST_TOKEN_SECONDS = Metric(
+    "omnipipe_time_to_first_token_seconds", "From arrival to the first token.", buckets=_LONG
+)
+TOKEN_GAP_SECONDS = Metric(
+    "omnipipe_inter_token_seconds", "Between an answer's tokens.", buckets=_SHORT
+)
+STAGE_SECONDS = Metric(
+    "omnipipe_stage_seconds",
+    "What each stage added to the time to first token.",
+    {"stage": get_args(Stage)},
+    _LONG,
+)
+IN_FLIGHT = Metric(
+    "omnipipe_requests_in_flight",
+    "Requests that this preprocessor holds.",
+    {"state": ("preparing", "waiting", "generating")},
+)
+QUEUE_BYTES = Metric("omnipipe_queue_bytes", "Bodies and media held for unanswered requests.")
+MEDIA = Metric("omnipipe_media_total", "Media in planned prompts.", {"kind": KINDS})
+SOURCE_BYTES = Metric("omnipipe_source_bytes_total", "Media as received.", {"kind": KINDS})
+WIRE_BYTES = Metric("omnipipe_wire_bytes_total", "Decoded media sent to thinkers.", {"kind": KINDS})
+TOKENS = Metric(
+    "omnipipe_tokens_total",
+    "Prompt tokens by kind, and generated tokens as output.",
+    {"kind": ("text", *KINDS, "output")},
+)
+PROBE_CACHE = Metric("omnipipe_probe_cache_lookups_total", "Probes.", {"result": _RESULTS})
+THINKERS = Metric("omnipipe_thinkers", "Thinker addresses that this preprocessor knows.")
+THINKER_RETRIES = Metric(
+    "omnipipe_thinker_retries_total",
+    "Offers that had to move on to another thinker.",
+    {"reason": ("busy", "broken", "mismatch")},
+)
+WORKERS = Metric("omnipipe_workers", "Decoding processes.", {"state": ("idle", "busy")})
+WORKER_DEATHS = Metric("omnipipe_worker_deaths_total", "Decoding processes that died or overran.")
+
+# Thinkers.
+OFFERS = Metric(
+    "omnipipe_thinker_offers_total",
+    "Prompts offered to this thinker.",
+    {"result": ("accepted", "busy", "refused")},
+)
+THINKER_REQUESTS = Metric("omnipipe_thinker_requests", "Accepted requests that have not ended.")
+ENGINE_REQUESTS = Metric(
+    "omnipipe_engine_requests", "Requests in the engine.", {"state": ("running", "queued")}
+)
+ENGINE_QUEUED_TOKENS = Metric("omnipipe_engine_queued_tokens", "Prompt tokens awaiting prefill.")
+KV_USAGE = Metric("omnipipe_kv_usage_ratio", "The share of the KV cache that cannot be evicted.")
+EMBEDDING_CACHE = Metric(
+    "omnipipe_embedding_cache_lookups_total", "Media in accepted prompts.", {"result": _RESULTS}
+)
+EMBEDDING_CACHE_BYTES = Metric(
+    "omnipipe_embedding_cache_bytes",
+    "Embeddings held, by whether a request is using them.",
+    {"state": ("pinned", "evictable")},
+)
+TOWER_TOKENS = Metric("omnipipe_tower_tokens_total", "Rows made by the towers.", {"kind": KINDS})

@@ -1,0 +1,77 @@
+"""The prepared prompt: the one type that passes between the tiers."""
+
+import math
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Kind = Literal["image", "video", "audio"]
+KINDS: tuple[Kind, ...] = ("image", "video", "audio")
+
+MAX_TOP_LOGPROBS = 20
+
+Index = Annotated[int, Meta(ge=0, lt=2**31)]
+Size = Annotated[int, Meta(ge=1, lt=2**31)]
+Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
+
+
+class Span(Struct, frozen=True, array_like=True):
+    """Prompt positions `start` to `start + length` hold a medium's rows from `row` on."""
+
+    start: Index
+    length: Size
+    row: Index
+
+
+class Medium(Struct, frozen=True):
+    """What one tower encodes. A video with sound is two media whose spans interleave.
+
+    Its data is C-ordered: uint8 RGB of (tiles or frames, height, width, 3), or for audio,
+    little-endian float32 log-mel of (frames, bins).
+    """
+
+    key: Key
+    kind: Kind
+    shape: Annotated[tuple[Size, ...], Meta(min_length=2, max_length=4)]
+    spans: Annotated[tuple[Span, ...], Meta(min_length=1)]
+
+    @property
+    def rows(self) -> int:
+        return sum(span.length for span in self.spans)
+
+    @property
+    def dtype(self) -> str:
+        return "<f4" if self.kind == "audio" else "u1"
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * (4 if self.kind == "audio" else 1)
+
+
+class Prompt(Struct, frozen=True):
+    token_ids: Annotated[list[Index], Meta(min_length=1)]
+    media: tuple[Medium, ...] = ()
+    """In prompt order. A medium that is shown twice is listed twice, with one key."""
+    positions: bytes | None = None
+    """Little-endian float32 of (3, tokens) for M-RoPE; None when they are 0, 1, 2, …
+
+    The first generated token is at the greatest position plus one.
+    """
+
+
+class Sampling(Struct, frozen=True):
+    max_tokens: Size
+    temperature: Annotated[float, Meta(ge=0, le=2)] = 1.0
+    top_p: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    top_k: Index = 0
+    """0 keeps every token."""
+    min_p: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    frequency_penalty: Annotated[float, Meta(ge=-2, le=2)] = 0.0
+    presence_penalty: Annotated[float, Meta(ge=-2, le=2)] = 0.0
+    repetition_penalty: Annotated[float, Meta(gt=0, le=2)] = 1.0
+    logit_bias: dict[Index, Annotated[float, Meta(ge=-100, le=100)]] = {}
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
+    stop_token_ids: tuple[Index, ...] = ()
+    """The only tokens that end the answer; an engine adds none of its own."""
+    top_logprobs: Annotated[int, Meta(ge=0, le=MAX_TOP_LOGPROBS)] | None = None
+    """None asks for no log-probabilities, and 0 for those of the chosen tokens alone."""

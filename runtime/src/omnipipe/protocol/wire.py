@@ -1,0 +1,82 @@
+"""Messages as bytes.
+
+A preprocessor opens with PREAMBLE. Then, both ways, each message is a big-endian 32-bit length and
+that many bytes of MessagePack.
+"""
+
+import asyncio
+from typing import Generic, TypeVar
+
+import msgspec
+
+from omnipipe.protocol.exchange import Message, ToPreprocessor, ToThinker
+
+VERSION = 1
+MAGIC = b"\x89OMNI"
+"""No HTTP request starts so, which lets one port serve both work and probes."""
+PREAMBLE = MAGIC + bytes([VERSION])
+
+MAX_MESSAGE_BYTES = 32 * 1024**2
+DATA_CHUNK_BYTES = 1024**2
+_HEADER_BYTES = 4
+
+M = TypeVar("M", bound=Message)
+
+TO_THINKER: msgspec.msgpack.Decoder[ToThinker] = msgspec.msgpack.Decoder(ToThinker)
+TO_PREPROCESSOR: msgspec.msgpack.Decoder[ToPreprocessor] = msgspec.msgpack.Decoder(ToPreprocessor)
+_encoder = msgspec.msgpack.Encoder()
+
+
+class WireError(ConnectionError):
+    """The peer hung up, or sent what the exchange does not allow."""
+
+
+def encode(message: Message) -> bytearray:
+    frame = bytearray(_HEADER_BYTES)
+    _encoder.encode_into(message, frame, _HEADER_BYTES)
+    frame[:_HEADER_BYTES] = (len(frame) - _HEADER_BYTES).to_bytes(_HEADER_BYTES)
+    return frame
+
+
+def decode(body: bytes, decoder: msgspec.msgpack.Decoder[M]) -> M:
+    try:
+        return decoder.decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise WireError(f"malformed message: {error}") from error
+
+
+class Connection(Generic[M]):
+    """One end of an exchange, after the preamble. It receives messages of type M."""
+
+    def __init__(
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        decoder: msgspec.msgpack.Decoder[M],
+    ) -> None:
+        self._reader = reader
+        self._writer = writer
+        self._decoder = decoder
+
+    async def receive(self) -> M:
+        try:
+            length = int.from_bytes(await self._reader.readexactly(_HEADER_BYTES))
+            if length > MAX_MESSAGE_BYTES:
+                raise WireError(f"a message of {length} bytes is over the wire's limit")
+            return decode(await self._reader.readexactly(length), self._decoder)
+        except asyncio.IncompleteReadError as error:
+            raise WireError("the connection closed") from error
+
+    async def send(self, message: Message) -> None:
+        if self._writer.is_closing():
+            raise WireError("the connection closed")
+        self._writer.write(encode(message))
+        await self._writer.drain()
+
+    def close(self) -> None:
+        """Close once what was sent has left."""
+        self._writer.close()
+
+    def abort(self) -> None:
+        """Close now, dropping what is unsent."""
+        self._writer.transport.abort()
