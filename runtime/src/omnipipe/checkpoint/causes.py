@@ -1,0 +1,49 @@
+"""Plain words for a library's failure. Its own text is never used: that may quote credentials."""
+
+import errno
+import os
+import ssl
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+FULL = (errno.ENOSPC, errno.EDQUOT)
+_OF_THE_DISK = (
+    *FULL,
+    errno.EACCES,
+    errno.EROFS,
+    errno.ENOTDIR,
+    errno.EEXIST,
+    errno.EFBIG,
+    errno.EIO,
+)
+
+
+def chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def of_the_disk(error: BaseException) -> OSError | None:
+    """The local disk's failure behind `error`, if that is what it was."""
+    for cause in chain(error):
+        for code in _OF_THE_DISK:
+            # Rust libraries give the number only in their text.
+            if getattr(cause, "errno", None) == code or f"(os error {code})" in str(cause):
+                return OSError(code, os.strerror(code))
+    return None
+
+
+def of_the_network(error: BaseException) -> str:
+    for cause in chain(error):
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return f"its certificate is not trusted: {cause.verify_message}"
+        if isinstance(cause, TimeoutError):
+            return "it did not answer in time"
+        if isinstance(cause, OSError) and cause.errno and cause.strerror:
+            return cause.strerror.lower()
+    return f"the transfer failed with {type(error).__name__}"
+
+
+def host(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2] or "an address with no http:// or https://"

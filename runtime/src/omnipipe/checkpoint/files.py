@@ -1,0 +1,118 @@
+"""Which of a checkpoint's files are read. No other is downloaded: no code, pickle or export."""
+
+import json
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from omnipipe.protocol.errors import StartError, StartFailure
+
+CONFIG = "config.json"
+INDEX = "model.safetensors.index.json"
+UNSHARDED = "model.safetensors"
+_LARGEST_HEADER = 100_000_000  # the safetensors format's own limit
+_CONFIGS_AND_TOKENIZER = (
+    CONFIG,
+    "*_config.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "merges.txt",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "vocab.json",
+)
+
+
+def configs(names: Iterable[str]) -> list[str]:
+    """The configs and the tokenizer among `names`: all that a preprocessor needs."""
+    return sorted(
+        name
+        for name in names
+        if _is_plain(name) and any(fnmatchcase(name, kind) for kind in _CONFIGS_AND_TOKENIZER)
+    )
+
+
+def is_read(name: str) -> bool:
+    """Whether either tier may need this file."""
+    return bool(configs([name])) or name == INDEX or _is_shard(name)
+
+
+def shards(folder: Path) -> list[str]:
+    """The files that hold the weights, as the index in `folder` names them."""
+    if not (folder / INDEX).exists():
+        return [UNSHARDED]
+    weight_map = read_json(folder / INDEX).get("weight_map")
+    if not isinstance(weight_map, dict) or not weight_map:
+        raise StartError(StartFailure.MODEL_BROKEN, f"{folder / INDEX} has no weight_map")
+    for name in weight_map.values():
+        if not (isinstance(name, str) and _is_shard(name)):
+            raise StartError(
+                StartFailure.MODEL_BROKEN,
+                f"{folder / INDEX} names {name!r}, which is not a safetensors file beside it",
+            )
+    return sorted(set(weight_map.values()))
+
+
+def require(needed: Iterable[str], present: Collection[str], where: str) -> None:
+    absent = [name for name in needed if name not in present]
+    if absent == [UNSHARDED]:
+        message = f"{where} has neither {UNSHARDED} nor {INDEX}; only safetensors are loaded"
+        raise StartError(StartFailure.MODEL_BROKEN, message)
+    if absent:
+        message = f"{where} lacks {absent[0]}, which its {INDEX} names"
+        raise StartError(StartFailure.MODEL_BROKEN, message)
+
+
+def check(folder: Path, *, weights: bool) -> None:
+    """Refuses a folder that is no checkpoint, or only part of one."""
+    present = {path.name for path in folder.iterdir() if path.is_file()}
+    if CONFIG not in present:
+        message = f"the folder {folder} holds no model: it has no {CONFIG}"
+        raise StartError(StartFailure.MODEL_NOT_FOUND, message)
+    read_json(folder / CONFIG)
+    if not weights:
+        return
+    names = shards(folder)
+    require(names, present, str(folder))
+    for name in names:
+        if not _is_whole(folder / name):
+            message = f"{folder / name} is cut short, damaged or a Git LFS pointer; get it again"
+            raise StartError(StartFailure.MODEL_BROKEN, message)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        message = f"the checkpoint in {path.parent} has no {path.name}"
+        raise StartError(StartFailure.MODEL_BROKEN, message) from None
+    except ValueError as error:
+        raise StartError(StartFailure.MODEL_BROKEN, f"{path} is not JSON: {error}") from None
+    if not isinstance(content, dict):
+        raise StartError(StartFailure.MODEL_BROKEN, f"{path} is not a JSON object")
+    return content
+
+
+def _is_whole(shard: Path) -> bool:
+    size = shard.stat().st_size
+    with shard.open("rb") as file:
+        header_size = int.from_bytes(file.read(8), "little")
+        if header_size > min(size, _LARGEST_HEADER):
+            return False
+        try:
+            header = json.loads(file.read(header_size))
+            ends = [header[name]["data_offsets"][1] for name in header if name != "__metadata__"]
+            return bool(8 + header_size + max(ends, default=0) == size)
+        except (ValueError, LookupError, TypeError):
+            return False
+
+
+def _is_shard(name: str) -> bool:
+    return _is_plain(name) and name.endswith(".safetensors")
+
+
+def _is_plain(name: str) -> bool:
+    return name.isprintable() and "/" not in name and not name.startswith(".")
