@@ -107,4 +107,7 @@ def _silent_bar(advance: Callable[[int], None]) -> type[tqdm]:
         def update_transfer(self, n: float | None = 1) -> None:
             """Without this, Xet downloads would count each byte on a second bar too."""
 
+        def set_transfer_postfix_str(self, postfix: str, refresh: bool = False) -> None:
+            """Xet downloads call it on any bar that has `update_transfer`."""
+
     return Bar
