@@ -11,10 +11,13 @@ Source = bytes | Path
 class ImageProbe(Struct, frozen=True):
     width: int
     height: int
+    decoder_bytes: int = 0
+    """The most memory that reading the stored picture takes, whatever it is scaled to."""
 
 
 class AudioProbe(Struct, frozen=True):
     seconds: float
+    decoder_bytes: int = 0
 
 
 class VideoProbe(Struct, frozen=True):
@@ -24,6 +27,9 @@ class VideoProbe(Struct, frozen=True):
     """From the start of the first frame shown to the end of the last."""
     frames: int
     has_audio: bool
+    audio_seconds: float = 0.0
+    """From the start of the first frame to the end of the sound, which may outlast the picture."""
+    decoder_bytes: int = 0
 
 
 class FramesProbe(Struct, frozen=True):

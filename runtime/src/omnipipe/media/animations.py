@@ -1,0 +1,74 @@
+"""Pictures sent as video that FFmpeg does not play: animated WebP, and stills."""
+
+import struct
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate, groupby, repeat
+
+from PIL import Image
+
+from omnipipe.media import images
+from omnipipe.media.orientation import Pixels
+from omnipipe.media.pictures import stored_orientation
+from omnipipe.media.probes import Source, VideoProbe
+from omnipipe.media.profiles import ColourSpace, flattened
+from omnipipe.media.refusals import check_duration
+from omnipipe.media.sources import open_source
+from omnipipe.media.targets import ImageTarget, VideoTarget
+from omnipipe.media.timeline import ROUNDING
+from omnipipe.media.video import check_reach
+from omnipipe.protocol.settings import MediaLimits
+
+DEFAULT_MILLISECONDS = 100
+"""How long browsers show a frame that asks for 10 ms or less."""
+
+
+def is_for_ffmpeg(picture: Image.Image) -> bool:
+    return picture.format in ("GIF", "PNG", "AVIF") and getattr(picture, "is_animated", False)
+
+
+def probe(source: Source, picture: Image.Image, limits: MediaLimits) -> VideoProbe:
+    ends = _ends(source, picture, limits)
+    still = images.probe(source, picture)
+    return VideoProbe(
+        still.width, still.height, ends[-1], len(ends), False, decoder_bytes=still.decoder_bytes
+    )
+
+
+def decode(
+    source: Source, picture: Image.Image, target: VideoTarget, limits: MediaLimits
+) -> Iterator[Pixels]:
+    ends = _ends(source, picture, limits)
+    check_reach(target, ends[-1])
+    if len(ends) == 1:
+        still = ImageTarget(target.width, target.height, target.filter)
+        yield from repeat(next(images.decode(source, picture, still))[0], len(target.times))
+        return
+    orientation, space = stored_orientation(picture), ColourSpace(picture)
+    size = orientation.size(target.width, target.height)
+    on_show = (min(bisect_right(ends, time + ROUNDING), len(ends) - 1) for time in target.times)
+    for index, run in groupby(on_show):
+        picture.seek(index)
+        picture.load()
+        pixels = space.to_srgb(images.resized(flattened(picture), size, target.filter))
+        yield from repeat(orientation.upright(pixels), len(list(run)))
+
+
+def _ends(source: Source, picture: Image.Image, limits: MediaLimits) -> list[float]:
+    """When each frame stops being shown."""
+    delays = list(_webp_delays(source)) if picture.format == "WEBP" else []
+    shown = (delay if delay > 10 else DEFAULT_MILLISECONDS for delay in delays or [0])
+    ends = [milliseconds / 1000 for milliseconds in accumulate(shown)]
+    check_duration(ends[-1], limits)
+    return ends
+
+
+def _webp_delays(source: Source) -> Iterator[int]:
+    """Read from the chunks, since Pillow tells a frame's delay only after decoding it."""
+    with open_source(source) as file:
+        position = 12
+        while file.seek(position) and len(head := file.read(23)) == 23:
+            name, length, delay = struct.unpack("<4sI12x3s", head)
+            if name == b"ANMF":
+                yield int.from_bytes(delay, "little")
+            position += 8 + length + length % 2

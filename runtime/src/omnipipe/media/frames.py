@@ -1,0 +1,180 @@
+"""Finding the frames that a plan asks for, with as little decoding as is safe."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import av
+from av.container import InputContainer
+
+from omnipipe.media.containers import Packet, open_container, packets, video_track
+from omnipipe.media.probes import Source
+from omnipipe.media.refusals import allowed_shortfall, check_pixels, invalid
+from omnipipe.media.timeline import Timeline
+from omnipipe.protocol.settings import MediaLimits
+
+GROWTH_PIXELS = 4096 * 2304
+"""Frames may grow to this size in mid-stream, since the memory estimate allows for no more."""
+SEEK_PACKETS = 300
+"""Fewer packets than this are read and dropped rather than sought past."""
+SEEKABLE = ("mov", "matroska")
+SKIPPABLE = ("h264", "hevc", "mpeg2video", "mpeg1video", "mpeg4")
+"""Decoders that can leave out a frame that no other draws on, packet by packet."""
+
+
+class Player:
+    """The video track of an open container, and its decoder. Frames carry their packet's number."""
+
+    def __init__(self, container: InputContainer, limits: MediaLimits) -> None:
+        track = video_track(container)
+        if track is None:
+            raise invalid("the file has no video track; if it is a sound, send it as audio")
+        if track.codec_context is None:
+            raise invalid("the video's codec is not supported; H.264, HEVC, VP9 and AV1 are")
+        self.container = container
+        self.track = track
+        self.decoder = track.codec_context
+        self._limits = limits
+        width, height = self.decoder.width, self.decoder.height
+        check_pixels(width, height, limits)
+        self.most_pixels = min(max(width * height, GROWTH_PIXELS), limits.max_source_pixels)
+        self.decoder.thread_count = 1
+        # FFmpeg counts the padding around a frame too.
+        self.decoder.options = {
+            "max_pixels": str(min(self.most_pixels * 9 // 8 + 2**16, 2**31 - 1))
+        }
+        self._packets = packets(container, track)
+        self.next = 0
+
+    def read(self) -> Packet | None:
+        packet = next(self._packets, None)
+        if packet is not None:
+            packet.pts = packet.dts = self.next
+            self.next += 1
+        return packet
+
+    def decode(self, packet: Packet | None) -> list[av.VideoFrame]:
+        """The frames that this packet releases, none if it is damaged. None releases the rest."""
+        try:
+            frames = self.decoder.decode(packet)
+        except av.FFmpegError:
+            frames = []
+        for size in frames or [self.decoder]:
+            self._check(size.width, size.height)
+        return frames
+
+    def play(self) -> Iterator[av.VideoFrame]:
+        while (packet := self.read()) is not None:
+            yield from self.decode(packet)
+        yield from self.decode(None)
+
+    def jump(self, timeline: Timeline, entry: int) -> bool:
+        """Moves on to a keyframe without decoding. False if a seek has lost its way."""
+        number = timeline.keyframes[entry]
+        self.decoder.flush_buffers()
+        if number - self.next > SEEK_PACKETS and self.container.format.name.startswith(SEEKABLE):
+            return self._seek(timeline, entry)
+        while self.next < number:
+            if self.read() is None:
+                return False
+        return True
+
+    def _seek(self, timeline: Timeline, entry: int) -> bool:
+        try:
+            self.container.seek(int(timeline.stamps[entry]), stream=self.track)
+        except av.FFmpegError:
+            return False
+        # Seeks tend to land early, so the keyframe is known by its place in the file.
+        self._packets = packets(self.container, self.track)
+        for packet in self._packets:
+            if (packet.pos or 0) >= timeline.positions[entry]:
+                self._packets = itertools.chain([packet], self._packets)
+                self.next = int(timeline.keyframes[entry])
+                return bool(packet.pos == timeline.positions[entry])
+        return False
+
+    def _check(self, width: int, height: int) -> None:
+        check_pixels(width, height, self._limits)
+        if width * height > self.most_pixels:
+            raise invalid(
+                f"the video's frames grow to {width}x{height} in mid-stream; "
+                "encode it again at one size"
+            )
+
+
+@contextmanager
+def open_player(source: Source, limits: MediaLimits) -> Iterator[Player]:
+    with open_container(source) as container:
+        yield Player(container, limits)
+
+
+def find_frames(
+    source: Source, timeline: Timeline, numbers: Sequence[int], limits: MediaLimits
+) -> Iterator[av.VideoFrame]:
+    """The frame of each of these packets, which are distinct and in the order shown."""
+    found = 0
+    if timeline.stamped:
+        with open_player(source, limits) as player:
+            for frame in _skimming(player, timeline, numbers):
+                if frame.pts != numbers[found]:
+                    break
+                yield frame
+                if (found := found + 1) == len(numbers):
+                    return
+    # The file's index or flags have misled us, or a frame is damaged: leave nothing out.
+    with open_player(source, limits) as player:
+        yield from _playing(player, timeline, numbers[found:])
+
+
+def _skimming(
+    player: Player, timeline: Timeline, numbers: Sequence[int]
+) -> Iterator[av.VideoFrame]:
+    """Decodes each wanted frame from its keyframe, without the frames that nothing draws on."""
+    wanted = set(numbers)
+    skippable = player.decoder.name in SKIPPABLE
+    _expect_reordering(player, timeline)
+    for number in sorted(wanted):
+        entry = timeline.entry(number)
+        if timeline.keyframes[entry] > player.next:
+            if player.next:
+                yield from (frame for frame in player.decode(None) if frame.pts in wanted)
+            if not player.jump(timeline, entry):
+                return
+        while player.next <= number:
+            if (packet := player.read()) is None:
+                return
+            if skippable:
+                player.decoder.skip_frame = "DEFAULT" if packet.pts == number else "NONREF"
+            yield from (frame for frame in player.decode(packet) if frame.pts in wanted)
+    yield from (frame for frame in player.decode(None) if frame.pts in wanted)
+
+
+def _playing(player: Player, timeline: Timeline, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
+    """Decodes every frame. One that is missing is stood in for by a near neighbour."""
+    _expect_reordering(player, timeline)
+    frames = _timed(player, timeline)
+    showing = upcoming = next(frames, None)
+    for moment in timeline.times[list(numbers)]:
+        while upcoming is not None and upcoming[0] <= moment:
+            showing, upcoming = upcoming, next(frames, None)
+        if showing is None or abs(showing[0] - moment) > allowed_shortfall(timeline.seconds):
+            raise invalid(
+                f"the video is damaged: it has no picture at {moment:.1f} s "
+                f"of its {timeline.seconds:.1f} s"
+            )
+        yield showing[1]
+
+
+def _timed(player: Player, timeline: Timeline) -> Iterator[tuple[float, av.VideoFrame]]:
+    if not timeline.stamped:
+        yield from zip(timeline.times[timeline.shown], player.play(), strict=False)
+        return
+    for frame in player.play():
+        if frame.pts is not None and (time := timeline.times[frame.pts]) >= 0:
+            yield time, frame
+
+
+def _expect_reordering(player: Player, timeline: Timeline) -> None:
+    """An H.264 stream need not declare this, and its decoder drops frames while it finds out."""
+    if player.decoder.name == "h264":
+        player.decoder.reorder_depth = min(timeline.reordering, 16)

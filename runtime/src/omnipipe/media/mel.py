@@ -1,0 +1,65 @@
+"""Whisper's log-mel features, computed as the samples arrive."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from omnipipe.media.targets import AudioTarget
+
+Floats = NDArray[np.float32]
+
+TOP_HERTZ = 8000
+DECADES = 8
+"""The range of power that is kept below the loudest bin of the whole sound."""
+BATCH = 256
+"""Frames transformed at a time, few enough to stay in the processor's cache."""
+
+
+def log_mel(blocks: Iterable[Floats], target: AudioTarget) -> Floats:
+    """The features of exactly `target.samples` samples, as (frames, bins)."""
+    features = np.empty(target.shape, np.float32)
+    window = np.hanning(target.n_fft + 1)[:-1].astype(np.float32)
+    bank = _filter_bank(target.rate, target.n_fft, target.bins)
+    done = 0
+    for frames in _framed(blocks, target.n_fft, target.hop):
+        frames = frames[: len(features) - done]
+        spectrum = np.fft.rfft(frames * window)
+        power = np.square(spectrum.real) + np.square(spectrum.imag)
+        np.matmul(power, bank, out=features[done : done + len(frames)])
+        done += len(frames)
+    floor = max(float(features.max(initial=0)) / 10**DECADES, 1e-10)
+    np.log10(np.maximum(features, floor, out=features), out=features)
+    features += 4
+    features /= 4
+    return features
+
+
+def _framed(blocks: Iterable[Floats], length: int, hop: int) -> Iterator[Floats]:
+    """Batches of overlapping frames, centred on every `hop`th sample, the ends mirrored."""
+    enough = length + BATCH * hop
+    pending = np.empty(0, np.float32)
+    lead = length // 2
+    for block in blocks:
+        pending = np.concatenate([pending, block])
+        if lead and len(pending) >= enough:
+            pending, lead = np.pad(pending, (lead, 0), "reflect"), 0
+        while len(pending) >= enough:
+            yield sliding_window_view(pending, length)[::hop][:BATCH]
+            pending = pending[BATCH * hop :]
+    if len(pending) > 1:
+        yield sliding_window_view(np.pad(pending, (lead, length // 2), "reflect"), length)[::hop]
+
+
+@cache
+def _filter_bank(rate: int, n_fft: int, bins: int) -> Floats:
+    """Slaney's triangles of equal area, on a scale that is linear up to 1 kHz (15 mels)."""
+    growth = np.log(6.4) / 27
+    mels = np.linspace(0, 15 + np.log(TOP_HERTZ / 1000) / growth, bins + 2)
+    corners = np.where(mels < 15, mels * 1000 / 15, 1000 * np.exp((mels - 15) * growth))
+    low, middle, high = corners[:-2], corners[1:-1], corners[2:]
+    hertz = np.fft.rfftfreq(n_fft, 1 / rate)[:, None]
+    triangles = np.minimum((hertz - low) / (middle - low), (high - hertz) / (high - middle))
+    return np.asarray(np.maximum(triangles, 0) * 2 / (high - low), np.float32)

@@ -1,0 +1,108 @@
+"""Probing and decoding any source. All of it blocks, and bad input raises only RequestError."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from omnipipe.media import animations, audio, images, video
+from omnipipe.media.containers import audio_track, open_container, video_track
+from omnipipe.media.mel import log_mel
+from omnipipe.media.mixing import Samples
+from omnipipe.media.orientation import Pixels
+from omnipipe.media.pictures import open_picture
+from omnipipe.media.probes import AudioProbe, ImageProbe, Source, VideoProbe
+from omnipipe.media.refusals import blaming_the_file, invalid
+from omnipipe.media.sources import size_of
+from omnipipe.media.targets import AudioTarget, ImageTarget, VideoTarget
+from omnipipe.protocol.prompt import Kind
+from omnipipe.protocol.settings import MediaLimits
+
+SLICE_BYTES = 4 * 2**20
+"""Features are handed on in slices of this size, and video frame by frame."""
+
+
+def kind_of(source: Source) -> Kind:
+    """How a source is most likely meant. An animated picture is an image."""
+    _check_present(source, "file")
+    with blaming_the_file("file"):
+        with open_picture(source, MediaLimits()) as picture:
+            if picture is not None:
+                return "image"
+        with open_container(source) as container:
+            if video_track(container) is not None:
+                return "video"
+            if audio_track(container) is not None:
+                return "audio"
+    raise invalid("the file holds neither pictures nor sound")
+
+
+def probe(source: Source, kind: Kind, limits: MediaLimits) -> ImageProbe | VideoProbe | AudioProbe:
+    _check_present(source, kind)
+    with blaming_the_file(kind):
+        if kind == "audio":
+            return audio.probe(source, limits)
+        with open_picture(source, limits) as picture:
+            if kind == "image":
+                return images.probe(source, _as_image(source, picture))
+            if picture is not None and not animations.is_for_ffmpeg(picture):
+                return animations.probe(source, picture, limits)
+        return video.probe(source, limits)
+
+
+def decode(
+    source: Source, target: ImageTarget | VideoTarget | AudioTarget, limits: MediaLimits
+) -> Iterator[NDArray[Any]]:
+    """C-contiguous slices along the first axis, which add up to exactly `target.shape`."""
+    if isinstance(target, ImageTarget):
+        yield from _tiles(source, target, limits)
+    elif isinstance(target, VideoTarget):
+        yield from (np.ascontiguousarray(frame)[None] for frame in _frames(source, target, limits))
+    else:
+        features = log_mel(_blocks(source, target, limits), target)
+        rows = SLICE_BYTES // (features.itemsize * target.bins)
+        yield from (features[at : at + rows] for at in range(0, len(features), rows))
+
+
+def samples(source: Source, target: AudioTarget, limits: MediaLimits) -> Samples:
+    """The mono samples of which `decode` gives the features."""
+    return np.concatenate([np.empty(0, np.float32), *_blocks(source, target, limits)])
+
+
+def _tiles(source: Source, target: ImageTarget, limits: MediaLimits) -> list[Pixels]:
+    _check_present(source, "image")
+    with blaming_the_file("image"), open_picture(source, limits) as picture:
+        grids = images.decode(source, _as_image(source, picture), target)
+        return [np.ascontiguousarray(tiles) for tiles in grids]
+
+
+def _frames(source: Source, target: VideoTarget, limits: MediaLimits) -> Iterator[Pixels]:
+    _check_present(source, "video")
+    with blaming_the_file("video"):
+        with open_picture(source, limits) as picture:
+            if picture is not None and not animations.is_for_ffmpeg(picture):
+                yield from animations.decode(source, picture, target, limits)
+                return
+        yield from video.decode(source, target, limits)
+
+
+def _blocks(source: Source, target: AudioTarget, limits: MediaLimits) -> Iterator[Samples]:
+    _check_present(source, "audio")
+    with blaming_the_file("audio"):
+        origin = video.timeline_of(source, limits).origin if target.with_video else None
+        yield from audio.decode(source, target, origin, limits)
+
+
+def _as_image(source: Source, picture: Image.Image | None) -> Image.Image:
+    if picture is not None:
+        return picture
+    kind = kind_of(source)
+    raise invalid(f"the file is {kind}, not an image; send it as {kind}")
+
+
+def _check_present(source: Source, name: str) -> None:
+    """A spooled file that has gone is the server's fault, and raises OSError here."""
+    if not size_of(source):
+        raise invalid(f"the {name} is empty")

@@ -1,0 +1,91 @@
+"""Video: what a file shows, and its frames at planned times."""
+
+from collections.abc import Iterator
+from itertools import groupby, repeat
+
+import av
+
+from omnipipe.media.audio import AudioScan
+from omnipipe.media.containers import audio_track, packets
+from omnipipe.media.frames import Player, find_frames, open_player
+from omnipipe.media.orientation import Pixels, orientation_of
+from omnipipe.media.probes import Source, VideoProbe
+from omnipipe.media.refusals import allowed_shortfall, check_duration, invalid
+from omnipipe.media.scaling import Scaler
+from omnipipe.media.targets import VideoTarget
+from omnipipe.media.timeline import Timeline, VideoScan
+from omnipipe.protocol.settings import MediaLimits
+
+FRAMES_HELD = 24
+"""Sixteen references, frames waiting for their turn, and the decoder's tables for each."""
+BYTES_PER_PACKET = 200
+"""In the timeline and in the container's index."""
+
+
+def probe(source: Source, limits: MediaLimits) -> VideoProbe:
+    with open_player(source, limits) as player:
+        pictures = VideoScan(player.track, limits)
+        if (sound_track := audio_track(player.container)) is None:
+            timeline, span = _scan(player, pictures), None
+        else:
+            sound = AudioScan(sound_track, limits)
+            for packet in packets(player.container, player.track, sound_track):
+                (sound if packet.stream_index == sound_track.index else pictures).add(packet)
+            timeline, span = pictures.finish(), sound.span()
+    audio_seconds = max(0.0, span[1] - timeline.origin) if span else 0.0
+    # Encoders round a sound up to whole packets, which must not push a video over the limit.
+    check_duration(audio_seconds - 0.1, limits)
+
+    # Rotation and the shape of the pixels may be known to the decoder alone.
+    with open_player(source, limits) as player:
+        if (first := next(player.play(), None)) is None:
+            raise invalid("the video is damaged: none of its frames can be decoded")
+        width, height = _display_size(player, first)
+        held = player.most_pixels * max(first.format.padded_bits_per_pixel, 12) // 8 * FRAMES_HELD
+    return VideoProbe(
+        width,
+        height,
+        timeline.seconds,
+        len(timeline.shown),
+        has_audio=audio_seconds > 0,
+        audio_seconds=audio_seconds,
+        decoder_bytes=held + BYTES_PER_PACKET * len(timeline.times),
+    )
+
+
+def timeline_of(source: Source, limits: MediaLimits) -> Timeline:
+    with open_player(source, limits) as player:
+        return _scan(player, VideoScan(player.track, limits))
+
+
+def decode(source: Source, target: VideoTarget, limits: MediaLimits) -> Iterator[Pixels]:
+    timeline = timeline_of(source, limits)
+    check_reach(target, timeline.seconds)
+    runs = [(number, len(list(run))) for number, run in groupby(timeline.on_show(target.times))]
+    frames = find_frames(source, timeline, [number for number, _ in runs], limits)
+    scale = None
+    for frame, (_, repeats) in zip(frames, runs, strict=True):
+        if scale is None:
+            orientation = orientation_of(frame)
+            scale = Scaler(*orientation.size(target.width, target.height), target.filter)
+        yield from repeat(orientation.upright(scale(frame)), repeats)
+
+
+def check_reach(target: VideoTarget, seconds: float) -> None:
+    if target.times[-1] > seconds + allowed_shortfall(seconds):
+        raise invalid(
+            f"the video ends at {seconds:.1f} s, but a frame at {target.times[-1]:.1f} s is planned"
+        )
+
+
+def _scan(player: Player, scan: VideoScan) -> Timeline:
+    for packet in packets(player.container, player.track):
+        scan.add(packet)
+    return scan.finish()
+
+
+def _display_size(player: Player, frame: av.VideoFrame) -> tuple[int, int]:
+    aspect = player.track.sample_aspect_ratio or player.decoder.sample_aspect_ratio or 1
+    if not 1 / 10 <= aspect <= 10:
+        aspect = 1
+    return orientation_of(frame).size(max(1, round(frame.width * aspect)), frame.height)

@@ -1,0 +1,25 @@
+"""Generated media for tests and benchmarks. Each function returns a file's bytes, or an array."""
+
+from tests.samples.pictures import QUADRANT_COLOURS, encoded, photo, picture, quadrants, quartered
+from tests.samples.sounds import noise, noise_samples, sound, tone, tone_samples
+from tests.samples.videos import clock_face, clock_video, footage, read_clock, read_index, video
+
+__all__ = [
+    "QUADRANT_COLOURS",
+    "clock_face",
+    "clock_video",
+    "encoded",
+    "footage",
+    "noise",
+    "noise_samples",
+    "photo",
+    "picture",
+    "quadrants",
+    "quartered",
+    "read_clock",
+    "read_index",
+    "sound",
+    "tone",
+    "tone_samples",
+    "video",
+]
