@@ -20,10 +20,16 @@ class Towers(Protocol):
         """The length of one row."""
 
     def rows(self, kind: Kind, shape: tuple[int, ...]) -> int:
-        """How many rows data of this shape gives. Raises ValueError if the towers cannot take it."""
+        """How many rows data of this shape gives. Raises ValueError if no tower takes it."""
 
     def grain(self, kind: Kind) -> int:
-        """Data cut along its first axis at multiples of this gives the same rows, piece by piece."""
+        """Data cut along its first axis at multiples of this gives the same rows, piece by piece.
+
+        The last piece must take the remainder, so that none is shorter than this.
+        """
+
+    def warm_up_shapes(self) -> dict[Kind, tuple[int, ...]]:
+        """A small valid shape of data for each kind that the towers take."""
 
     def encode(self, kind: Kind, pieces: Sequence[Tensor]) -> list[Tensor]:
         """Each piece's rows, on the host, from one batched pass. Pieces are as on the wire."""

@@ -1,0 +1,71 @@
+"""A checkpoint's JSON files as typed values, read without transformers."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.protocol.errors import StartError, StartFailure
+
+T = TypeVar("T")
+
+Channels = tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Dimensions:
+    """What an engine must know of a language model before it is loaded."""
+
+    context_length: int
+    vocab_size: int
+    hidden_size: int
+    mrope: bool
+    dtype: str
+    """The name of the checkpoint's precision, such as `bfloat16`."""
+
+
+class Precision(msgspec.Struct, frozen=True, kw_only=True):
+    """A config's precision, under its present name or its former one."""
+
+    dtype: str | None = None
+    torch_dtype: str | None = None
+
+    @property
+    def precision(self) -> str | None:
+        return self.dtype or self.torch_dtype
+
+
+class TextConfig(Precision, frozen=True):
+    max_position_embeddings: int
+    vocab_size: int
+    hidden_size: int
+
+
+def read(checkpoint: Checkpoint, filename: str, schema: type[T]) -> T:
+    return _convert(checkpoint.json(filename), schema, f"{checkpoint.folder / filename}")
+
+
+def read_optional(checkpoint: Checkpoint, filename: str, schema: type[T]) -> T:
+    """As `read`, with the schema's defaults when there is no such file."""
+    exists = (checkpoint.folder / filename).exists()
+    return read(checkpoint, filename, schema) if exists else schema()
+
+
+def read_processor(checkpoint: Checkpoint, section: str, schema: type[T]) -> T:
+    """The settings of `image_processor` or `feature_extractor`.
+
+    Published checkpoints keep them in preprocessor_config.json. One that transformers 5 has
+    saved again, as any fine-tune is, has them as sections of processor_config.json.
+    """
+    combined = checkpoint.folder / "processor_config.json"
+    if combined.exists() and (settings := checkpoint.json(combined.name).get(section)):
+        return _convert(settings, schema, f"{section} in {combined}")
+    return read(checkpoint, "preprocessor_config.json", schema)
+
+
+def _convert(content: object, schema: type[T], where: str) -> T:
+    try:
+        return msgspec.convert(content, schema)
+    except msgspec.ValidationError as error:
+        raise StartError(StartFailure.MODEL_BROKEN, f"{where} is not usable: {error}") from None

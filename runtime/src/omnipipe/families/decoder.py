@@ -1,0 +1,59 @@
+"""One of transformers' decoders and its head, as the embedded engine's language model."""
+
+import torch
+from torch import Tensor, nn
+from transformers import Cache, DynamicCache, PreTrainedModel
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.families.loading import load
+
+
+class Decoder:
+    """For models with one-axis positions and no deepstack. Others override `_hidden`."""
+
+    def __init__(self, model: PreTrainedModel, head: Tensor) -> None:
+        self._model = model
+        self._head = head
+        self.vocab_size = len(head)
+
+    @torch.inference_mode()
+    def embed(self, token_ids: Tensor) -> Tensor:
+        embeddings: Tensor = self._model.embed_tokens(token_ids.to(self._head.device))
+        return embeddings
+
+    def new_cache(self) -> Cache:
+        return DynamicCache(config=self._model.config)
+
+    @torch.inference_mode()
+    def forward(
+        self, embeddings: Tensor, positions: Tensor, deepstack: Tensor | None, cache: Cache
+    ) -> Tensor:
+        hidden = self._hidden(embeddings, positions.to(embeddings.device), deepstack, cache)
+        return nn.functional.linear(hidden[0, -1], self._head)
+
+    def _hidden(
+        self, embeddings: Tensor, positions: Tensor, deepstack: Tensor | None, cache: Cache
+    ) -> Tensor:
+        hidden: Tensor = self._model(
+            inputs_embeds=embeddings[None],
+            position_ids=positions[:1].long(),
+            past_key_values=cache,
+            use_cache=True,
+        ).last_hidden_state
+        return hidden
+
+
+def load_head(model: PreTrainedModel, checkpoint: Checkpoint, prefix: str, tied: bool) -> Tensor:
+    """The output projection of a loaded decoder: its own, or the embeddings if they are tied."""
+    embeddings: Tensor = model.embed_tokens.weight
+    if tied:
+        return embeddings
+    words, hidden = embeddings.shape
+    head = load(
+        lambda: nn.Linear(hidden, words, bias=False),
+        checkpoint,
+        prefix,
+        embeddings.device,
+        embeddings.dtype,
+    )
+    return head.weight

@@ -1,0 +1,92 @@
+"""What omnipipe reads of a Qwen3-Omni checkpoint's configs."""
+
+from msgspec import Struct
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.families import configs
+
+
+class Vision(Struct, frozen=True):
+    patch_size: int
+    spatial_merge_size: int
+    temporal_patch_size: int
+
+    @property
+    def cell(self) -> int:
+        """The side of the square of pixels that makes one row."""
+        return self.patch_size * self.spatial_merge_size
+
+
+class Audio(Struct, frozen=True):
+    num_mel_bins: int
+    n_window: int
+    n_window_infer: int
+
+    @property
+    def chunk(self) -> int:
+        """The log-mel frames that are convolved together."""
+        return 2 * self.n_window
+
+    def rows(self, frames: int) -> int:
+        """Three convolutions each halve every chunk, rounding up."""
+        chunks, rest = divmod(frames, self.chunk)
+        return chunks * -(-self.chunk // 8) + -(-rest // 8)
+
+
+class Thinker(configs.Precision, frozen=True):
+    text_config: configs.TextConfig
+    vision_config: Vision
+    audio_config: Audio
+    image_token_id: int
+    video_token_id: int
+    audio_token_id: int
+    position_id_per_seconds: float
+
+
+class Model(configs.Precision, frozen=True):
+    thinker_config: Thinker
+
+
+class Areas(Struct, frozen=True):
+    """Despite their names, these are numbers of pixels."""
+
+    shortest_edge: int = 56 * 56
+    longest_edge: int = 28 * 28 * 1280
+
+
+class ImageProcessor(Struct, frozen=True):
+    image_mean: configs.Channels
+    image_std: configs.Channels
+    min_pixels: int | None = None
+    max_pixels: int | None = None
+    size: Areas = Areas()
+
+
+class FeatureExtractor(Struct, frozen=True):
+    sampling_rate: int
+    n_fft: int
+    hop_length: int
+
+
+def thinker(checkpoint: Checkpoint) -> Thinker:
+    return configs.read(checkpoint, "config.json", Model).thinker_config
+
+
+def image_processor(checkpoint: Checkpoint) -> ImageProcessor:
+    return configs.read_processor(checkpoint, "image_processor", ImageProcessor)
+
+
+def feature_extractor(checkpoint: Checkpoint) -> FeatureExtractor:
+    return configs.read_processor(checkpoint, "feature_extractor", FeatureExtractor)
+
+
+def dimensions(checkpoint: Checkpoint) -> configs.Dimensions:
+    config = configs.read(checkpoint, "config.json", Model)
+    text = config.thinker_config.text_config
+    return configs.Dimensions(
+        context_length=text.max_position_embeddings,
+        vocab_size=text.vocab_size,
+        hidden_size=text.hidden_size,
+        mrope=True,
+        dtype=config.precision or config.thinker_config.precision or text.precision or "bfloat16",
+    )

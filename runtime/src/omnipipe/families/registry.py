@@ -1,0 +1,68 @@
+"""The families, and which one a checkpoint belongs to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.families.configs import Dimensions
+from omnipipe.protocol.errors import StartError, StartFailure
+
+if TYPE_CHECKING:
+    import torch
+
+    from omnipipe.families.passage import Layout
+    from omnipipe.families.weighted import LanguageModel, Towers
+
+
+@dataclass(frozen=True)
+class Family:
+    """A folder of this package. Each of its modules is imported only by the tier that runs it."""
+
+    name: str
+    model_types: tuple[str, ...]
+    """The values of `model_type` in its checkpoints' config.json."""
+
+    def dimensions(self, checkpoint: Checkpoint) -> Dimensions:
+        dimensions: Dimensions = self._module("config").dimensions(checkpoint)
+        return dimensions
+
+    def layout(self, checkpoint: Checkpoint, context_length: int) -> Layout:
+        layout: Layout = self._module("layout").Layout(checkpoint, context_length)
+        return layout
+
+    def towers(
+        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
+    ) -> Towers:
+        towers: Towers = self._module("towers").Towers(checkpoint, device, dtype)
+        return towers
+
+    def language(
+        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
+    ) -> LanguageModel:
+        language: LanguageModel = self._module("language").Language(checkpoint, device, dtype)
+        return language
+
+    def _module(self, part: str) -> ModuleType:
+        return import_module(f"omnipipe.families.{self.name}.{part}")
+
+
+FAMILIES = (
+    Family("qwen3_omni", ("qwen3_omni_moe",)),
+    Family("smolvlm", ("smolvlm", "idefics3")),
+)
+
+
+def family_of(checkpoint: Checkpoint) -> Family:
+    model_type = checkpoint.json("config.json").get("model_type")
+    for family in FAMILIES:
+        if model_type in family.model_types:
+            return family
+    supported = ", ".join(name for family in FAMILIES for name in family.model_types)
+    raise StartError(
+        StartFailure.UNSUPPORTED_ARCHITECTURE,
+        f"{checkpoint.name} has the model_type {model_type!r}; those supported are {supported}",
+    )

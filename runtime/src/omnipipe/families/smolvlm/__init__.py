@@ -1,0 +1,1 @@
+"""SmolVLM and SmolVLM2: square tiles through SigLIP, into a Llama."""
