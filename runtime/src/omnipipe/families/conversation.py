@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from omnipipe.media.probes import Probe
+from omnipipe.media.probes import AudioProbe, ImageProbe, Probe
 from omnipipe.media.targets import Target
-from omnipipe.protocol.prompt import Medium, Prompt
+from omnipipe.protocol.prompt import Kind, Medium, Prompt
 from omnipipe.protocol.settings import MediaOptions
 
 
@@ -20,6 +20,12 @@ class Attachment:
     probe: Probe
     options: MediaOptions
     detail: Literal["auto", "low", "high"] = "auto"
+
+    @property
+    def kind(self) -> Kind:
+        if isinstance(self.probe, ImageProbe):
+            return "image"
+        return "audio" if isinstance(self.probe, AudioProbe) else "video"
 
 
 @dataclass(frozen=True)

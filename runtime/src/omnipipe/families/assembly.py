@@ -1,0 +1,80 @@
+"""Joining a prompt's text and its passages into token ids, spans, positions and keys."""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+from blake3 import blake3
+
+from omnipipe.families.conversation import Attachment, Decoding
+from omnipipe.families.passage import Feed, Passage, Run
+from omnipipe.families.vocabulary import Vocabulary
+from omnipipe.protocol.prompt import Medium, Prompt, Span
+
+
+class Draft:
+    """A tokenised prompt, which may yet prove too long."""
+
+    def __init__(
+        self, texts: Sequence[str], passages: Sequence[Passage], vocabulary: Vocabulary
+    ) -> None:
+        """`texts` come before, between and after `passages`."""
+        self._passages = passages
+        self._spans: list[list[list[Span]]] = [[[] for _ in each.feeds] for each in passages]
+
+        # Tokens can merge across the edge of a passage, so text is cut only where rows stand.
+        stretches, runs = [texts[0]], []
+        for index, passage in enumerate(passages):
+            for piece in (*passage.pieces, texts[index + 1]):
+                if isinstance(piece, str):
+                    stretches[-1] += piece
+                else:
+                    runs.append((index, piece))
+                    stretches.append("")
+        self.token_ids, *encoded = vocabulary.encode(stretches)
+        for (index, run), ids in zip(runs, encoded, strict=True):
+            self._place(index, run)
+            self.token_ids += ids
+
+    def finish(
+        self, attachments: Sequence[Attachment], fingerprint: str
+    ) -> tuple[Prompt, tuple[Decoding, ...]]:
+        decodings = tuple(
+            _decoding(attachment, feed, tuple(spans), fingerprint)
+            for attachment, passage, placed in zip(
+                attachments, self._passages, self._spans, strict=True
+            )
+            for feed, spans in zip(passage.feeds, placed, strict=True)
+        )
+        media = tuple(decoding.medium for decoding in decodings)
+        return Prompt(self.token_ids, media, self._positions()), decodings
+
+    def _place(self, index: int, run: Run) -> None:
+        spans = self._spans[index][run.feed]
+        row = spans[-1].row + spans[-1].length if spans else 0
+        spans.append(Span(len(self.token_ids), run.length, row))
+        self.token_ids += [self._passages[index].feeds[run.feed].token_id] * run.length
+
+    def _positions(self) -> bytes | None:
+        if not any(passage.positions for passage in self._passages):
+            return None
+        positions = np.empty((3, len(self.token_ids)), "<f4")
+        done, position = 0, 0.0
+        for passage, placed in zip(self._passages, self._spans, strict=True):
+            if own := passage.positions:
+                start = min(spans[0].start for spans in placed)
+                positions[:, done:start] = position + np.arange(start - done)
+                position += start - done
+                done = start + own.offsets.shape[1]
+                positions[:, start:done] = position + own.offsets
+                position += own.after
+        positions[:, done:] = position + np.arange(len(self.token_ids) - done)
+        return positions.tobytes()
+
+
+def _decoding(
+    attachment: Attachment, feed: Feed, spans: tuple[Span, ...], fingerprint: str
+) -> Decoding:
+    identity = msgspec.msgpack.encode((fingerprint, attachment.digest, feed))
+    medium = Medium(blake3(identity).digest(), feed.kind, feed.target.shape, spans)
+    return Decoding(medium, attachment, feed.target)

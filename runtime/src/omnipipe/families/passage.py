@@ -1,0 +1,88 @@
+"""What a family's layout tells the planner: how each medium reads in a prompt."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from omnipipe.families.conversation import Attachment
+from omnipipe.media.targets import Target
+from omnipipe.protocol.errors import RequestError
+from omnipipe.protocol.prompt import Kind
+
+
+@dataclass(frozen=True)
+class Feed:
+    """What one tower gets of an attachment. A video with sound has two."""
+
+    kind: Kind
+    target: Target
+    token_id: int
+    """The placeholder that stands in the prompt for each of its rows."""
+    timing: tuple[float, ...] = ()
+    """Whatever shapes its positions besides the target; part of its key."""
+
+
+class Run(NamedTuple):
+    """The next `length` rows of the passage's feed number `feed`."""
+
+    feed: int
+    length: int
+
+
+@dataclass(frozen=True)
+class Positions:
+    """The M-RoPE positions of a passage's runs, which must adjoin, counted from the first."""
+
+    offsets: NDArray[np.float64]
+    """Of (3, rows), in prompt order."""
+    after: float
+    """Where the text that follows goes on."""
+
+
+@dataclass(frozen=True)
+class Passage:
+    """What takes the place of an attachment's placeholder in the chat template's text."""
+
+    pieces: tuple[str | Run, ...]
+    """Text may hold control tokens, and is tokenised together with the text around it."""
+    feeds: tuple[Feed, ...]
+    positions: Positions | None = None
+    """None when each row is one step on from the last, like text."""
+
+
+class Size(NamedTuple):
+    """One way to show an attachment. Only the size that is chosen is written out."""
+
+    rows: int
+    write: Callable[[], Passage]
+
+
+class Layout(Protocol):
+    """The NumPy half of a family."""
+
+    placeholders: Mapping[Kind, str]
+    """For each kind that the family takes, what a passage replaces in the template's text."""
+    untemplated: frozenset[Kind]
+    """Kinds that the checkpoints' templates ignore, whose placeholders are given as text."""
+    template: str
+    """The chat template for a checkpoint that has none."""
+    end_of_turn: str
+    """The token that ends an answer, whatever else the checkpoint names."""
+
+    def sizes(self, attachment: Attachment) -> Iterator[Size]:
+        """The size that the options and default budgets give, then as these budgets are halved.
+
+        Depends on the attachment alone. Any RequestError comes before the first size.
+        """
+
+
+def unsupported_option(name: str, why: str) -> RequestError:
+    return RequestError(f"{name} cannot be honoured: {why}", "unsupported_option")
+
+
+def check_range(kind: Kind, least: int | None, most: int | None) -> None:
+    if least and most and least > most:
+        raise RequestError(f"{kind}_min_pixels ({least}) is more than {kind}_max_pixels ({most})")

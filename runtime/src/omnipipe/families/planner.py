@@ -1,0 +1,127 @@
+"""The plan stage: from a conversation of probed media to a prepared prompt, with no decoding."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.families import configs
+from omnipipe.families.assembly import Draft
+from omnipipe.families.budget import Budget
+from omnipipe.families.conversation import Attachment, Plan, Turn
+from omnipipe.families.passage import Size
+from omnipipe.families.registry import family_of
+from omnipipe.families.template import ChatTemplate
+from omnipipe.families.vocabulary import Vocabulary
+from omnipipe.protocol.errors import RequestError, StartError, StartFailure
+
+_ANSWER_SHARE = 4
+"""For an answer with no maximum, media give up at most one over this of what the text leaves."""
+
+
+class _Generation(Struct, frozen=True):
+    eos_token_id: int | list[int] | None = None
+
+
+class Planner:
+    """Never changes once made, so any number of threads may plan at once."""
+
+    def __init__(self, checkpoint: Checkpoint, context_length: int | None = None) -> None:
+        family = family_of(checkpoint)
+        dimensions = family.dimensions(checkpoint)
+        self.family = family.name
+        self.vocab_size = dimensions.vocab_size
+        self.context_length = context_length or dimensions.context_length
+        if self.context_length > dimensions.context_length:
+            raise StartError(
+                StartFailure.BAD_SETTINGS,
+                f"--context-length is {context_length}, but {checkpoint.name} has only "
+                f"{dimensions.context_length} positions",
+            )
+        self._fingerprint = checkpoint.fingerprint
+        self._layout = family.layout(checkpoint, self.context_length)
+        self._vocabulary = Vocabulary(checkpoint, self._layout.placeholders.values())
+        self._template = ChatTemplate(checkpoint, self._layout, self._vocabulary)
+        self.kinds = frozenset(self._layout.placeholders)
+        self.tokenizer = self._vocabulary.tokenizer
+        """Its `encode` reads a control token as text."""
+        self.stop_token_ids = self._stop_token_ids(checkpoint)
+
+    def plan(self, turns: Sequence[Turn], max_tokens: int | None, default_max_tokens: int) -> Plan:
+        attachments = [part for turn in turns for part in turn.parts if not isinstance(part, str)]
+        budget = self._budget(attachments)
+        self._refuse_endless_text(turns)
+        texts = self._template.render(turns, attachments)
+
+        def room_for_rows(text: int) -> int:
+            left = self.context_length - text
+            return left - (max_tokens or max(1, min(default_max_tokens, left // _ANSWER_SHARE)))
+
+        # The text is counted only once the rows alone fit, which bounds the work of a draft.
+        budget.shrink_to(room_for_rows(0))
+        if budget.rows > self.context_length:
+            text = sum(map(len, self._vocabulary.encode(texts)))
+            raise self._too_long(text, attachments, budget, max_tokens)
+        while True:
+            draft = Draft(texts, [size.write() for size in budget.sizes], self._vocabulary)
+            text = len(draft.token_ids) - budget.rows
+            if not budget.shrink_to(room_for_rows(text)):
+                break
+
+        room = self.context_length - len(draft.token_ids)
+        if room < (max_tokens or 1):
+            raise self._too_long(text, attachments, budget, max_tokens)
+        prompt, decodings = draft.finish(attachments, self._fingerprint)
+        return Plan(prompt, decodings, max_tokens or min(default_max_tokens, room))
+
+    def _budget(self, attachments: Sequence[Attachment]) -> Budget:
+        first: list[Size] = []
+        smaller: list[Iterator[Size]] = []
+        for attachment in attachments:
+            if attachment.kind not in self.kinds:
+                raise RequestError(
+                    f"this model does not take {attachment.kind}; it takes text, "
+                    + ", ".join(self._layout.placeholders),
+                    "unsupported_modality",
+                    param=attachment.place,
+                )
+            try:
+                smaller.append(self._layout.sizes(attachment))
+                first.append(next(smaller[-1]))
+            except RequestError as error:
+                raise error.at(attachment.place) from None
+        return Budget(first, smaller)
+
+    def _refuse_endless_text(self, turns: Sequence[Turn]) -> None:
+        """Tokenising the largest body would take minutes and gigabytes."""
+        characters = sum(len(p) for turn in turns for p in turn.parts if isinstance(p, str))
+        fewest = len(turns) + characters // self._vocabulary.longest_token
+        if fewest > self.context_length:
+            raise self._exceeded(f"at least {fewest} tokens of text ({characters} characters)")
+
+    def _too_long(
+        self, text: int, attachments: Sequence[Attachment], budget: Budget, max_tokens: int | None
+    ) -> RequestError:
+        counts = [f"{text} for text"]
+        for attachment, size in zip(attachments, budget.sizes, strict=True):
+            counts.append(f"{size.rows} for the {attachment.kind} at {attachment.place}")
+        counts.append(f"{max_tokens or 'at least 1'} for the completion")
+        total = text + budget.rows + (max_tokens or 1)
+        return self._exceeded(f"{total} tokens: {', '.join(counts)}")
+
+    def _exceeded(self, needs: str) -> RequestError:
+        return RequestError(
+            f"this model's maximum context length is {self.context_length} tokens, but the request "
+            f"needs {needs}. Send less, lower the media options or ask for a shorter completion",
+            "context_length_exceeded",
+            param="messages",
+        )
+
+    def _stop_token_ids(self, checkpoint: Checkpoint) -> tuple[int, ...]:
+        given = configs.read_optional(
+            checkpoint, "generation_config.json", _Generation
+        ).eos_token_id
+        tokens = (self._layout.end_of_turn, self._vocabulary.named.get("eos_token", ""))
+        ids = [*map(self.tokenizer.token_to_id, tokens)]
+        ids += given if isinstance(given, list) else [given]
+        return tuple(sorted({index for index in ids if index is not None}))

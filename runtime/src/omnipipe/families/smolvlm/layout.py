@@ -1,0 +1,157 @@
+"""How images and video read in a SmolVLM prompt."""
+
+import math
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from functools import partial
+
+import numpy as np
+from num2words import num2words
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.families.budget import VIDEO_SHARE, halvings
+from omnipipe.families.cells import Grid
+from omnipipe.families.clip import SLACK, Clip
+from omnipipe.families.conversation import Attachment
+from omnipipe.families.passage import Feed, Passage, Run, Size, check_range, unsupported_option
+from omnipipe.families.smolvlm import config
+from omnipipe.media.probes import FramesProbe, ImageProbe, VideoProbe
+from omnipipe.media.targets import ImageTarget
+from omnipipe.protocol.prompt import Kind
+from omnipipe.protocol.settings import MediaOptions
+
+# This family is the default without a GPU, where each tile or frame costs seconds.
+_DEFAULT_FRAMES = 8
+_UNTILED = Grid(1, 1)
+
+_AROUND = "<fake_token_around_image>"
+
+_TEMPLATE = """\
+<|im_start|>{% for message in messages %}
+{{ message.role | capitalize }}:{{ '' if message.content[0].type == 'image' else ' ' }}
+{%- for part in message.content %}{{ '<image>' if part.type == 'image' else part.text }}{% endfor %}
+<end_of_utterance>
+{% endfor %}
+Assistant:"""
+
+
+class Layout:
+    placeholders: Mapping[Kind, str] = {"image": "<image>", "video": "<video>"}
+    untemplated: frozenset[Kind] = frozenset({"video"})
+    template = _TEMPLATE
+    end_of_turn = "<end_of_utterance>"
+
+    def __init__(self, checkpoint: Checkpoint, context_length: int) -> None:
+        model, processor = config.model(checkpoint), config.processor(checkpoint)
+        self._token_id = model.image_token_id
+        self._side = model.vision_config.image_size
+        self._tile = Run(0, model.tile_rows)
+        self._most_tiles = math.ceil(processor.size.longest_edge / self._side)
+        self._sampling = processor.video_sampling
+        affordable = context_length // VIDEO_SHARE // model.tile_rows
+        self._default_frames = min(_DEFAULT_FRAMES, affordable)
+
+    def sizes(self, attachment: Attachment) -> Iterator[Size]:
+        match attachment.probe:
+            case ImageProbe() as probe:
+                grid = self._grid(probe, attachment)
+                tiles = 1 if grid == _UNTILED else grid.cells + 1
+                yield Size(tiles * self._tile.length, partial(self._image, grid))
+            case VideoProbe() | FramesProbe() as probe:
+                yield from self._video_sizes(probe, attachment)
+
+    def _grid(self, probe: ImageProbe, attachment: Attachment) -> Grid:
+        least, most = attachment.options.image_min_pixels, attachment.options.image_max_pixels
+        check_range("image", least, most)
+        grids = [self._tiling(probe, along) for along in range(1, self._most_tiles + 1)]
+        if attachment.detail == "high":
+            wanted = grids[-1]
+        elif most and attachment.detail == "auto":
+            wanted = grids[: math.ceil(max(probe.width, probe.height) / self._side)][-1]
+        else:
+            wanted = _UNTILED
+
+        area = self._side**2
+        offered = ", ".join(str(grid.cells * area) for grid in grids)
+        why = f"this model can see this image at {offered} pixels"
+        if most and not (grids := [grid for grid in grids if grid.cells * area <= most]):
+            raise unsupported_option("image_max_pixels", why)
+        if least and not (grids := [grid for grid in grids if grid.cells * area >= least]):
+            raise unsupported_option("image_min_pixels", why)
+        return min(grids, key=lambda grid: abs(grid.cells - wanted.cells))
+
+    def _tiling(self, probe: ImageProbe, along: int) -> Grid:
+        """The grid with `along` tiles on the picture's longer side."""
+        edge, aspect = along * self._side, probe.width / probe.height
+        wide = probe.width >= probe.height
+        short = int(edge / aspect if wide else edge * aspect)
+        other = max(1, math.ceil(short / self._side))
+        return Grid(along, other) if wide else Grid(other, along)
+
+    def _image(self, grid: Grid) -> Passage:
+        pieces: list[str | Run] = []
+        grids: tuple[tuple[int, int], ...] = ((1, 1),)
+        if grid != _UNTILED:
+            grids = ((grid.down, grid.across), *grids)
+            for row in range(1, grid.down + 1):
+                for column in range(1, grid.across + 1):
+                    pieces += (f"{_AROUND}<row_{row}_col_{column}>", self._tile)
+                pieces.append("\n")
+            pieces.append("\n")
+        target = ImageTarget(self._side, self._side, "lanczos", grids)
+        return Passage((*pieces, *self._whole()), (Feed("image", target, self._token_id),))
+
+    def _whole(self) -> tuple[str | Run, ...]:
+        return (f"{_AROUND}<global-img>", self._tile, _AROUND)
+
+    def _video_sizes(
+        self, probe: VideoProbe | FramesProbe, attachment: Attachment
+    ) -> Iterator[Size]:
+        options = attachment.options
+        fps = options.video_fps or self._sampling.fps
+        clip = Clip.of(probe, fps)
+        self._check_video(clip, options)
+        given = options.video_max_frames
+        if options.video_fps or options.video_total_pixels or attachment.detail == "high":
+            given = given or self._sampling.max_frames
+        if given and options.video_total_pixels:
+            given = min(given, options.video_total_pixels // self._side**2)
+        for most in [given] if given else halvings(self._default_frames, 1):
+            count = max(1, min(round(fps * clip.seconds), most, clip.frames))
+            # transformers leaves out the first and last second of a video that it must thin out.
+            trimmed = not clip.listed and clip.seconds - 2 > most * fps
+            yield Size(count * self._tile.length, partial(self._video, clip, count, trimmed))
+
+    def _check_video(self, clip: Clip, options: MediaOptions) -> None:
+        area = self._side**2
+        fixed = f"this model sees every frame at {area} pixels"
+        if (options.video_min_pixels or area) > area:
+            raise unsupported_option("video_min_pixels", fixed)
+        if (options.video_max_pixels or area) < area:
+            raise unsupported_option("video_max_pixels", fixed)
+        if (options.video_total_pixels or area) < area:
+            raise unsupported_option("video_total_pixels", fixed)
+        if options.use_audio_in_video and clip.sound_seconds:
+            raise unsupported_option("use_audio_in_video", "this model does not hear")
+        if options.video_position_id_per_seconds:
+            why = "this model reads a frame's time as text"
+            raise unsupported_option("video_position_id_per_seconds", why)
+
+    def _video(self, clip: Clip, count: int, trimmed: bool) -> Passage:
+        first, last = (
+            int(clip.fps + SLACK),
+            min(int(clip.frames - clip.fps + SLACK), clip.frames - 1),
+        )
+        if not trimmed or last - first < max(count - 1, 1):
+            first, last = 0, clip.frames - 1
+        indices: list[int] = np.linspace(first, last, count, dtype=int).tolist()
+        duration = timedelta(seconds=int(clip.seconds + SLACK))
+        pieces: list[str | Run] = [
+            f"You are provided the following series of {num2words(count)} frames "
+            f"from a {duration} [H:MM:SS] video.\n"
+        ]
+        for index in indices:
+            minutes, seconds = divmod(int(index / clip.fps + SLACK), 60)
+            pieces += (f"\nFrame from {minutes:02}:{seconds:02}:", *self._whole())
+        target = clip.target(indices, self._side, self._side, "lanczos")
+        return Passage((*pieces, "\n\n"), (Feed("video", target, self._token_id),))

@@ -1,0 +1,108 @@
+"""A checkpoint's chat template, rendered in a sandbox as transformers would render it."""
+
+import json
+import logging
+from collections.abc import Sequence
+from typing import NoReturn
+
+from jinja2 import TemplateError, nodes
+from jinja2.ext import Extension
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from msgspec import Struct
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.families import configs
+from omnipipe.families.conversation import Attachment, Turn
+from omnipipe.families.passage import Layout
+from omnipipe.families.vocabulary import Vocabulary, any_of
+from omnipipe.protocol.errors import RequestError, StartError, StartFailure
+
+log = logging.getLogger(__name__)
+
+
+class ChatTemplate:
+    def __init__(self, checkpoint: Checkpoint, layout: Layout, vocabulary: Vocabulary) -> None:
+        self._layout = layout
+        self._vocabulary = vocabulary
+        self._placeholders = any_of(layout.placeholders.values())
+        if (source := _find(checkpoint)) is None:
+            log.warning("%s has no chat template; using its family's own", checkpoint.name)
+            source = layout.template
+        try:
+            self._template = _environment().from_string(source, globals=dict(vocabulary.named))
+        except TemplateError as error:
+            message = f"the chat template in {checkpoint.folder} is not valid: {error}"
+            raise StartError(StartFailure.MODEL_BROKEN, message) from None
+
+    def render(self, turns: Sequence[Turn], attachments: Sequence[Attachment]) -> list[str]:
+        """The prompt's text before, between and after the turns' attachments."""
+        messages = [
+            {"role": turn.role, "content": [self._content(part) for part in turn.parts or ("",)]}
+            for turn in turns
+        ]
+        try:
+            text = self._template.render(messages=messages, add_generation_prompt=True)
+        except (TemplateError, TypeError) as error:
+            message = f"the model's chat template refuses this conversation: {error}"
+            raise RequestError(message, param="messages") from None
+        cut = self._placeholders.split(text)
+        if cut[1::2] != [self._layout.placeholders[each.kind] for each in attachments]:
+            raise RequestError(
+                "the model's chat template does not keep these media where they are; "
+                "put them in user turns",
+                param="messages",
+            )
+        return cut[::2]
+
+    def _content(self, part: str | Attachment) -> dict[str, str]:
+        if isinstance(part, str):
+            return {"type": "text", "text": self._vocabulary.guard(part)}
+        if part.kind in self._layout.untemplated:
+            return {"type": "text", "text": self._layout.placeholders[part.kind]}
+        return {"type": part.kind}
+
+
+class _Named(Struct, frozen=True):
+    name: str
+    template: str
+
+
+class _Holder(Struct, frozen=True):
+    chat_template: str | list[_Named] | None = None
+
+
+def _find(checkpoint: Checkpoint) -> str | None:
+    if (path := checkpoint.folder / "chat_template.jinja").exists():
+        return path.read_text(encoding="utf-8")
+    for filename in ("chat_template.json", "tokenizer_config.json"):
+        held = configs.read_optional(checkpoint, filename, _Holder).chat_template
+        if isinstance(held, list):
+            held = next((named.template for named in held if named.name == "default"), None)
+        if held:
+            return held
+    return None
+
+
+class _Generation(Extension):
+    """`{% generation %}` marks the assistant's text for trainers, and renders as its body."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _environment() -> ImmutableSandboxedEnvironment:
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _Generation]
+    )
+    environment.globals["raise_exception"] = _refuse
+    # Jinja's own sorts keys and escapes for HTML.
+    environment.filters["tojson"] = json.JSONEncoder(ensure_ascii=False).encode
+    return environment
+
+
+def _refuse(message: str) -> NoReturn:
+    raise TemplateError(message)

@@ -1,0 +1,148 @@
+"""Text to token ids, such that only the template and the layout can write a control token."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct, structs
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.families import configs
+from omnipipe.protocol.errors import StartError, StartFailure
+
+# A lone surrogate is in no valid text, so it can break up a typed control token unmistakably.
+_GUARD = "\ud800"
+_SURROGATES = re.compile("[\ud800-\udfff]")
+
+# How Qwen's tokenizers cut text into words. Their checkpoints leave this to transformers.
+_QWEN_WORDS = "|".join(
+    (
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)",
+        r"[^\r\n\p{L}\p{N}]?\p{L}+",
+        r"\p{N}",
+        r" ?[^\s\p{L}\p{N}]+[\r\n]*",
+        r"\s*[\r\n]+",
+        r"\s+(?!\S)",
+        r"\s+",
+    )
+)
+
+
+class Token(Struct, frozen=True):
+    content: str
+    special: bool = False
+    normalized: bool = False
+    lstrip: bool = False
+    rstrip: bool = False
+    single_word: bool = False
+
+
+class TokenizerConfig(Struct, frozen=True):
+    tokenizer_class: str = ""
+    added_tokens_decoder: dict[str, Token] = {}
+    bos_token: str | Token | None = None
+    eos_token: str | Token | None = None
+    pad_token: str | Token | None = None
+
+
+class Vocabulary:
+    """`placeholders` are guarded like control tokens, even those that are not tokens at all."""
+
+    def __init__(self, checkpoint: Checkpoint, placeholders: Iterable[str]) -> None:
+        # A batch is one request's text, and a thread pool would be sized by the host's cores.
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+        config = configs.read_optional(checkpoint, "tokenizer_config.json", TokenizerConfig)
+        self.tokenizer = _load(checkpoint, config)
+        self.named = {
+            name: token if isinstance(token, str) else token.content
+            for name in ("bos_token", "eos_token", "pad_token")
+            if (token := getattr(config, name))
+        }
+        self.longest_token: int = max(map(len, self.tokenizer.get_vocab()))
+
+        added = self.tokenizer.get_added_tokens_decoder()
+        self._control_ids = {t.content: index for index, t in added.items() if t.special}
+        self._controls = any_of(self._control_ids)
+        marks = {*self._control_ids, *placeholders}
+        self._marks = any_of(marks)
+        self._openings = {mark[:end] for mark in marks for end in range(1, len(mark))}
+        self._longest_mark = max(map(len, marks))
+
+    def guard(self, text: str) -> str:
+        """A client's text, in a form that `encode` never reads as a control token."""
+        if not text.isascii():
+            text = _SURROGATES.sub("\ufffd", text)
+        text = self._marks.sub(lambda mark: mark[0][0] + _GUARD + mark[0][1:], text)
+        # The next part of the turn could finish a control token that this one begins.
+        end = len(text.rstrip())
+        for start in reversed(range(max(0, end - self._longest_mark), end)):
+            if text[start:end] in self._openings:
+                return text[: start + 1] + _GUARD + text[start + 1 :]
+        return text
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """Each text's ids. Control tokens are read as such, but for those that were guarded."""
+        cuts = [self._controls.split(text) for text in texts]
+        words = list(dict.fromkeys(plain for cut in cuts for plain in cut[::2]))
+        # Unlike `encode`, this releases the GIL and works out no offsets.
+        encodings = self.tokenizer.encode_batch_fast(
+            [plain.replace(_GUARD, "") for plain in words], add_special_tokens=False
+        )
+        known = {plain: encoding.ids for plain, encoding in zip(words, encodings, strict=True)}
+        encoded = []
+        for cut in cuts:
+            ids = list(known[cut[0]])
+            for control, plain in zip(cut[1::2], cut[2::2], strict=True):
+                ids.append(self._control_ids[control])
+                ids += known[plain]
+            encoded.append(ids)
+        return encoded
+
+
+def any_of(words: Iterable[str]) -> re.Pattern[str]:
+    """Matches the longest of `words`, which `split` keeps at its odd indices."""
+    choices = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+    return re.compile(f"({choices or '(?!)'})")
+
+
+def _load(checkpoint: Checkpoint, config: TokenizerConfig) -> Tokenizer:
+    try:
+        tokenizer = _read(checkpoint, config.tokenizer_class)
+    except Exception as error:  # tokenizers raises nothing narrower.
+        message = f"cannot read the tokenizer in {checkpoint.folder}: {error}"
+        raise StartError(StartFailure.MODEL_BROKEN, message) from None
+    listed = sorted((int(index), token) for index, token in config.added_tokens_decoder.items())
+    tokenizer.add_tokens([AddedToken(**structs.asdict(token)) for _, token in listed])
+    for index, token in listed:
+        if tokenizer.token_to_id(token.content) != index:
+            raise StartError(
+                StartFailure.MODEL_BROKEN,
+                f"tokenizer_config.json in {checkpoint.folder} gives {token.content} the id "
+                f"{index}, which does not fit the vocabulary",
+            )
+    # Training leaves these in a fine-tune's tokenizer.json.
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    tokenizer.encode_special_tokens = True
+    return tokenizer
+
+
+def _read(checkpoint: Checkpoint, tokenizer_class: str) -> Tokenizer:
+    folder = checkpoint.folder
+    if (folder / "tokenizer.json").exists():
+        return Tokenizer.from_file(str(folder / "tokenizer.json"))
+    if not tokenizer_class.startswith("Qwen2Tokenizer"):
+        raise FileNotFoundError("there is no tokenizer.json")
+    tokenizer = Tokenizer(
+        models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt"))
+    )
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(_QWEN_WORDS), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    tokenizer.decoder = decoders.ByteLevel()
+    return tokenizer
