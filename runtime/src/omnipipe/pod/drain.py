@@ -19,8 +19,12 @@ class Drain:
         self._idle.set()
         self.begun = False
         """SIGTERM has come: report unready."""
-        self.refusing = False
-        """The delay is over: take no new work."""
+        self.refusal = asyncio.Event()
+        """Set when the delay is over: take no new work."""
+
+    @property
+    def refusing(self) -> bool:
+        return self.refusal.is_set()
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
@@ -50,7 +54,7 @@ class Drain:
         await terminated.wait()
         self.begun = True
         await asyncio.sleep(self._settings.drain_delay)
-        self.refusing = True
+        self.refusal.set()
         log.info("draining %d requests", self._running)
         try:
             await asyncio.wait_for(self._idle.wait(), self._settings.drain_timeout)

@@ -1,4 +1,4 @@
-"""OpenTelemetry spans, exported when the standard OTEL_EXPORTER_OTLP_* variables name a collector."""
+"""OpenTelemetry spans, exported when the OTEL_EXPORTER_OTLP_* variables name a collector."""
 
 import os
 

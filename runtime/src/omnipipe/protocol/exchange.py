@@ -41,6 +41,8 @@ class Busy(Message, frozen=True):
     """Not now: the thinker is full, starting or draining. Try another, or later."""
 
     reason: str
+    weight: float = 0.0
+    """What this request would add to a thinker's load; 0 when the thinker cannot tell."""
 
 
 class Accepted(Message, frozen=True):

@@ -8,6 +8,7 @@ from omnipipe.protocol.prompt import KINDS
 
 Tier = Literal["preprocessor", "thinker"]
 Outcome = Literal["ok", "client_error", "overloaded", "server_error", "cancelled"]
+State = Literal["preparing", "waiting", "generating"]
 Stage = Literal["fetch", "probe", "plan", "wait", "decode", "transfer", "towers", "prefill"]
 
 _SHORT = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
@@ -62,7 +63,7 @@ STAGE_SECONDS = Metric(
 IN_FLIGHT = Metric(
     "omnipipe_requests_in_flight",
     "Requests that this preprocessor holds.",
-    {"state": ("preparing", "waiting", "generating")},
+    {"state": get_args(State)},
 )
 QUEUE_BYTES = Metric("omnipipe_queue_bytes", "Bodies and media held for unanswered requests.")
 MEDIA = Metric("omnipipe_media_total", "Media in planned prompts.", {"kind": KINDS})

@@ -140,7 +140,7 @@ class PreprocessorSettings(ServerSettings):
     served_name: str | None = None
     """The model's name in the API. Default: its source, less any scheme and revision."""
     api_keys: str | None = None
-    """A file of API keys, one a line, or a folder of such files; changes apply at once."""
+    """A file of API keys, one a line, or a folder of such files; changes apply within a second."""
     default_max_tokens: Count = 2048
     """The longest answer when a request sets no maximum."""
     workers: Count | None = None

@@ -1,0 +1,75 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest
+SGLANG := $(shell grep -o 'sglang==[0-9a-z.]*' pyproject.toml)
+
+.PHONY: help demo install test quick lint format e2e e2e-thorough e2e-sglang images bench \
+	tiny-models generate lock
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## /{printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+demo: .venv/.demo ## Ask a real model about a real photo, on the CPU
+	@$(BIN)/python scripts/demo.py
+
+install: .venv/.development ## Install the whole development environment into .venv
+
+test: install ## Run every test that needs no cluster
+	$(PYTEST) --ignore tests/e2e $(ARGS)
+
+quick: install ## Run the tests that load no model
+	$(PYTEST) --ignore tests/e2e -q -m "not slow and not sglang" $(ARGS)
+
+lint: install ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install ## Fix what lint can fix by itself
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+e2e: install ## Build the images and test on the cluster that KUBECONFIG names
+	$(PYTEST) tests/e2e -m "not sglang and not thorough" $(ARGS)
+
+e2e-thorough: install ## Run the slower scenarios on that cluster
+	$(PYTEST) tests/e2e -m thorough $(ARGS)
+
+e2e-sglang: install ## Run Qwen3-Omni on SGLang on that cluster
+	$(PYTEST) tests/e2e -m sglang $(ARGS)
+
+images: ## Build the images (REGISTRY, TAG; see docs/images.md)
+	images/build $(ARGS)
+
+bench: install ## Measure decoding against the reference
+	$(BIN)/python -m benchmarks.media
+
+tiny-models: install ## Write a seeded tiny checkpoint of each family to .cache/tiny
+	$(BIN)/python -m tests.tiny
+
+generate: install ## Rewrite the CRD, the dashboards and the generated docs
+	$(BIN)/python -m omnipipe_operator.generate
+	$(BIN)/python -m monitoring
+	$(BIN)/python -m scripts.settings_page
+
+lock: install ## Pin the images' dependencies anew
+	PATH="$(CURDIR)/$(BIN):$$PATH" images/lock
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# The same torch as the CPU image, unless the environment has one already.
+.venv/.demo: pyproject.toml | $(BIN)/pip
+	@echo "Installing into .venv; the first time takes a few minutes."
+	$(BIN)/pip show --quiet torch 2>/dev/null || $(PIP) torch==2.13.0
+	$(PIP) --editable '.[serve]' scikit-image
+	@touch $@
+
+.venv/.development: pyproject.toml $(wildcard requirements/*.txt) | $(BIN)/pip
+	@echo "Installing into .venv; the first time takes a few minutes and 7 GB."
+	$(PIP) --no-warn-conflicts --constraint requirements/constraints.txt \
+		--requirement requirements/development.txt --editable '.[serve,operator]'
+	$(PIP) --no-deps $(SGLANG)
+	@touch $@ .venv/.demo

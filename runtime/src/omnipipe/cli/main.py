@@ -1,0 +1,174 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import contextlib
+import signal
+import sys
+from enum import StrEnum
+from pathlib import Path
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from omnipipe import __version__
+from omnipipe.cli.extras import needing
+from omnipipe.cli.options import settings_from, with_flags
+from omnipipe.cli.terminal import printable
+from omnipipe.pod import logs
+from omnipipe.protocol import ports
+from omnipipe.protocol.errors import RequestError, StartError
+from omnipipe.protocol.flags import POSITIONAL
+from omnipipe.protocol.metrics import Tier
+from omnipipe.protocol.prompt import KINDS
+from omnipipe.protocol.settings import (
+    DEFAULT_MODEL,
+    MediaLimits,
+    MediaOptions,
+    ModelSettings,
+    PreprocessorSettings,
+    ServerSettings,
+    ThinkerSettings,
+)
+
+_TERMINATION_LOG = Path("/dev/termination-log")
+_LIMITS_OF_A_SERVER = [n for n in MediaLimits.model_fields if not n.startswith("max_source_")]
+
+Kind = StrEnum("Kind", KINDS)  # type: ignore[misc]
+Detail = StrEnum("Detail", ("auto", "low", "high"))
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"omnipipe {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def omnipipe(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Serve models that see, hear and speak."""
+
+
+@app.command()
+@with_flags(PreprocessorSettings, ThinkerSettings, without=("thinkers", "thinker_token"))
+def serve(**values: object) -> None:
+    """Run both tiers on this machine, as separate processes."""
+    from omnipipe.cli.serve import run
+
+    front = settings_from(PreprocessorSettings, values)
+    logs.configure("serve", front.log_level)
+    raise typer.Exit(run(front, settings_from(ThinkerSettings, values)))
+
+
+@app.command()
+@with_flags(PreprocessorSettings)
+def preprocessor(**values: object) -> None:
+    """Run the tier that takes requests and fetches, decodes and tokenises."""
+    settings = settings_from(PreprocessorSettings, values)
+    with needing("preprocessor"):
+        _become("preprocessor", settings)
+        from omnipipe.preprocessor.server import run
+    run(settings)
+
+
+@app.command()
+@with_flags(ThinkerSettings)
+def thinker(**values: object) -> None:
+    """Run the tier that holds the weights."""
+    settings = settings_from(ThinkerSettings, values)
+    with needing("thinker"):
+        _become("thinker", settings)
+        from omnipipe.thinker.server import run
+    run(settings)
+
+
+@app.command()
+def ask(
+    question: str,
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(exists=True, dir_okay=False, help="Images, videos and audio to ask about."),
+    ] = None,
+    url: Annotated[
+        str, typer.Option(envvar="OMNIPIPE_URL", help="The server.")
+    ] = f"http://127.0.0.1:{ports.API}",
+    api_key: Annotated[str, typer.Option(envvar="OMNIPIPE_API_KEY", help="Its API key.")] = "",
+    max_tokens: Annotated[int | None, typer.Option(help="The longest answer.")] = None,
+    temperature: Annotated[float, typer.Option(help="0 gives the likeliest answer.")] = 0.0,
+    detail: Annotated[Detail, typer.Option(help="How closely to look at images.")] = Detail.auto,
+) -> None:
+    """Stream an answer about local files."""
+    from omnipipe.cli import ask
+
+    with needing("preprocessor"):
+        content = [ask.content_part(file, detail.value) for file in files or ()]
+    body = {
+        "messages": [{"role": "user", "content": [*content, {"type": "text", "text": question}]}],
+        "max_completion_tokens": max_tokens,
+        "temperature": temperature,
+    }
+    ask.stream(url, api_key, body, files or [])
+
+
+@app.command()
+@with_flags(ModelSettings, MediaOptions, MediaLimits, without=(POSITIONAL, *_LIMITS_OF_A_SERVER))
+def inspect(
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
+    model: Annotated[str, typer.Option(help="A Hugging Face name or a folder.")] = DEFAULT_MODEL,
+    kind: Annotated[
+        Kind | None, typer.Option("--as", help="How it would be sent. Default: by its content.")
+    ] = None,
+    detail: Annotated[Detail, typer.Option(help="As an image part's detail.")] = Detail.auto,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    save: Annotated[
+        Path | None, typer.Option(file_okay=False, help="Write the frames and sound here.")
+    ] = None,
+    **values: object,
+) -> None:
+    """Show what a model would get from a file. Loads no weights."""
+    with needing("preprocessor"):
+        from omnipipe.cli.inspect import Inspection
+
+    inspection = Inspection(
+        file,
+        kind and kind.value,
+        detail.value,
+        settings_from(ModelSettings, values | {POSITIONAL: model}),
+        settings_from(MediaOptions, values),
+        settings_from(MediaLimits, values),
+    )
+    if save:
+        inspection.save(save)
+    print(inspection.json() if as_json else inspection.text())
+
+
+def _become(tier: Tier, settings: ServerSettings) -> None:
+    from omnipipe.pod import tracing
+
+    logs.configure(tier, settings.log_level)
+    tracing.configure(tier)
+    # Until the tier serves, stop at once; a container's first process has no default for SIGTERM.
+    signal.signal(signal.SIGTERM, _exit)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _exit(number: int, frame: FrameType | None) -> None:
+    sys.exit(0)
+
+
+def main() -> None:
+    try:
+        app()
+    except (RequestError, StartError) as error:
+        print(f"omnipipe: {printable(str(error))}", file=sys.stderr)
+        if isinstance(error, RequestError):
+            sys.exit(1)
+        if _TERMINATION_LOG.exists():
+            with contextlib.suppress(OSError):
+                _TERMINATION_LOG.write_text(error.message)
+        sys.exit(error.failure)

@@ -1,0 +1,94 @@
+"""Gives a command one flag for each field of the settings that it takes."""
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, TypeVar
+
+import typer
+from pydantic import TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+
+from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.flags import POSITIONAL, fields, flag, from_flags, variable
+from omnipipe.protocol.settings import Settings
+from omnipipe.protocol.units import BYTES_PATTERN, SECONDS_PATTERN, format_bytes
+
+S = TypeVar("S", bound=Settings)
+Command = TypeVar("Command", bound=Callable[..., None])
+Values = Mapping[str, object]
+
+_METAVARS = {
+    BYTES_PATTERN: "SIZE",
+    SECONDS_PATTERN: "DURATION",
+    "integer": "N",
+    "number": "NUMBER",
+    "boolean": "",
+}
+
+
+def with_flags(
+    *settings: type[Settings], without: tuple[str, ...] = ()
+) -> Callable[[Command], Command]:
+    """The command gets them in `**values`, for `settings_from`. The first class to name one wins."""
+    found: dict[str, FieldInfo] = {}
+    for one in settings:
+        for name, field in fields(one):
+            found.setdefault(name, field)
+
+    def decorate(command: Command) -> Command:
+        own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+        added = [_parameter(name, field) for name, field in found.items() if name not in without]
+        command.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in own + added}
+        return command
+
+    return decorate
+
+
+def settings_from(settings: type[S], values: Values) -> S:
+    try:
+        return from_flags(settings, {name: v for name, v in values.items() if v != []})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        message = f"{flag(str(problem['loc'][0]))}: {problem['msg'].removeprefix('Value error, ')}"
+        raise StartError(StartFailure.BAD_SETTINGS, message) from None
+
+
+def metavar(field: FieldInfo) -> str:
+    """What a flag's value looks like; nothing for a switch."""
+    schema = TypeAdapter(field.rebuild_annotation()).json_schema()
+    schema = schema.get("anyOf", [schema])[0]
+    if "enum" in schema:
+        return "|".join(schema["enum"])
+    return _METAVARS.get(schema.get("pattern") or schema["type"], "TEXT")
+
+
+def shown_default(field: FieldInfo) -> str:
+    if field.default in (None, "", ()):
+        return ""
+    if isinstance(field.default, tuple):
+        return ",".join(field.default)
+    if metavar(field) == "SIZE":
+        return format_bytes(field.default)
+    return f"{field.default}s" if metavar(field) == "DURATION" else str(field.default)
+
+
+def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
+    shared: dict[str, Any] = {
+        "help": field.description,
+        "envvar": variable(name),
+        "show_envvar": False,
+        "show_default": shown_default(field) or False,
+    }
+    kind: Any = list[str] if typing.get_origin(field.annotation) is tuple else str
+    if name == POSITIONAL:
+        declared = typer.Argument(metavar="[MODEL]", **shared)
+    elif looks := metavar(field):
+        declared = typer.Option(flag(name), metavar=looks, **shared)
+    else:
+        kind, declared = bool, typer.Option(f"{flag(name)}/{flag('no_' + name)}", **shared)
+    annotation = Annotated[kind | None, declared]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )

@@ -1,0 +1,1 @@
+"""The OpenAI HTTP API: requests in, replies out."""

@@ -1,0 +1,128 @@
+"""`POST /v1/chat/completions`: one request from its first byte to its last, however it ends."""
+
+import asyncio
+import contextlib
+import logging
+import re
+import uuid
+from dataclasses import dataclass, field
+from functools import partial
+
+from opentelemetry.trace import SpanKind, StatusCode
+from starlette.datastructures import Headers
+from starlette.types import Receive, Scope, Send
+
+from omnipipe.pod import logs, tracing
+from omnipipe.pod.drain import Drain
+from omnipipe.preprocessor import tasks
+from omnipipe.preprocessor.api.client import Client, HungUp
+from omnipipe.preprocessor.api.keys import Keys
+from omnipipe.preprocessor.api.parsing import Served, Style, parse_chat
+from omnipipe.preprocessor.api.replies import ChatReply
+from omnipipe.preprocessor.meters import Meters
+from omnipipe.preprocessor.pipeline import Pipeline
+from omnipipe.preprocessor.progress import Progress
+from omnipipe.preprocessor.question import Question
+from omnipipe.preprocessor.queue import Place, Queue, Stored
+from omnipipe.preprocessor.workers.pool import Pool
+from omnipipe.preprocessor.workers.schedule import Cost
+from omnipipe.protocol.errors import RequestError
+from omnipipe.protocol.metrics import Outcome
+from omnipipe.protocol.units import MiB
+
+log = logging.getLogger(__name__)
+
+_REQUEST_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
+_PARSED_BYTES_A_SECOND = 200e6
+
+
+@dataclass(frozen=True)
+class Chat:
+    served: Served
+    keys: Keys
+    queue: Queue
+    pool: Pool
+    pipeline: Pipeline
+    drain: Drain
+    meters: Meters
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set it to end every running request with an error."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        given = headers.get("x-request-id", "")
+        progress = Progress(
+            given if _REQUEST_ID.fullmatch(given) else uuid.uuid4().hex, self.meters
+        )
+        client = Client(scope, receive, send, partial(self._reply_headers, progress))
+        logs.request_id.set(progress.request_id)
+        parent = tracing.continuing(headers.get("traceparent", ""))
+        outcome: Outcome = "cancelled"
+        code = ""
+        with (
+            self.drain.working(),
+            tracing.tracer.start_as_current_span("chat", parent, SpanKind.SERVER) as span,
+        ):
+            try:
+                self.keys.check(headers.get("authorization", ""))
+                await tasks.first(self._serve(client, progress), self._stop())
+                outcome = "ok"
+            except HungUp:
+                pass
+            except Exception as error:
+                failure = _as_request_error(error)
+                outcome, code = _outcome(failure), f" ({failure.status} {failure.code})"
+                with contextlib.suppress(HungUp):
+                    await client.fail(failure)
+            finally:
+                span.set_attributes({"request.id": progress.request_id, "outcome": outcome})
+                if outcome == "server_error":
+                    span.set_status(StatusCode.ERROR)
+                log.info("chat %s%s in %.3f s", outcome, code, progress.end(outcome))
+
+    async def _serve(self, client: Client, progress: Progress) -> None:
+        with self.queue.join() as place:
+            self.meters.received.inc()
+            with progress.stage("fetch"):
+                body = await place.store(client.body(self.served.media.limits.max_body_bytes))
+            reply = await tasks.first(self._answer(body, client, place, progress), client.hang_up())
+        await reply.end()
+
+    async def _answer(
+        self, body: Stored, client: Client, place: Place, progress: Progress
+    ) -> ChatReply:
+        with progress.stage("fetch"):
+            question, style = await self._parse(body)
+            await place.drop(body)
+        reply = ChatReply(client, self.served.name, style)
+        await tasks.first(self.pipeline.answer(question, place, progress, reply), reply.keep_open())
+        return reply
+
+    async def _parse(self, body: Stored) -> tuple[Question, Style]:
+        if isinstance(body.source, bytes):
+            return parse_chat(body.source, self.served)
+        # At its peak a worker holds the parsed strings, one source's copy, and that one's bytes.
+        cost = Cost(body.size / _PARSED_BYTES_A_SECOND, 4 * body.size + 64 * MiB)
+        return await self.pool.run(partial(parse_chat, body.source, self.served), cost)
+
+    async def _stop(self) -> None:
+        await self.stopping.wait()
+        raise RequestError("the server is shutting down", "shutting_down", 503)
+
+    def _reply_headers(self, progress: Progress) -> dict[str, str]:
+        headers = {"x-request-id": progress.request_id, "server-timing": progress.server_timing()}
+        # While draining, make clients connect anew, which takes them to another pod.
+        return headers | {"connection": "close"} if self.drain.begun else headers
+
+
+def _as_request_error(error: Exception) -> RequestError:
+    if isinstance(error, RequestError):
+        return error
+    log.error("a request failed unexpectedly", exc_info=error)
+    return RequestError("the server failed; its log has the cause", "internal_error", 500)
+
+
+def _outcome(error: RequestError) -> Outcome:
+    if error.status == 429 or error.code == "no_thinker":
+        return "overloaded"
+    return "server_error" if error.status >= 500 else "client_error"

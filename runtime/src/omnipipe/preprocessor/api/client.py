@@ -1,0 +1,111 @@
+"""The client's end of one HTTP request, over plain ASGI: tokens are relayed at no extra cost."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import NoReturn
+
+import msgspec
+from starlette.datastructures import Headers
+from starlette.types import Receive, Scope, Send
+
+from omnipipe.preprocessor.api.errors import error_body, error_headers
+from omnipipe.protocol.errors import RequestError, over_limit
+from omnipipe.protocol.units import format_bytes
+
+SILENCE_SECONDS = 60.0
+"""How long a client may neither send its body nor read its answer."""
+
+_EVENT_STREAM = {
+    "content-type": "text/event-stream; charset=utf-8",
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",
+}
+_encode = msgspec.json.Encoder().encode
+
+
+class HungUp(Exception):  # noqa: N818
+    """The client has gone."""
+
+
+class Client:
+    def __init__(
+        self, scope: Scope, receive: Receive, send: Send, own: Callable[[], Mapping[str, str]]
+    ) -> None:
+        """`own` gives the headers of every reply, when it starts."""
+        self._declared_bytes = int(Headers(scope=scope).get("content-length", 0))
+        self._receive = receive
+        self._send = send
+        self._own_headers = own
+        self._streaming = False
+
+    async def body(self, limit: int) -> AsyncIterator[bytes]:
+        size, more = 0, True
+        _check_size(self._declared_bytes, limit)
+        while more:
+            try:
+                async with asyncio.timeout(SILENCE_SECONDS):
+                    message = await self._receive()
+            except TimeoutError:
+                silent = f"no more of the body came for {SILENCE_SECONDS:g} s"
+                raise RequestError(silent, "request_timeout", 408) from None
+            if message["type"] == "http.disconnect":
+                raise HungUp
+            chunk, more = message.get("body", b""), message.get("more_body", False)
+            size += len(chunk)
+            _check_size(size, limit)
+            yield chunk
+
+    async def hang_up(self) -> NoReturn:
+        """Raises HungUp when the client goes. Call it only once the body has been read."""
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        raise HungUp
+
+    async def send_json(
+        self, value: object, status: int = 200, headers: Mapping[str, str] | None = None
+    ) -> None:
+        body = _encode(value)
+        own = {"content-type": "application/json", "content-length": str(len(body))}
+        await self._start(status, {**own, **(headers or {})})
+        await self._write(body, more=False)
+
+    async def send_event(self, value: object) -> None:
+        await self._stream(b"data: " + _encode(value) + b"\n\n")
+
+    async def send_comment(self) -> None:
+        await self._stream(b": waiting\n\n")
+
+    async def end_events(self) -> None:
+        await self._write(b"data: [DONE]\n\n", more=False)
+
+    async def fail(self, error: RequestError) -> None:
+        """A stream that has begun ends in an error event and no [DONE], never as if complete."""
+        if self._streaming:
+            await self.send_event(error_body(error))
+            await self._write(b"", more=False)
+        else:
+            await self.send_json(error_body(error), error.status, error_headers(error))
+
+    async def _stream(self, content: bytes) -> None:
+        if not self._streaming:
+            self._streaming = True
+            await self._start(200, _EVENT_STREAM)
+        await self._write(content, more=True)
+
+    async def _start(self, status: int, headers: Mapping[str, str]) -> None:
+        pairs = {**self._own_headers(), **headers}.items()
+        raw = [(name.encode(), value.encode()) for name, value in pairs]
+        await self._send({"type": "http.response.start", "status": status, "headers": raw})
+
+    async def _write(self, content: bytes, more: bool) -> None:
+        try:
+            async with asyncio.timeout(SILENCE_SECONDS):
+                await self._send({"type": "http.response.body", "body": content, "more_body": more})
+        except TimeoutError:
+            raise HungUp from None
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        found = f"the body has {format_bytes(size)} or more"
+        raise over_limit(found, format_bytes(limit), "max_body_bytes", 413)

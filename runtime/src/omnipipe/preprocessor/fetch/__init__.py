@@ -1,0 +1,1 @@
+"""From what a request names to the bytes of each medium."""

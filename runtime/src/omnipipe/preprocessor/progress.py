@@ -1,0 +1,72 @@
+"""One request's way through the stages, as metrics, spans and a `Server-Timing` header."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+
+from omnipipe.pod.tracing import tracer
+from omnipipe.preprocessor.meters import Meters
+from omnipipe.protocol.exchange import Started
+from omnipipe.protocol.metrics import Outcome, Stage, State
+
+
+class Progress:
+    def __init__(self, request_id: str, meters: Meters) -> None:
+        self.request_id = request_id
+        self._meters = meters
+        self._arrival = time.monotonic()
+        self._last_token: float | None = None
+        self._seconds: dict[Stage, float] = defaultdict(float)
+        self._state: State = "preparing"
+        meters.in_flight.labels(self._state).inc()
+
+    def enter(self, state: State) -> None:
+        self._meters.in_flight.labels(self._state).dec()
+        self._meters.in_flight.labels(state).inc()
+        self._state = state
+
+    @contextlib.contextmanager
+    def stage(self, stage: Stage) -> Iterator[None]:
+        began = time.monotonic()
+        # An error's text can quote the request, which stays out of traces.
+        with tracer.start_as_current_span(
+            stage, record_exception=False, set_status_on_exception=False
+        ):
+            try:
+                yield
+            finally:
+                self._seconds[stage] += time.monotonic() - began
+
+    def started(self, started: Started) -> None:
+        # Data leaves as it is decoded, so only what outlasts decoding counts as transfer.
+        decoding = self._seconds.get("decode", 0.0)
+        self._seconds["transfer"] = max(0.0, started.transfer_seconds - decoding)
+        self._seconds["towers"] = started.towers_seconds
+        self._seconds["prefill"] = started.prefill_seconds
+        for stage, seconds in self._seconds.items():
+            self._meters.stage_seconds.labels(stage).observe(seconds)
+        self.enter("generating")
+
+    def tokens(self, count: int) -> None:
+        now = time.monotonic()
+        if self._last_token is None:
+            self._meters.first_token_seconds.observe(now - self._arrival)
+        else:
+            for _ in range(count):
+                self._meters.token_gap_seconds.observe((now - self._last_token) / count)
+        self._last_token = now
+        self._meters.tokens.labels("output").inc(count)
+
+    def end(self, outcome: Outcome) -> float:
+        """Returns the request's duration."""
+        seconds = time.monotonic() - self._arrival
+        self._meters.in_flight.labels(self._state).dec()
+        self._meters.requests.labels(outcome).inc()
+        if outcome == "ok":
+            self._meters.request_seconds.observe(seconds)
+        return seconds
+
+    def server_timing(self) -> str:
+        stages = [f"{stage};dur={seconds * 1000:.1f}" for stage, seconds in self._seconds.items()]
+        return ", ".join([*stages, f'request;desc="{self.request_id}"'])

@@ -1,0 +1,1 @@
+"""Finding a thinker for a prompt, and handing the prompt over."""

@@ -1,0 +1,104 @@
+"""The preprocessor's side of the exchange, from the offer to the end of the answer."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+
+from omnipipe.preprocessor import tasks
+from omnipipe.preprocessor.progress import Progress
+from omnipipe.preprocessor.routing.router import Connection, Placement, Router, refusal
+from omnipipe.protocol.errors import RequestError
+from omnipipe.protocol.exchange import Data, End, Failed, Need, Offer, Started, Tokens
+from omnipipe.protocol.wire import WireError
+
+log = logging.getLogger(__name__)
+
+_MAX_THINKERS = 3
+"""A prompt that brings thinkers down must not get to try them all."""
+
+Send = Callable[[Data], Awaitable[None]]
+Supply = Callable[[Iterable[bytes], Send], Awaitable[None]]
+"""Decodes and sends the media with the given keys."""
+
+
+class Generation:
+    """An answer whose first tokens have come, so that no other thinker can take it over."""
+
+    def __init__(self, connection: Connection, started: Started, first: Tokens | End) -> None:
+        self.started = started
+        self._connection = connection
+        self._first: Tokens | End | None = first
+
+    async def next(self) -> Tokens | End:
+        if event := self._first:
+            self._first = None
+            return event
+        try:
+            return await _output(self._connection)
+        except OSError as error:
+            raise _lost(f"the thinker failed in mid-answer: {error}") from None
+
+
+@contextlib.asynccontextmanager
+async def generating(
+    router: Router, offer: Offer, supply: Supply, progress: Progress
+) -> AsyncIterator[Generation]:
+    for _ in range(_MAX_THINKERS):
+        progress.enter("waiting")
+        with progress.stage("wait"):
+            placement = await router.place(offer)
+        progress.enter("preparing")
+        try:
+            try:
+                started = await _hand_over(placement, supply)
+                first = await _output(placement.connection)
+            except OSError as error:
+                log.warning("thinker %s failed before any token: %s", placement.thinker, error)
+                router.suspect(placement.thinker)
+                cause = str(error)
+                continue
+            progress.started(started)
+            yield Generation(placement.connection, started, first)
+            return
+        finally:
+            router.release(placement)
+    raise _lost(f"{_MAX_THINKERS} tries failed before the first token; the last: {cause}")
+
+
+async def _hand_over(placement: Placement, supply: Supply) -> Started:
+    connection = placement.connection
+
+    async def send(keys: Iterable[bytes]) -> None:
+        # A thinker that hangs up may have said why, which the loop below will read.
+        with contextlib.suppress(ConnectionError):
+            await supply(keys, connection.send)
+
+    try:
+        async with asyncio.TaskGroup() as senders:
+            if placement.missing:
+                senders.create_task(send(placement.missing))
+            while isinstance(message := await connection.receive(), Need):
+                senders.create_task(send([message.key]))
+            if not isinstance(message, Started):
+                raise _unexpected(message)
+    except ExceptionGroup as failures:
+        raise tasks.first_of(failures) from None
+    return message
+
+
+async def _output(connection: Connection) -> Tokens | End:
+    message = await connection.receive()
+    if isinstance(message, Tokens | End):
+        return message
+    raise _unexpected(message)
+
+
+def _unexpected(message: object) -> Exception:
+    if not isinstance(message, Failed):
+        return WireError(f"it sent {type(message).__name__} out of turn")
+    return refusal(message) if message.code == "invalid_prompt" else WireError(message.message)
+
+
+def _lost(message: str) -> RequestError:
+    return RequestError(message, "thinker_failed", 502)

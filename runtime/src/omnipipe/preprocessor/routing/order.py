@@ -1,0 +1,35 @@
+"""The order in which to try thinkers: the same on every preprocessor, unless load says otherwise."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from blake3 import blake3
+
+from omnipipe.protocol.prompt import Prompt
+
+_OVER_AVERAGE = 1.25
+_WORTH_OF_CACHED_MEDIA = 2
+"""A thinker that holds a prompt's media is worth this many more requests than its share."""
+_OPENING_TOKENS = 64
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def preferred(
+    prompt: Prompt, thinkers: Iterable[Address], in_flight: Mapping[Address, int]
+) -> list[Address]:
+    """Rendezvous order by what a conversation keeps from turn to turn, overloaded thinkers last."""
+    key = prompt.media[0].key if prompt.media else str(prompt.token_ids[:_OPENING_TOKENS]).encode()
+    ranked = sorted(thinkers, key=lambda thinker: blake3(key + str(thinker).encode()).digest())
+    if not ranked:
+        return []
+    average = (sum(in_flight.get(thinker, 0) for thinker in ranked) + 1) / len(ranked)
+    bound = math.ceil(average * _OVER_AVERAGE) + (_WORTH_OF_CACHED_MEDIA if prompt.media else 0)
+    return sorted(ranked, key=lambda thinker: in_flight.get(thinker, 0) >= bound)

@@ -1,0 +1,177 @@
+"""The route stage: offer a prompt to thinkers in order, and wait in line while none takes it."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from omnipipe.preprocessor.meters import Meters
+from omnipipe.preprocessor.routing.directory import Directory
+from omnipipe.preprocessor.routing.order import Address, preferred
+from omnipipe.protocol import wire
+from omnipipe.protocol.errors import RequestError
+from omnipipe.protocol.exchange import Accepted, Busy, Failed, Offer, ToPreprocessor
+
+log = logging.getLogger(__name__)
+
+Connection = wire.Connection[ToPreprocessor]
+
+_CONNECT_SECONDS = 2.0
+_REPLY_SECONDS = 15.0
+_RETRY_SECONDS = 0.1
+_SUSPECT_SECONDS = 10.0
+"""How long a thinker that broke is tried last."""
+_MISMATCH_SECONDS = 5.0
+"""How long all thinkers must disown this preprocessor before that is more than stale DNS."""
+_UNKNOWN_WEIGHT = 1 / 32
+# A thinker whose node vanishes sends no reset; these notice within half a minute.
+_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+
+
+@dataclass(frozen=True)
+class Placement:
+    thinker: Address
+    connection: Connection
+    missing: tuple[bytes, ...]
+
+
+@dataclass(eq=False)
+class _Search:
+    """What one request has heard from the thinkers so far."""
+
+    offer: Offer
+    reason: str = "no thinker is ready"
+    disowned_since: float | None = None
+
+
+class Router:
+    def __init__(self, directory: Directory, timeout: float, meters: Meters) -> None:
+        self._directory = directory
+        self._timeout = timeout
+        self._meters = meters
+        self._in_flight: Counter[Address] = Counter()
+        self._suspects: dict[Address, float] = {}
+        self._line = asyncio.Lock()
+        self._waiting = 0
+        self._weight = _UNKNOWN_WEIGHT
+        self._room = asyncio.Event()
+        meters.thinkers.set_function(lambda: len(directory.thinkers))
+
+    async def place(self, offer: Offer) -> Placement:
+        """A thinker that has accepted the offer. The caller must `release` it."""
+        search = _Search(offer)
+        if not self._waiting and (placement := await self._try_all(search)):
+            return placement
+        try:
+            with self._counted_as_waiting():
+                async with asyncio.timeout(self._timeout), self._line:
+                    while not (placement := await self._try_all(search)):
+                        await self._pause()
+                    return placement
+        except TimeoutError:
+            waited = f"waited {self._timeout:g} s for a thinker (the server's --thinker-timeout)"
+            raise RequestError(f"{waited}: {search.reason}", "no_thinker", 503) from None
+
+    def release(self, placement: Placement) -> None:
+        placement.connection.abort()
+        self._in_flight -= Counter([placement.thinker])
+        self._room.set()
+
+    def suspect(self, thinker: Address) -> None:
+        now = time.monotonic()
+        self._suspects = {other: end for other, end in self._suspects.items() if end > now}
+        self._suspects[thinker] = now + _SUSPECT_SECONDS
+        self._meters.retries.labels("broken").inc()
+
+    async def _try_all(self, search: _Search) -> Placement | None:
+        now = time.monotonic()
+        order = preferred(search.offer.prompt, self._directory.thinkers, self._in_flight)
+        order.sort(key=lambda thinker: self._suspects.get(thinker, 0) > now)
+        disowners = 0
+        for thinker in order:
+            try:
+                reply = await self._offer(thinker, search.offer)
+            except OSError:
+                self.suspect(thinker)
+                search.reason = "no thinker can be reached"
+                continue
+            match reply:
+                case Placement():
+                    return reply
+                case Busy():
+                    self._meters.retries.labels("busy").inc()
+                    self._weight = reply.weight or self._weight
+                    search.reason = f"the thinkers are busy ({reply.reason})"
+                case Failed(code="unauthorized" | "fingerprint_mismatch"):
+                    self._meters.retries.labels("mismatch").inc()
+                    search.reason = f"the thinkers refuse this preprocessor: {reply.message}"
+                    disowners += 1
+                case Failed():
+                    raise refusal(reply)
+        all_disown = order and disowners == len(order)
+        search.disowned_since = (search.disowned_since or now) if all_disown else None
+        if search.disowned_since and now - search.disowned_since > _MISMATCH_SECONDS:
+            log.error("%s", search.reason)
+            raise RequestError(search.reason, "no_thinker", 503)
+        return None
+
+    async def _offer(self, thinker: Address, offer: Offer) -> Placement | Busy | Failed:
+        with contextlib.ExitStack() as undo:
+            self._in_flight[thinker] += 1  # already now, so that a burst spreads
+            undo.callback(self._withdraw, thinker)
+            connection = await _connect(thinker)
+            undo.callback(connection.abort)
+            async with asyncio.timeout(_REPLY_SECONDS):
+                await connection.send(offer)
+                reply = await connection.receive()
+            if isinstance(reply, Busy | Failed):
+                return reply
+            if not isinstance(reply, Accepted):
+                raise wire.WireError(f"{type(reply).__name__} is no answer to an offer")
+            undo.pop_all()
+            return Placement(thinker, connection, reply.missing)
+
+    def _withdraw(self, thinker: Address) -> None:
+        self._in_flight -= Counter([thinker])
+
+    async def _pause(self) -> None:
+        """Until one of our requests ends; other preprocessors' ends are found by asking again."""
+        self._room.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_RETRY_SECONDS):
+                await self._room.wait()
+        self._report_waiting()
+
+    @contextlib.contextmanager
+    def _counted_as_waiting(self) -> Iterator[None]:
+        self._waiting += 1
+        self._report_waiting()
+        try:
+            yield
+        finally:
+            self._waiting -= 1
+            self._report_waiting()
+
+    def _report_waiting(self) -> None:
+        self._meters.waiting_load.set(self._waiting * self._weight)
+
+
+def refusal(failed: Failed) -> RequestError:
+    status = 400 if failed.code == "invalid_prompt" else 502
+    return RequestError(failed.message, failed.code, status)
+
+
+async def _connect(thinker: Address) -> Connection:
+    async with asyncio.timeout(_CONNECT_SECONDS):
+        reader, writer = await asyncio.open_connection(*thinker)
+    channel = writer.get_extra_info("socket")
+    channel.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in _KEEPALIVE.items():
+        if hasattr(socket, option):
+            channel.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+    writer.write(wire.PREAMBLE)
+    return wire.Connection(reader, writer, wire.TO_PREPROCESSOR)

@@ -1,0 +1,168 @@
+"""The preprocessor process: its parts put together, served until a signal, and taken down."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import uvicorn
+import uvloop
+from fastapi import FastAPI
+
+from omnipipe.checkpoint import Checkpoint, obtain
+from omnipipe.families.planner import Planner
+from omnipipe.pod import quota
+from omnipipe.pod.drain import Drain
+from omnipipe.pod.listen import listen
+from omnipipe.preprocessor.answer import Vocabulary
+from omnipipe.preprocessor.api import app
+from omnipipe.preprocessor.api.chat import Chat
+from omnipipe.preprocessor.api.keys import Keys
+from omnipipe.preprocessor.api.parsing import Served
+from omnipipe.preprocessor.fetch.files import Fetcher
+from omnipipe.preprocessor.fetch.folders import Folders
+from omnipipe.preprocessor.fetch.guard import HostList
+from omnipipe.preprocessor.fetch.web import Web
+from omnipipe.preprocessor.meters import Meters
+from omnipipe.preprocessor.pipeline import Pipeline
+from omnipipe.preprocessor.queue import Queue
+from omnipipe.preprocessor.routing.directory import Directory
+from omnipipe.preprocessor.routing.router import Router
+from omnipipe.preprocessor.workers.pool import Pool
+from omnipipe.preprocessor.workers.reader import Reader
+from omnipipe.preprocessor.workers.schedule import Capacity
+from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.flags import flag
+from omnipipe.protocol.prompt import Sampling
+from omnipipe.protocol.settings import PreprocessorSettings
+
+log = logging.getLogger(__name__)
+
+_KEEP_ALIVE_SECONDS = 75  # longer than load balancers keep an idle connection
+_SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+
+
+def run(settings: PreprocessorSettings) -> None:
+    checkpoint = obtain(settings.model, weights=False)
+    planner = Planner(checkpoint, settings.model.context_length)
+    with _setting("scratch"):
+        scratch = tempfile.TemporaryDirectory(prefix="omnipipe-", dir=settings.scratch)
+    with scratch as folder:
+        uvloop.run(_serve(settings, checkpoint, planner, Path(folder)))
+
+
+async def _serve(
+    settings: PreprocessorSettings, checkpoint: Checkpoint, planner: Planner, scratch: Path
+) -> None:
+    limits, meters, drain = settings.media.limits, Meters(), Drain(settings)
+    served = _served(settings, checkpoint, planner)
+    meters.announce(
+        "preprocessor", served.name, planner.family, checkpoint.fingerprint, checkpoint.commit
+    )
+    with _setting("api_keys"):
+        keys = Keys(settings.api_keys)
+    with _setting("thinkers"):
+        directory = Directory(settings.thinkers)
+    with _setting("allowed_hosts"):
+        allowed = HostList(settings.media.allowed_hosts)
+    capacity = Capacity(
+        settings.workers or quota.cpus(), settings.decode_memory or quota.memory() // 2
+    )
+    web, pool = Web(allowed), Pool(capacity, limits.decode_timeout, meters)
+    pipeline = Pipeline(
+        settings=settings,
+        fingerprint=checkpoint.fingerprint,
+        planner=planner,
+        vocabulary=Vocabulary(planner.tokenizer),
+        fetcher=Fetcher(web, Folders(settings.media.allowed_folders), limits),
+        reader=Reader(pool, limits, meters),
+        router=Router(directory, limits.thinker_timeout, meters),
+        meters=meters,
+    )
+    chat = Chat(served, keys, Queue(limits, scratch, meters), pool, pipeline, drain, meters)
+    chores = [asyncio.create_task(chore) for chore in (directory.watch(), meters.watch_own_cpu())]
+    try:
+        await pool.start()
+        await _listen(settings, chat)
+    finally:
+        for chore in chores:
+            chore.cancel()
+        pool.close()
+        await web.close()
+
+
+async def _listen(settings: PreprocessorSettings, chat: Chat) -> None:
+    api = _Server(app.api(chat), listen(settings.host, settings.port))
+    servers = [api]
+    if settings.metrics_port not in (None, settings.port):
+        servers.append(_Server(app.probes(chat), listen(settings.host, settings.metrics_port or 0)))
+
+    async def close_to_new_work() -> None:
+        await chat.drain.refusal.wait()
+        api.should_exit = True
+
+    async with asyncio.TaskGroup() as group:
+        for server in servers:
+            group.create_task(server.serve([server.socket]))
+        closing = group.create_task(close_to_new_work())
+        log.info("serving %s on port %d", chat.served.name, api.socket.getsockname()[1])
+        await chat.drain.finished()
+        closing.cancel()
+        chat.stopping.set()
+        for server in servers:
+            server.config.timeout_graceful_shutdown = 5
+            server.should_exit = True
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, application: FastAPI, listener: socket.socket) -> None:
+        config = uvicorn.Config(
+            application,
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        )
+        super().__init__(config)
+        self.socket = listener
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # they are Drain's
+
+
+def _served(settings: PreprocessorSettings, checkpoint: Checkpoint, planner: Planner) -> Served:
+    file = "generation_config.json"
+    advised = checkpoint.json(file) if (checkpoint.folder / file).exists() else {}
+    defaults = {name: advised[name] for name in _SAMPLING_DEFAULTS if advised.get(name) is not None}
+    defaults |= {"max_tokens": settings.default_max_tokens}
+    defaults |= {"stop_token_ids": planner.stop_token_ids}
+    try:
+        sampling = msgspec.convert(defaults, Sampling)
+    except msgspec.ValidationError as error:
+        raise StartError(StartFailure.MODEL_BROKEN, f"{file}: {error}") from None
+    return Served(
+        name=settings.served_name or checkpoint.name,
+        kinds=planner.kinds,
+        context_length=planner.context_length,
+        vocab_size=planner.vocab_size,
+        sampling=sampling,
+        media=settings.media,
+    )
+
+
+@contextlib.contextmanager
+def _setting(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise StartError(StartFailure.BAD_SETTINGS, f"{flag(name)}: {error}") from None

@@ -1,0 +1,60 @@
+"""A worker process: it runs one call at a time for its parent.
+
+Each message is a header (kind, length) and that many bytes. The parent sends a pickled call. The
+answer is its pickled result; or, when the call yields arrays, their bytes and then a result of None.
+"""
+
+import contextlib
+import pickle
+import signal
+import socket
+import struct
+import traceback
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+
+from omnipipe.protocol.errors import RequestError
+from omnipipe.protocol.wire import DATA_CHUNK_BYTES
+
+HEADER = struct.Struct("!BI")
+
+
+class Says(IntEnum):
+    CALL = 0
+    CHUNK = 1
+    RESULT = 2
+    REFUSAL = 3
+    FAULT = 4
+
+
+def serve(parent: socket.socket) -> None:
+    # A signal to the whole group is for the parent, which may want running decodes to finish.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    parent.setblocking(True)
+    with contextlib.suppress(ConnectionError), parent.makefile("rb") as calls:
+        while header := calls.read(HEADER.size):
+            _, length = HEADER.unpack(header)
+            _run(pickle.loads(calls.read(length)), parent)
+
+
+def _run(call: Callable[[], object], parent: socket.socket) -> None:
+    def say(kind: Says, body: bytes | memoryview) -> None:
+        parent.sendall(HEADER.pack(kind, len(body)))
+        parent.sendall(body)
+
+    try:
+        result = call()
+        if isinstance(result, Iterator):
+            for array in result:
+                content = memoryview(array).cast("B")
+                for start in range(0, len(content), DATA_CHUNK_BYTES):
+                    say(Says.CHUNK, content[start : start + DATA_CHUNK_BYTES])
+            result = None
+        say(Says.RESULT, pickle.dumps(result))
+    except RequestError as refusal:
+        say(Says.REFUSAL, pickle.dumps(refusal))
+    except Exception as fault:
+        # The message may quote a prompt, so the log gets only where it happened.
+        frames = "".join(traceback.format_tb(fault.__traceback__))
+        say(Says.FAULT, f"{type(fault).__name__}\n{frames}".encode())

@@ -1,0 +1,155 @@
+"""Runs calls in worker processes. One that dies, overruns or is cancelled takes only its own."""
+
+import asyncio
+import contextlib
+import logging
+import multiprocessing
+import os
+import pickle
+import socket
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from multiprocessing.process import BaseProcess
+from typing import TypeVar
+
+from omnipipe.preprocessor.meters import Meters
+from omnipipe.preprocessor.workers import child
+from omnipipe.preprocessor.workers.child import HEADER, Says
+from omnipipe.preprocessor.workers.schedule import Capacity, Cost, load, startable
+from omnipipe.protocol.errors import RequestError, over_limit
+from omnipipe.protocol.units import format_bytes
+from omnipipe.protocol.wire import DATA_CHUNK_BYTES
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Sink = Callable[[bytes], Awaitable[None]]
+
+# Workers fork from a server that has imported these, so replacing one takes milliseconds.
+_PRELOADED = ["omnipipe.media.reading", "omnipipe.preprocessor.api.parsing", child.__name__]
+
+
+@dataclass(frozen=True)
+class _Worker:
+    process: BaseProcess
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+
+    def kill(self) -> None:
+        self.writer.transport.abort()
+        self.process.kill()
+
+
+class Pool:
+    def __init__(self, capacity: Capacity, timeout: float, meters: Meters) -> None:
+        self.capacity = capacity
+        self._timeout = timeout
+        self._meters = meters
+        self._idle: list[_Worker] = []
+        self._waiting: dict[Cost, asyncio.Event] = {}
+        self._running: list[Cost] = []
+        for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+            os.environ[threads] = "1"
+        self._context = multiprocessing.get_context("forkserver")
+        self._context.set_forkserver_preload(_PRELOADED)
+        meters.workers.labels("busy").set_function(lambda: len(self._running))
+        meters.workers.labels("idle").set_function(lambda: capacity.processes - len(self._running))
+
+    async def start(self) -> None:
+        self._idle = [await self._spawn() for _ in range(self.capacity.processes)]
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().kill()
+
+    async def run(self, call: Callable[[], T], cost: Cost) -> T:
+        result: T = pickle.loads(await self._call(call, cost, None))
+        return result
+
+    async def stream(self, call: Callable[[], Iterator[object]], cost: Cost, sink: Sink) -> None:
+        """Give `sink` the bytes of the arrays that `call` yields, as they come."""
+        await self._call(call, cost, sink)
+
+    async def _call(self, call: Callable[[], object], cost: Cost, sink: Sink | None) -> bytes:
+        async with self._turn(cost):
+            worker = await self._take()
+            try:
+                kind, body = await self._converse(worker, pickle.dumps(call), sink)
+            except BaseException:
+                worker.kill()
+                raise
+            self._idle.append(worker)
+        if kind == Says.REFUSAL:
+            raise pickle.loads(body)
+        if kind == Says.FAULT:
+            log.error("a worker raised %s", body.decode())
+            raise RequestError("the server failed to read this", "internal_error", 500)
+        return body
+
+    async def _converse(self, worker: _Worker, call: bytes, sink: Sink | None) -> tuple[int, bytes]:
+        worker.writer.writelines([HEADER.pack(Says.CALL, len(call)), call])
+        left = self._timeout  # time spent in `sink` is the thinker's, and does not count
+        while True:
+            began = time.monotonic()
+            kind, body = await self._hear(worker, left)
+            left -= time.monotonic() - began
+            if kind != Says.CHUNK or sink is None:
+                return kind, body
+            await sink(body)
+
+    async def _hear(self, worker: _Worker, seconds: float) -> tuple[int, bytes]:
+        try:
+            async with asyncio.timeout(seconds):
+                kind, length = HEADER.unpack(await worker.reader.readexactly(HEADER.size))
+                return kind, await worker.reader.readexactly(length)
+        except TimeoutError:
+            failure = over_limit("decoding took too long", f"{self._timeout:g} s", "decode_timeout")
+        except (asyncio.IncompleteReadError, ConnectionError):
+            message = "the process that was decoding this crashed or was killed"
+            failure = RequestError(message, "worker_died", 500)
+        self._meters.worker_deaths.inc()
+        log.warning("replacing worker %s: %s", worker.process.pid, failure)
+        raise failure
+
+    @contextlib.asynccontextmanager
+    async def _turn(self, cost: Cost) -> AsyncIterator[None]:
+        if cost.memory > self.capacity.memory:
+            found = f"reading this would take {format_bytes(cost.memory)} of memory"
+            raise over_limit(found, format_bytes(self.capacity.memory), "decode_memory", 413)
+        cost = Cost(cost.seconds, cost.memory)  # its identity stands for this job
+        may_start = self._waiting[cost] = asyncio.Event()
+        try:
+            self._schedule()
+            await may_start.wait()
+            yield
+        finally:
+            if self._waiting.pop(cost, None) is None:
+                self._running.remove(cost)
+            self._schedule()
+
+    def _schedule(self) -> None:
+        for job in startable(list(self._waiting), self._running, self.capacity):
+            self._running.append(job)
+            self._waiting.pop(job).set()
+        self._meters.worker_load.set(load(list(self._waiting), self._running, self.capacity))
+
+    async def _take(self) -> _Worker:
+        while self._idle:
+            worker = self._idle.pop()
+            if not worker.reader.at_eof() and not worker.writer.is_closing():
+                return worker
+            self._meters.worker_deaths.inc()
+            worker.kill()
+        return await self._spawn()
+
+    async def _spawn(self) -> _Worker:
+        ours, theirs = socket.socketpair()
+        theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * DATA_CHUNK_BYTES)
+        process = self._context.Process(target=child.serve, args=(theirs,))
+        # Not in a thread: multiprocessing reaps children here, unsafely for two at once.
+        with theirs:
+            process.start()
+        # Should this be cancelled, the socket closes and the worker ends by itself.
+        reader, writer = await asyncio.open_unix_connection(sock=ours, limit=DATA_CHUNK_BYTES)
+        return _Worker(process, reader, writer)

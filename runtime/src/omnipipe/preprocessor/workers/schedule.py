@@ -1,0 +1,49 @@
+"""Which waiting jobs may start, and the load that they make."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+BRIEF_SECONDS = 0.5
+BACKLOG_SECONDS = 2.0
+"""A backlog of this many seconds of work counts as one more busy worker."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cost:
+    """A job's estimated CPU time and peak memory."""
+
+    seconds: float
+    memory: int
+
+    @property
+    def brief(self) -> bool:
+        return self.seconds < BRIEF_SECONDS
+
+
+@dataclass(frozen=True)
+class Capacity:
+    workers: int
+    memory: int
+
+    @property
+    def processes(self) -> int:
+        """One more than the workers: it takes only brief jobs, so none waits for a long video."""
+        return self.workers + 1
+
+
+def startable(waiting: Sequence[Cost], running: Sequence[Cost], capacity: Capacity) -> list[Cost]:
+    active = list(running)
+    for job in waiting:
+        if len(active) >= capacity.processes:
+            break
+        if not job.brief and sum(not other.brief for other in active) >= capacity.workers:
+            continue
+        if sum(other.memory for other in active) + job.memory > capacity.memory:
+            break  # if smaller jobs went first, this one might never find room
+        active.append(job)
+    return active[len(running) :]
+
+
+def load(waiting: Sequence[Cost], running: Sequence[Cost], capacity: Capacity) -> float:
+    backlog = sum(min(1.0, job.seconds / BACKLOG_SECONDS) for job in waiting)
+    return (len(running) + backlog) / capacity.workers

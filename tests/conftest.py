@@ -1,0 +1,32 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.stack import Tier
+
+# No test may reach for cloud credentials.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tiny_omni():
+    from tests import tiny
+
+    return tiny.checkpoint("qwen3_omni")
+
+
+@pytest.fixture(scope="session")
+def omni_thinker(tiny_omni):
+    """One thinker for every test that needs nothing special of it; preprocessors start quickly."""
+    with Tier("thinker", tiny_omni, "--engine=transformers", "--gpus=0") as thinker:
+        yield thinker

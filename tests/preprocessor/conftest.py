@@ -1,0 +1,30 @@
+import contextlib
+
+import pytest
+
+from tests.preprocessor.origin import Origin
+from tests.stack import Tier
+
+
+@pytest.fixture(scope="package")
+def start(tiny_omni, omni_thinker):
+    """Makes a preprocessor, in front of the shared thinker unless told otherwise."""
+
+    def start(*flags, thinkers=None, env=None):
+        thinkers = thinkers or omni_thinker.address
+        flags = (f"--thinkers={thinkers}", "--served-name=omni", *flags)
+        return Tier("preprocessor", tiny_omni, *flags, env=env)
+
+    return start
+
+
+@pytest.fixture(scope="package")
+def front(start):
+    with start() as preprocessor:
+        yield preprocessor
+
+
+@pytest.fixture
+def origin():
+    with contextlib.closing(Origin()) as server:
+        yield server
