@@ -12,29 +12,29 @@ class Decoder:
     """For models with one-axis positions and no deepstack. Others override `_hidden`."""
 
     def __init__(self, model: PreTrainedModel, head: Tensor) -> None:
-        self._model = model
-        self._head = head
+        self.model = model
+        self.head = head
         self.vocab_size = len(head)
 
     @torch.inference_mode()
     def embed(self, token_ids: Tensor) -> Tensor:
-        embeddings: Tensor = self._model.embed_tokens(token_ids.to(self._head.device))
+        embeddings: Tensor = self.model.embed_tokens(token_ids.to(self.head.device))
         return embeddings
 
     def new_cache(self) -> Cache:
-        return DynamicCache(config=self._model.config)
+        return DynamicCache(config=self.model.config)
 
     @torch.inference_mode()
     def forward(
         self, embeddings: Tensor, positions: Tensor, deepstack: Tensor | None, cache: Cache
     ) -> Tensor:
         hidden = self._hidden(embeddings, positions.to(embeddings.device), deepstack, cache)
-        return nn.functional.linear(hidden[0, -1], self._head)
+        return nn.functional.linear(hidden[0, -1], self.head)
 
     def _hidden(
         self, embeddings: Tensor, positions: Tensor, deepstack: Tensor | None, cache: Cache
     ) -> Tensor:
-        hidden: Tensor = self._model(
+        hidden: Tensor = self.model(
             inputs_embeds=embeddings[None],
             position_ids=positions[:1].long(),
             past_key_values=cache,

@@ -46,6 +46,8 @@ class ChatTemplate:
         except (TemplateError, TypeError) as error:
             message = f"the model's chat template refuses this conversation: {error}"
             raise RequestError(message, param="messages") from None
+        if not text:
+            raise RequestError("the prompt is empty", param="messages")
         cut = self._placeholders.split(text)
         if cut[1::2] != [self._layout.placeholders[each.kind] for each in attachments]:
             raise RequestError(

@@ -30,7 +30,7 @@ class Language(Decoder):
         if deepstack is not None:
             everywhere = torch.ones(1, tokens, dtype=torch.bool, device=embeddings.device)
             layers = deepstack.split(width, dim=1)
-        hidden: Tensor = self._model(
+        hidden: Tensor = self.model(
             inputs_embeds=embeddings[None],
             position_ids=positions[:, None],
             past_key_values=cache,

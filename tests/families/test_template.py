@@ -1,0 +1,88 @@
+import pytest
+
+from omnipipe.families.conversation import Turn
+from omnipipe.families.planner import Planner
+from omnipipe.media.probes import AudioProbe, ImageProbe
+from omnipipe.protocol.errors import RequestError, StartError
+from tests import tiny
+from tests.families.planning import ask, at, attach, film, planner, text_of
+
+IMAGE = attach(ImageProbe(64, 64))
+ECHO = "[{{ messages[0].content[0].text }}]"
+
+
+@pytest.fixture
+def bare(copy_of):
+    copy = copy_of("qwen3_omni")
+    (copy.folder / "chat_template.json").unlink()
+    return copy
+
+
+def with_template(copy, source):
+    (copy.folder / "chat_template.jinja").write_text(source)
+    return Planner(at(copy.folder))
+
+
+@pytest.mark.parametrize("held", [ECHO, [{"name": "default", "template": ECHO}]])
+def test_a_template_is_found_in_the_tokenizers_config(bare, held):
+    bare.edit("tokenizer_config.json", lambda config: config.update(chat_template=held))
+    planning = Planner(at(bare.folder))
+    assert text_of(planning, ask(planning, "hi")) == "[hi]"
+
+
+def test_a_jinja_file_wins_over_the_json_one(copy_of):
+    planning = with_template(copy_of("qwen3_omni"), ECHO)
+    assert text_of(planning, ask(planning, "hi")) == "[hi]"
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_without_a_template_the_familys_own_gives_the_same_prompt(copy_of, family, caplog):
+    folder = copy_of(family).folder
+    (folder / "chat_template.json").unlink()
+    sound = (attach(AudioProbe(1)),) if family == "qwen3_omni" else ()
+    turns = [
+        Turn("system", ("Be brief.\n",)),
+        Turn("user", (IMAGE, " What is this?", *sound)),
+        Turn("assistant", ()),
+        Turn("user", (attach(film(2)), "And this?", IMAGE)),
+    ]
+    assert Planner(at(folder)).plan(turns, 1, 1) == planner(family).plan(turns, 1, 1)
+    assert "has no chat template" in caplog.text
+
+
+def test_templates_have_what_transformers_gives_them(bare):
+    planning = with_template(
+        bare,
+        "{% for turn in messages %}\n  {% generation %}{{ turn.content[0] | tojson }}"
+        "{% endgeneration %}{% break %}{% endfor %}{{ eos_token }}",
+    )
+    assert text_of(planning, ask(planning, "é<")) == '{"type": "text", "text": "é<"}<|im_end|>'
+
+
+def test_a_template_sees_the_markup_that_is_not_a_control_token(bare):
+    planning = with_template(bare, "{{ messages[0].content[0].text.split('</think>')[-1] }}")
+    assert text_of(planning, ask(planning, "<think>Hmm.</think>Yes.")) == "Yes."
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        ("{{ raise_exception('Roles must alternate') }}", "Roles must alternate"),
+        ("{{ messages.__class__.__mro__ }}", "unsafe"),
+        ("{{ messages.append(1) }}", "unsafe"),
+        ("no media here", "does not keep these media"),
+    ],
+)
+def test_what_a_template_refuses_or_drops_fails_the_request(bare, source, said):
+    with pytest.raises(RequestError, match=said):
+        ask(with_template(bare, source), IMAGE)
+
+
+def test_a_template_that_renders_nothing_fails_the_request(bare):
+    with pytest.raises(RequestError, match="empty"):
+        ask(with_template(bare, "{{ messages[0].content[0].text }}"), "")
+
+
+def test_a_malformed_template_does_not_start(bare):
+    with pytest.raises(StartError, match="chat template"):
+        with_template(bare, "{% for %}")
