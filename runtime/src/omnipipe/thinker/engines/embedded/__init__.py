@@ -1,0 +1,1 @@
+"""The `transformers` engine, which runs in the thinker's own process."""

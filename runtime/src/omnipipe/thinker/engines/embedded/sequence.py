@@ -1,0 +1,48 @@
+"""One request inside the embedded engine: its KV cache, and the step that advances it."""
+
+import torch
+
+from omnipipe.families.weighted import LanguageModel
+from omnipipe.protocol.exchange import Tokens
+from omnipipe.thinker.engines.embedded.sampler import Sampler
+from omnipipe.thinker.engines.interface import Job
+from omnipipe.thinker.injection import Placement, Window, inject, positions_of, spans_of
+
+
+class Sequence:
+    def __init__(self, job: Job, model: LanguageModel, device: torch.device, chunk: int) -> None:
+        self._model = model
+        self._device = device
+        self._chunk = chunk
+        self._ids = list(job.prompt.token_ids)
+        self._positions = torch.from_numpy(positions_of(job.prompt))
+        self._placements = [Placement(spans_of(m), job.rows[m.key]) for m in job.prompt.media]
+        self._sampler = Sampler(job.sampling, model.vocab_size)
+        self._cache = model.new_cache()
+        self._prompt_length = len(self._ids)
+        self._last_position = self._positions.max()
+        self.computed = 0
+        """Tokens in the KV cache."""
+
+    @property
+    def unprefilled(self) -> int:
+        return max(0, self._prompt_length - self.computed)
+
+    @torch.inference_mode()
+    def step(self) -> Tokens | None:
+        """Compute one window. Gives a token unless more of the prompt remains."""
+        start, stop = self.computed, min(self.computed + self._chunk, len(self._ids))
+        embeddings = self._model.embed(torch.tensor(self._ids[start:stop], device=self._device))
+        if self.unprefilled:
+            deepstack = inject(embeddings, [Window(start, stop - start, self._placements)])
+            positions = self._positions[:, start:stop]
+        else:
+            deepstack = None
+            positions = (self._last_position + (stop - self._prompt_length)).expand(3, 1)
+        logits = self._model.forward(embeddings, positions.to(self._device), deepstack, self._cache)
+        self.computed = stop
+        if self.unprefilled:
+            return None
+        tokens = self._sampler.choose(logits)
+        self._ids += tokens.ids
+        return tokens

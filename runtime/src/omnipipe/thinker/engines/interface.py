@@ -1,0 +1,89 @@
+"""What the thinker asks of an engine."""
+
+from collections.abc import AsyncGenerator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import torch
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.families.configs import Dimensions
+from omnipipe.families.registry import Family
+from omnipipe.protocol.exchange import End, Started, Tokens
+from omnipipe.protocol.prompt import Prompt, Sampling
+from omnipipe.protocol.settings import ThinkerSettings
+from omnipipe.thinker.hardware import Hardware
+
+Output = Started | Tokens | End
+
+
+@dataclass(frozen=True)
+class Order:
+    """What an engine is started with."""
+
+    settings: ThinkerSettings
+    checkpoint: Checkpoint
+    family: Family
+    dimensions: Dimensions
+    hardware: Hardware
+    scratch: Path
+    """A folder that is removed at exit."""
+
+    @property
+    def context_length(self) -> int:
+        return self.settings.model.context_length or self.dimensions.context_length
+
+
+@dataclass(frozen=True)
+class Job:
+    prompt: Prompt
+    sampling: Sampling
+    rows: Mapping[bytes, torch.Tensor]
+    """Each medium's rows by its key, in memory from `Engine.allocate`."""
+
+
+@dataclass(frozen=True)
+class Capacity:
+    requests: int
+    """How many requests run at once."""
+    prefill_tokens: int
+    """The backlog of prompt tokens that counts as a full load."""
+    request_tokens: int
+    """The longest prompt and answer together."""
+
+
+@dataclass(frozen=True)
+class Status:
+    running: int = 0
+    queued: int = 0
+    queued_tokens: int = 0
+    kv_usage: float = 0.0
+    """The share of the KV cache that cannot be evicted."""
+
+
+class Engine(Protocol):
+    capacity: Capacity
+
+    @property
+    def failure(self) -> str:
+        """Why the engine will never answer again; empty while it lives."""
+
+    def allocate(self, rows: int, width: int) -> torch.Tensor:
+        """Host memory for one medium's rows, of a kind that reaches the model without a copy."""
+
+    def check(self, prompt: Prompt, sampling: Sampling) -> None:
+        """Raises PromptError, naming the field, for what this engine cannot honour."""
+
+    def generate(self, job: Job) -> AsyncGenerator[Output, None]:
+        """Started, Tokens and End; or an EngineError.
+
+        Closing the generator cancels the job, and returns once the engine has let go of its rows.
+        """
+
+    async def status(self) -> Status: ...
+
+    def metrics(self) -> bytes:
+        """The engine's own series in Prometheus's text format. May block."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,70 @@
+"""SGLang's command line: our defaults, then `--engine-args`, then what the thinker depends on."""
+
+from sglang.srt.server_args import ServerArgs
+
+from omnipipe.thinker.engines.arguments import Parser
+from omnipipe.thinker.engines.interface import Order
+
+CONTEXT_MARGIN = 6
+"""SGLang refuses a prompt that comes this close to its context length."""
+
+_GPU_REQUESTS = 128
+_CPU_REQUESTS = 16
+_MUST_STAY_UNSET = (
+    "trust_remote_code",
+    "allow_auto_truncate",
+    "speculative_algorithm",
+    "rl_on_policy_target",
+    "language_model_only",
+    "language_only",
+    "base_gpu_id",
+    "config",
+)
+
+
+def server_arguments(order: Order, given: list[str]) -> ServerArgs:
+    parser = Parser("sglang")
+    ServerArgs.add_cli_args(parser)
+    fixed = _fixed(order)
+    unset = vars(parser.parse_args(["--model-path="]))
+    ours = vars(parser.parse_args(fixed))
+    chosen = parser.parse_args([*_defaults(order), *fixed, *given])
+    locked = {name for name in ours if ours[name] != unset[name]}
+    locked |= {*_MUST_STAY_UNSET, "dtype", "tp_size", "pp_size", "dp_size", "nnodes"}
+    locked |= {"tokenizer_worker_num", "disaggregation_mode"}
+    if changed := sorted(name for name in locked if getattr(chosen, name) != ours[name]):
+        flag = "--" + changed[0].replace("_", "-")
+        parser.error(
+            f"{flag} cannot be changed here; the model, its context length, --dtype and --gpus "
+            "are the thinker's own settings, and docs/engines.md lists what else is fixed"
+        )
+    return ServerArgs.from_cli_args(chosen)
+
+
+def _fixed(order: Order) -> list[str]:
+    return [
+        f"--model-path={order.checkpoint.folder}",
+        f"--served-model-name={order.checkpoint.name.replace(':', '_')}",  # a colon names a LoRA
+        f"--device={order.hardware.device.type}",
+        f"--dtype={order.hardware.dtype_name}",
+        f"--tp-size={max(order.hardware.gpus, 1)}",
+        f"--context-length={order.context_length + CONTEXT_MARGIN}",
+        "--skip-tokenizer-init",
+        "--incremental-streaming-output",
+        # These graphs would replay the decoder's layers with neither our rows nor our positions.
+        "--cuda-graph-backend-prefill=disabled",
+    ]
+
+
+def _defaults(order: Order) -> list[str]:
+    gpus = order.hardware.gpus
+    requests = order.settings.max_requests or (_GPU_REQUESTS if gpus else _CPU_REQUESTS)
+    defaults = ["--enable-metrics", "--sleep-on-idle", f"--max-running-requests={requests}"]
+    if gpus:
+        return defaults
+    return [
+        *defaults,
+        "--attention-backend=torch_native",
+        # Left to itself, it sizes the KV cache by the host's memory, whatever the cgroup's limit.
+        f"--max-total-tokens={2 * order.context_length + CONTEXT_MARGIN}",
+    ]

@@ -1,0 +1,32 @@
+"""What SGLang's processes run."""
+
+import logging
+import signal
+
+from omnipipe.pod import logs
+from omnipipe.thinker.engines.sglang.handover import Handover
+
+
+def scheduler(*arguments: object, **options: object) -> None:
+    from sglang.srt.managers.scheduler import run_scheduler_process
+
+    # A signal to the whole process group is for the thinker, which drains before it ends this.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    handover = Handover.received()
+    logs.configure("sglang", handover.log_level)
+    logging.getLogger(run_scheduler_process.__module__).addHandler(_LastError(handover))
+    run_scheduler_process(*arguments, **options)
+
+
+def detokenizer(*_: object) -> None:
+    """The thinker deals in token ids, so nothing is ever sent here. Exiting saves its memory."""
+
+
+class _LastError(logging.Handler):
+    def __init__(self, handover: Handover) -> None:
+        super().__init__(logging.ERROR)
+        self._file = handover.last_error
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._file.write_text(record.getMessage())

@@ -1,0 +1,187 @@
+"""SGLang behind the engine interface."""
+
+import asyncio
+import logging
+import signal
+import uuid
+from collections.abc import AsyncGenerator
+from pathlib import Path
+
+import psutil
+import torch
+from prometheus_client import REGISTRY, generate_latest
+from prometheus_client.metrics_core import Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+from sglang.srt.managers.load_snapshot import shm_path_for
+from sglang.srt.server_args import ServerArgs
+
+from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.exchange import Started
+from omnipipe.protocol.prompt import Prompt, Sampling
+from omnipipe.thinker.engines.arguments import bad_arguments
+from omnipipe.thinker.engines.interface import Capacity, Job, Order, Output, Status
+from omnipipe.thinker.engines.sglang import parcel, translation
+from omnipipe.thinker.engines.sglang.front import Front
+from omnipipe.thinker.engines.sglang.handover import Handover
+from omnipipe.thinker.engines.sglang.shared_rows import RowMemory
+from omnipipe.thinker.errors import EngineError, PromptError
+from omnipipe.thinker.injection import positions_of
+
+log = logging.getLogger(__name__)
+
+Chunks = asyncio.Queue[translation.Chunk | None]
+
+
+class SGLangEngine:
+    """Make it on the main thread with the event loop running: SGLang binds to both."""
+
+    def __init__(self, order: Order, arguments: ServerArgs, handover: Handover) -> None:
+        self._order = order
+        self._handover = handover
+        self._memory = RowMemory(order.hardware.dtype, order.settings.embedding_cache_bytes)
+        self._relays: set[asyncio.Task[None]] = set()
+        self.failure = ""
+        logging.getLogger("sglang").setLevel(handover.log_level.upper())
+        self._front = _start(arguments, handover)
+        self._manager = self._front.tokenizer_manager
+        schedulers = self._front.get_all_child_pids()[: max(order.hardware.gpus, 1)]
+        self._schedulers = [psutil.Process(pid) for pid in schedulers]
+        self.capacity = Capacity(
+            arguments.max_running_requests,
+            arguments.max_prefill_tokens,
+            self._manager.max_req_input_len,
+        )
+        self._listen()
+
+    def allocate(self, rows: int, width: int) -> torch.Tensor:
+        return self._memory.allocate(rows, width)
+
+    def check(self, prompt: Prompt, sampling: Sampling) -> None:
+        translation.check(sampling, on_gpu=bool(self._order.hardware.gpus))
+        if self._handover.round_positions and prompt.positions:
+            last = round(positions_of(prompt).max()) + sampling.max_tokens
+            if last >= (size := self._order.dimensions.context_length):
+                raise PromptError(f"with --round-positions, positions must stay below {size}")
+
+    async def generate(self, job: Job) -> AsyncGenerator[Output, None]:
+        if self.failure:
+            raise EngineError(self.failure)
+        name, chunks = uuid.uuid4().hex, Chunks()
+        relay = asyncio.create_task(self._relay(job, name, chunks))
+        self._relays.add(relay)
+        relay.add_done_callback(self._relays.discard)
+        relay.add_done_callback(lambda _: chunks.put_nowait(None))
+        try:
+            started = False
+            while chunk := await chunks.get():
+                tokens, end = translation.read(chunk, job.sampling)
+                if not started:
+                    started = True
+                    yield Started(chunk["meta_info"]["cached_tokens"])
+                if tokens.ids:
+                    yield tokens
+                if end:
+                    yield end
+                    return
+            raise EngineError(self.failure or f"SGLang failed the request: {relay.exception()}")
+        finally:
+            if not relay.done():
+                self._manager.abort_request(name)
+                await asyncio.wait([relay])
+
+    async def status(self) -> Status:
+        if not all(map(_alive, self._schedulers)):
+            self._died()
+        loads = [] if self.failure else await self._manager.get_loads()
+        if not loads:
+            return Status()
+        (load,) = loads
+        return Status(
+            running=load.num_running_reqs,
+            queued=load.num_waiting_reqs + load.num_unreceived_reqs,
+            queued_tokens=load.num_waiting_uncached_tokens + load.num_unreceived_uncached_tokens,
+            kv_usage=load.token_usage,
+        )
+
+    def metrics(self) -> bytes:
+        return generate_latest(_Series())
+
+    def close(self) -> None:
+        self.failure = self.failure or "the engine has been stopped"
+        self._front.shutdown()
+        Path(shm_path_for(self._front.port_args.instance_id)).unlink(missing_ok=True)
+
+    async def _relay(self, job: Job, name: str, chunks: Chunks) -> None:
+        """Runs until the scheduler confirms the end, also of a request that was cancelled."""
+        stream = await self._front.async_generate(
+            rid=name,
+            input_ids=job.prompt.token_ids,
+            image_data=[{"parcel": self._parcel(job)}] if job.prompt.media else None,
+            sampling_params=translation.parameters(
+                job.sampling, self._manager.model_config.hf_eos_token_id or ()
+            ),
+            return_logprob=job.sampling.top_logprobs is not None,
+            top_logprobs_num=job.sampling.top_logprobs,
+            stream=True,
+        )
+        async for chunk in stream:
+            chunks.put_nowait(chunk)
+
+    def _parcel(self, job: Job) -> object:
+        rows = {key: self._memory.share(tensor) for key, tensor in job.rows.items()}
+        mrope, rounded = self._order.dimensions.mrope, self._handover.round_positions
+        return parcel.pack(job.prompt, rows, mrope=mrope, rounded=rounded)
+
+    def _listen(self) -> None:
+        """Start receiving from the scheduler, and take back the signals that this claims."""
+        loop, ours = asyncio.get_running_loop(), signal.getsignal(signal.SIGTERM)
+        self._manager.auto_create_handle_loop()
+        loop.remove_signal_handler(signal.SIGTERM)
+        signal.signal(signal.SIGTERM, ours)
+        loop.add_signal_handler(signal.SIGQUIT, self._died)
+
+    def _died(self) -> None:
+        if not self.failure:
+            self.failure = f"SGLang's scheduler has died{_last_words(self._handover)}"
+            log.error("%s", self.failure)
+            for relay in self._relays:
+                relay.cancel()
+
+
+class _Series:
+    """The schedulers' series from their files, and the front end's from this process."""
+
+    def collect(self) -> list[Metric]:
+        families = [*REGISTRY.collect(), *MultiProcessCollector(None).collect()]  # type: ignore[no-untyped-call]
+        return list(
+            {each.name: each for each in families if each.name.startswith("sglang")}.values()
+        )
+
+
+def _start(arguments: ServerArgs, handover: Handover) -> Front:
+    try:
+        return Front(server_args=arguments)
+    except (ValueError, AssertionError) as error:
+        raise bad_arguments("sglang", f"SGLang refuses its settings: {error}") from error
+    except RuntimeError as error:
+        reason = _last_words(handover) or f": {error}"
+        killed = "exit code: -9" in reason
+        if killed or "out of memory" in reason.lower() or "mem-fraction-static" in reason:
+            raise MemoryError(f"SGLang did not start{reason}") from error
+        raise StartError(StartFailure.OTHER, f"SGLang did not start{reason}") from error
+
+
+def _last_words(handover: Handover) -> str:
+    """The end of the traceback that a scheduler left, if one did."""
+    if not handover.last_error.exists():
+        return ""
+    lines = handover.last_error.read_text().splitlines()
+    frames = [index for index, line in enumerate(lines) if line.startswith("  ")]
+    return ": " + " ".join(lines[max(frames, default=-1) + 1 :] or lines[-1:]).strip()
+
+
+def _alive(process: psutil.Process) -> bool:
+    try:
+        return bool(process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,50 @@
+"""SGLang's front end, which runs in the thinker's process, without its tokenizer and processors."""
+
+import signal
+from typing import Any
+
+from sglang.srt.entrypoints.engine import Engine
+from sglang.srt.managers.req_types import MultimodalProcessorOutput
+from sglang.srt.managers.tokenizer_manager import TokenizerManager
+from sglang.srt.server_args import PortArgs, ServerArgs
+
+from omnipipe.thinker.engines.sglang import children
+
+
+class PassThrough:
+    """The multimodal processor. A request's one "image" is the finished parcel."""
+
+    prefer_tokenized_input = True
+
+    async def process_mm_data_async(
+        self, image_data: list[dict[str, MultimodalProcessorOutput]], **_: Any
+    ) -> MultimodalProcessorOutput:
+        return image_data[0]["parcel"]
+
+    def finalize_cache_identities(self, parcel: MultimodalProcessorOutput) -> None:
+        """A parcel's identities are final."""
+
+    def shutdown(self) -> None:
+        """It has no workers."""
+
+
+class TokensOnly(TokenizerManager):  # type: ignore[misc]
+    def init_tokenizer_and_processor(self) -> None:
+        # The original imports every built-in processor, and loads the checkpoint's.
+        self.mm_processor = PassThrough()
+        self.tokenizer = self.processor = self.async_dynamic_batch_tokenizer = None
+        self._embedding_preserve_last_token_id = None
+
+
+class Front(Engine):  # type: ignore[misc]
+    run_scheduler_process_func = staticmethod(children.scheduler)
+    run_detokenizer_process_func = staticmethod(children.detokenizer)
+
+    @staticmethod
+    def init_tokenizer_manager_func(
+        arguments: ServerArgs, ports: PortArgs
+    ) -> tuple[TokensOnly, None]:
+        # On the SIGQUIT of a scheduler that fails to start, SGLang would kill this process before
+        # it could say why. The launch notices the failure anyway.
+        signal.signal(signal.SIGQUIT, lambda *_: None)
+        return TokensOnly(arguments, ports), None

@@ -1,0 +1,28 @@
+"""What the thinker tells SGLang's processes as they start, through their environment."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+_VARIABLE = "SGLANG_OMNIPIPE_HANDOVER"
+
+
+class Handover(msgspec.Struct, frozen=True):
+    family: str
+    architecture: str
+    round_positions: bool
+    log_level: str
+    scratch: str
+
+    @property
+    def last_error(self) -> Path:
+        """Where a scheduler leaves the reason that it died."""
+        return Path(self.scratch, "last-error")
+
+    def publish(self) -> None:
+        os.environ[_VARIABLE] = msgspec.json.encode(self).decode()
+
+    @classmethod
+    def received(cls) -> "Handover":
+        return msgspec.json.decode(os.environ[_VARIABLE], type=cls)

@@ -1,0 +1,1 @@
+"""SGLang imports every module here, and registers the `EntryClass` that it finds."""

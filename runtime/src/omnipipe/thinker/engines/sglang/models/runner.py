@@ -1,0 +1,54 @@
+"""The model that SGLang's scheduler runs: a family's decoder, with media rows injected."""
+
+from importlib import import_module
+from typing import Any
+
+import torch
+from sglang.srt.layers.logits_processor import LogitsProcessorOutput
+from sglang.srt.model_executor.forward_batch_info import ForwardBatch
+from torch import Tensor
+
+from omnipipe.thinker import injection
+from omnipipe.thinker.engines.sglang import parcel
+from omnipipe.thinker.engines.sglang.handover import Handover
+from omnipipe.thinker.engines.sglang.rotary import FractionalRotary
+
+_handover = Handover.received()
+Decoder: Any = import_module(f"omnipipe.families.{_handover.family}.sglang").Decoder
+
+
+class Runner(Decoder):  # type: ignore[misc]
+    def __init__(self, config: Any, quant_config: Any = None, prefix: str = "") -> None:
+        super().__init__(config, quant_config)
+        fractional = self.mrope and not _handover.round_positions
+        self.rotary = FractionalRotary.install(self) if fractional else None
+
+    @torch.no_grad()
+    def forward(
+        self, input_ids: Tensor, positions: Tensor, forward_batch: ForwardBatch
+    ) -> LogitsProcessorOutput:
+        embeddings = deepstack = None
+        if forward_batch.forward_mode.is_extend() and any(forward_batch.mm_inputs or ()):
+            # In place of a medium's tokens, the prefix cache has words of its identity.
+            embeddings = self.embed_tokens(
+                input_ids.clamp(max=self.embed_tokens.org_vocab_size - 1)
+            )
+            deepstack = injection.inject(embeddings, windows(forward_batch))
+        if self.mrope:
+            positions = forward_batch.mrope_positions
+        if self.rotary:
+            positions = self.rotary.turns(positions, self.embed_tokens.weight.dtype)
+        return self.logits(input_ids, positions, forward_batch, embeddings, deepstack)
+
+
+def windows(batch: ForwardBatch) -> list[injection.Window]:
+    return [
+        injection.Window(prefix, length, parcel.placements(inputs))
+        for prefix, length, inputs in zip(
+            batch.extend_prefix_lens_cpu, batch.extend_seq_lens_cpu, batch.mm_inputs, strict=True
+        )
+    ]
+
+
+EntryClass = type(_handover.architecture, (Runner,), {})
+"""SGLang finds a checkpoint's model by the name of its class."""

@@ -1,0 +1,13 @@
+"""How a thinker turns a request down or fails it. Each becomes one message of the exchange."""
+
+
+class BusyError(Exception):
+    """There is no room now; there may be later, or on another thinker."""
+
+
+class PromptError(Exception):
+    """The offer or its data is wrong, or could never be served here."""
+
+
+class EngineError(Exception):
+    """The towers or the engine failed a request that was valid."""

@@ -1,0 +1,70 @@
+"""Where the model runs, in what precision, and on which engine."""
+
+import os
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+
+import torch
+
+from omnipipe.pod import quota
+from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.settings import EngineName, ThinkerSettings
+
+
+@dataclass(frozen=True)
+class Hardware:
+    gpus: int
+    dtype_name: str
+    engine: EngineName
+
+    @property
+    def device(self) -> torch.device:
+        """The towers' device, and the engine's first."""
+        return torch.device("cuda:0" if self.gpus else "cpu")
+
+    @property
+    def dtype(self) -> torch.dtype:
+        dtype: torch.dtype = getattr(torch, self.dtype_name)
+        return dtype
+
+    def for_checkpoint(self, dtype_name: str) -> "Hardware":
+        return replace(self, dtype_name=dtype_name) if self.dtype_name == "auto" else self
+
+
+def choose(settings: ThinkerSettings, visible_gpus: int) -> Hardware:
+    gpus = min(visible_gpus, 1) if settings.gpus is None else settings.gpus
+    engine = settings.engine or ("sglang" if gpus else "transformers")
+    if gpus > visible_gpus:
+        raise StartError(
+            StartFailure.NO_GPU,
+            f"--gpus is {gpus}, but CUDA sees {visible_gpus}; check the driver, the device plugin "
+            "and the runtime class, or run on the CPU with --gpus=0",
+        )
+    if gpus > 1 and engine == "transformers":
+        raise StartError(
+            StartFailure.BAD_SETTINGS,
+            f"the transformers engine uses one GPU; --gpus={gpus} needs --engine=sglang",
+        )
+    if engine == "sglang" and not find_spec("sglang"):
+        raise StartError(
+            StartFailure.BAD_SETTINGS,
+            "SGLang is not installed; install omnipipe[sglang], or pass --engine=transformers",
+        )
+    dtype_name = "float32" if settings.dtype == "auto" and not gpus else settings.dtype
+    return Hardware(gpus, dtype_name, engine)
+
+
+def size_threads() -> None:
+    """torch would start a thread for each of the host's cores, and a CPU limit throttle them."""
+    if "OMP_NUM_THREADS" not in os.environ:
+        threads = min(quota.cpus(), torch.get_num_threads())
+        os.environ["OMP_NUM_THREADS"] = str(threads)  # for an engine's processes
+        torch.set_num_threads(threads)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # torch's host allocator raises a plain RuntimeError.
+    phrases = ("out of memory", "can't allocate memory", "cannot allocate memory")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+        phrase in str(error).lower() for phrase in phrases
+    )

@@ -1,0 +1,101 @@
+"""Loading: from settings to towers and an engine."""
+
+import contextlib
+import logging
+import math
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from omnipipe.checkpoint import Checkpoint, obtain
+from omnipipe.families.registry import family_of
+from omnipipe.families.weighted import Towers
+from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.prompt import Kind
+from omnipipe.protocol.settings import ThinkerSettings
+from omnipipe.thinker.engines.embedded.engine import EmbeddedEngine
+from omnipipe.thinker.engines.interface import Engine, Order
+from omnipipe.thinker.engines.sglang.launch import launch
+from omnipipe.thinker.hardware import choose, is_out_of_memory, size_threads
+from omnipipe.thinker.validation import Bounds
+
+log = logging.getLogger(__name__)
+
+_PROGRESS_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Model:
+    checkpoint: Checkpoint
+    family: str
+    towers: Towers
+    engine: Engine
+    bounds: Bounds
+
+
+def load(settings: ThinkerSettings, scratch: Path) -> Model:
+    size_threads()
+    # What can be refused is refused before the weights, which may take an hour to download.
+    hardware = choose(settings, torch.cuda.device_count())
+    configs = obtain(settings.model, weights=False)
+    family = family_of(configs)
+    checkpoint = obtain(
+        settings.model.model_copy(update={"model_commit": configs.commit}), weights=True
+    )
+    dimensions = family.dimensions(checkpoint)
+    hardware = hardware.for_checkpoint(dimensions.dtype)
+    order = Order(settings, checkpoint, family, dimensions, hardware, scratch)
+    with step(f"loading the towers of {checkpoint.name} on {hardware.device}"):
+        towers = family.towers(checkpoint, hardware.device, hardware.dtype)
+        if hardware.gpus:
+            reserve_memory(towers, settings.tower_batch_tokens)
+    with step(f"loading the language model into {hardware.engine} as {hardware.dtype_name}"):
+        engine = launch(order) if hardware.engine == "sglang" else EmbeddedEngine(order)
+    room = min(engine.capacity.request_tokens, order.context_length)
+    if room < order.context_length:
+        log.warning("the KV cache holds %d tokens, so longer requests will be refused", room)
+    kinds = frozenset(towers.warm_up_shapes())
+    bounds = Bounds(dimensions.vocab_size, room, dimensions.mrope, kinds)
+    return Model(checkpoint, family.name, towers, engine, bounds)
+
+
+def blank(kind: Kind, shape: tuple[int, ...]) -> torch.Tensor:
+    return torch.zeros(shape, dtype=torch.float32 if kind == "audio" else torch.uint8)
+
+
+@torch.inference_mode()
+def reserve_memory(towers: Towers, batch_tokens: int) -> None:
+    """Run the towers on twice a full batch, since one picture may be more than a batch.
+
+    torch keeps the GPU memory that this takes, so an engine sizes its KV cache to the rest.
+    """
+    for kind, shape in towers.warm_up_shapes().items():
+        pieces = math.ceil(2 * batch_tokens / towers.rows(kind, shape))
+        towers.encode(kind, [blank(kind, shape)] * pieces)
+
+
+@contextlib.contextmanager
+def step(doing: str) -> Iterator[None]:
+    """A step of starting: it shows that it is alive, and running out of memory is a StartError."""
+    began, done = time.monotonic(), threading.Event()
+
+    def report() -> None:
+        while not done.wait(_PROGRESS_SECONDS):
+            log.info("still %s (%.0f s)", doing, time.monotonic() - began)
+
+    log.info("%s", doing)
+    threading.Thread(target=report, daemon=True).start()
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, StartError) or not is_out_of_memory(error):
+            raise
+        advice = "give the thinker more memory or GPUs, or use a smaller model or --dtype"
+        message = f"out of memory while {doing}; {advice} ({error})"
+        raise StartError(StartFailure.OUT_OF_MEMORY, message) from error
+    finally:
+        done.set()

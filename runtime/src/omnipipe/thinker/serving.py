@@ -1,0 +1,33 @@
+"""A loaded thinker at work."""
+
+import gc
+import logging
+
+from omnipipe.thinker.listening import listen
+from omnipipe.thinker.model import step
+from omnipipe.thinker.tasks import first_of
+from omnipipe.thinker.thinker import Thinker
+
+log = logging.getLogger(__name__)
+
+
+async def serve(thinker: Thinker) -> None:
+    """Returns when it has drained. Raises if a part that should run for ever fails."""
+    async with listen(thinker) as port:
+        await first_of(
+            thinker.drain.finished(),
+            thinker.towers.run(),
+            thinker.workload.follow(),
+            _warm_up_and_watch(thinker, port),
+        )
+
+
+async def _warm_up_and_watch(thinker: Thinker, port: int) -> None:
+    with step("warming up"):
+        await thinker.warm_up()
+    gc.freeze()  # or each full collection would walk all of torch, and stall every stream
+    settings = thinker.settings
+    log.info("ready on %s:%d", settings.host, port)
+    if not settings.thinker_token and settings.host not in ("127.0.0.1", "::1", "localhost"):
+        log.warning("anyone who reaches this port can use the model; set --thinker-token")
+    await thinker.watch()

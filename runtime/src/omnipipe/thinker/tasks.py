@@ -1,0 +1,19 @@
+"""Racing coroutines."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+async def first_of(*coroutines: Coroutine[object, None, T]) -> T:
+    """The outcome of whichever ends first, once the others have been cancelled and cleaned up."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    return min(done, key=tasks.index).result()

@@ -1,0 +1,94 @@
+"""The parts of a running thinker, and its state as probes and offers see it."""
+
+import asyncio
+import contextlib
+import logging
+
+from prometheus_client import generate_latest
+
+from omnipipe.pod.drain import Drain
+from omnipipe.pod.instruments import Instruments
+from omnipipe.protocol import metrics
+from omnipipe.protocol.prompt import Medium, Prompt, Sampling, Span
+from omnipipe.protocol.settings import ThinkerSettings
+from omnipipe.thinker.cache import EmbeddingCache
+from omnipipe.thinker.engines.interface import Job
+from omnipipe.thinker.hardware import is_out_of_memory
+from omnipipe.thinker.model import Model, blank
+from omnipipe.thinker.tower_queue import TowerQueue
+from omnipipe.thinker.workload import Workload
+
+log = logging.getLogger(__name__)
+
+
+class Thinker:
+    def __init__(self, settings: ThinkerSettings, model: Model) -> None:
+        checkpoint, towers, engine = model.checkpoint, model.towers, model.engine
+        instruments = Instruments()
+        instruments.announce(
+            "thinker", checkpoint.name, model.family, checkpoint.fingerprint, checkpoint.commit
+        )
+        self.settings = settings
+        self.model = model
+        self.drain = Drain(settings)
+        self.cache = EmbeddingCache(
+            settings.embedding_cache_bytes, towers, engine.allocate, instruments
+        )
+        self.towers = TowerQueue(towers, settings.tower_batch_tokens, instruments)
+        self.workload = Workload(engine, settings.max_requests, instruments)
+        self.offers = instruments.counter(metrics.OFFERS)
+        self.suspect = asyncio.Event()
+        """Set when a valid request has failed."""
+        self._registry = instruments.registry
+        self._warm = False
+        self._broken = ""
+
+    @property
+    def dead(self) -> str:
+        """Why only a restart will help, if so."""
+        return self.model.engine.failure or self._broken
+
+    @property
+    def refusing(self) -> str:
+        """Why no work is taken, if so."""
+        if self.drain.refusing:
+            return "draining"
+        return self.dead or ("" if self._warm else "starting")
+
+    @property
+    def unready(self) -> str:
+        return "draining" if self.drain.begun else self.refusing
+
+    async def metrics(self) -> bytes:
+        await self.workload.refresh()
+        return generate_latest(self._registry) + await asyncio.to_thread(self.model.engine.metrics)
+
+    async def warm_up(self) -> None:
+        await self._rehearse()
+        self._warm = True
+
+    async def watch(self) -> None:
+        """Tell a request that failed from a device that has: a CUDA error poisons its process."""
+        while True:
+            await self.suspect.wait()
+            self.suspect.clear()
+            try:
+                await self._rehearse()
+            except Exception as error:
+                if not is_out_of_memory(error) and not self.dead:
+                    self._broken = f"the warm-up request now fails: {error}"
+                    log.error("%s", self._broken)
+
+    async def _rehearse(self) -> None:
+        """A request through every tower, a prefill and a decode step, past the embedding cache."""
+        towers, engine = self.model.towers, self.model.engine
+        media, rows = [], {}
+        for index, (kind, shape) in enumerate(towers.warm_up_shapes().items()):
+            medium = Medium(bytes([index]) * 32, kind, shape, (Span(index, 1, 0),))
+            rows[medium.key] = engine.allocate(towers.rows(kind, shape), towers.width(kind))
+            await self.towers.encode(kind, [blank(kind, shape)], [rows[medium.key]])
+            media.append(medium)
+        job = Job(Prompt([0] * (len(media) + 1), tuple(media)), Sampling(max_tokens=2), rows)
+        async with contextlib.aclosing(engine.generate(job)) as outputs:
+            async for _ in outputs:
+                pass

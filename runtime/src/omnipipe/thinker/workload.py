@@ -1,0 +1,83 @@
+"""The thinker's load, and the gauges that show what it is made of."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from omnipipe.pod.instruments import Instruments
+from omnipipe.pod.load import LoadMeter
+from omnipipe.protocol import metrics
+from omnipipe.thinker.engines.interface import Engine, Status
+from omnipipe.thinker.errors import BusyError
+
+_POLL_SECONDS = 0.25
+
+
+@dataclass(eq=False)
+class Place:
+    """What one accepted request adds to the load."""
+
+    counted: bool = False
+    """False while its media are being decoded, which is the preprocessors' load."""
+    unprefilled: int = 0
+
+
+class Workload:
+    def __init__(self, engine: Engine, max_requests: int | None, instruments: Instruments) -> None:
+        self._engine = engine
+        self.max_requests = max_requests or engine.capacity.requests
+        self._slots = min(self.max_requests, engine.capacity.requests)
+        self._places: set[Place] = set()
+        self._status = Status()
+        self._meter = LoadMeter()
+        instruments.gauge(metrics.LOAD).labels("thinker").set_function(self._meter.average)
+        instruments.gauge(metrics.THINKER_REQUESTS).set_function(lambda: len(self._places))
+        in_engine = instruments.gauge(metrics.ENGINE_REQUESTS)
+        in_engine.labels("running").set_function(lambda: self._status.running)
+        in_engine.labels("queued").set_function(lambda: self._status.queued)
+        queued_tokens = instruments.gauge(metrics.ENGINE_QUEUED_TOKENS)
+        queued_tokens.set_function(lambda: self._status.queued_tokens)
+        instruments.gauge(metrics.KV_USAGE).set_function(lambda: self._status.kv_usage)
+
+    @contextlib.contextmanager
+    def place(self) -> Iterator[Place]:
+        if len(self._places) >= self.max_requests:
+            raise BusyError(f"all {self.max_requests} places are taken")
+        place = Place()
+        self._places.add(place)
+        try:
+            yield place
+        finally:
+            self._places.remove(place)
+            self._update()
+
+    def count(self, place: Place, *, unprefilled: int) -> None:
+        place.counted, place.unprefilled = True, unprefilled
+        self._update()
+
+    @property
+    def level(self) -> float:
+        requests = sum(place.counted for place in self._places) / self._slots
+        prefill = sum(self._prefill_share(place.unprefilled) for place in self._places)
+        return max(requests, prefill, self._status.kv_usage)
+
+    def weight(self, prompt_tokens: int) -> float:
+        """The load of an idle thinker that is given this one request."""
+        return max(1 / self._slots, self._prefill_share(prompt_tokens))
+
+    async def refresh(self) -> None:
+        self._status = await self._engine.status()
+        self._update()
+
+    async def follow(self) -> None:
+        while True:
+            await self.refresh()
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _prefill_share(self, tokens: int) -> float:
+        # A prompt runs on one replica however long it is, so none counts for more than one.
+        return min(tokens / self._engine.capacity.prefill_tokens, 1)
+
+    def _update(self) -> None:
+        self._meter.set(self.level)

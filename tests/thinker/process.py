@@ -1,0 +1,74 @@
+"""A real `omnipipe thinker` on the tiny Qwen3-Omni, with a record of its steps and faults on cue."""
+
+import contextlib
+import json
+import os
+from functools import cached_property
+from pathlib import Path
+
+import psutil
+
+from tests import tiny
+from tests.stack import Tier
+from tests.thinker import sglang_cpu
+from tests.thinker.client import Client
+
+TOKEN = "a shared secret"
+
+
+class ThinkerProcess(Tier):
+    def __init__(self, folder, engine, *engine_args, flags=("--gpus=0",), env=None):
+        self.engine = engine
+        self.temporary = folder
+        self._fault, self._steps = folder / "fault", folder / "steps"
+        self._fault.write_text("")
+        self._steps.write_text("")
+        paths = [str(Path(__file__).parent / "tampering")]
+        if "--gpus=0" in flags:
+            paths.append(sglang_cpu.environment()["PYTHONPATH"])
+        ours = {"PYTHONPATH": os.pathsep.join(paths), "TAMPERING": str(folder)}
+        super().__init__(
+            "thinker",
+            tiny.checkpoint("qwen3_omni"),
+            f"--engine={engine}",
+            *flags,
+            *(f"--engine-args={argument}" for argument in engine_args),
+            env=ours | {"OMNIPIPE_THINKER_TOKEN": TOKEN, "TMPDIR": str(folder)} | (env or {}),
+        )
+
+    @cached_property
+    def wire(self):
+        info = next(labels for name, labels in self.metrics() if name == "omnipipe_model_info")
+        return Client(self.port, dict(info)["fingerprint"], TOKEN)
+
+    @contextlib.contextmanager
+    def fault(self, name):
+        before = self._fault.read_text()
+        self._fault.write_text(name)
+        try:
+            yield
+        finally:
+            self._fault.write_text(before)
+
+    def steps(self):
+        """The batches with media since the last call: (start, length, media) for each window."""
+        lines = self._steps.read_text().splitlines()
+        self._steps.write_text("")
+        return [json.loads(line) for line in lines]
+
+    def children(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def scheduler(self):
+        return next(each for each in self.children() if "scheduler" in " ".join(each.cmdline()))
+
+    def idle(self):
+        """Whether nothing is pinned, queued or running."""
+        metrics = self.metrics()
+        return not (
+            metrics("omnipipe_thinker_requests")
+            or metrics("omnipipe_engine_requests")
+            or metrics("omnipipe_engine_queued_tokens")
+            or metrics("omnipipe_kv_usage_ratio")
+            or metrics("omnipipe_embedding_cache_bytes", state="pinned")
+        )

@@ -1,0 +1,76 @@
+"""Loaded by every process of a thinker under test: records injections, and plants faults on cue.
+
+The folder in $TAMPERING has `fault`, the name of the fault that is now on, and `steps`, a JSON line
+for each batch with media.
+"""
+
+import importlib.machinery
+import json
+import os
+import sys
+from pathlib import Path
+
+FOLDER = Path(os.environ["TAMPERING"])
+
+
+def planted(fault):
+    return (FOLDER / "fault").read_text() == fault
+
+
+def tamper_with_injection(module):
+    inject, overlap, positions_of = module.inject, module.overlap, module.positions_of
+
+    def faulty_inject(embeddings, windows):
+        step = [(each.start, each.length, len(each.placements)) for each in windows]
+        with (FOLDER / "steps").open("a") as steps:
+            print(json.dumps(step), file=steps)
+        if planted("crash"):
+            raise RuntimeError("a planted crash")
+        if planted("windows not offset"):
+            deepstacks = [inject(embeddings, [window]) for window in windows]
+            return next((each for each in deepstacks if each is not None), None)
+        deepstack = inject(embeddings, windows)
+        return None if planted("deepstack dropped") else deepstack
+
+    def faulty_overlap(spans, start, length):
+        slots, rows = overlap(spans, start, length)
+        if planted("rows shifted"):
+            rows = (rows + 1) % spans[:, 1].sum()
+        if planted("rows from zero") and len(rows):
+            rows = rows - rows[0]
+        return slots, rows
+
+    def faulty_positions_of(prompt):
+        positions = positions_of(prompt)
+        if planted("positions flat"):
+            positions[:] = range(positions.shape[1])
+        return positions // 1 if planted("positions whole") else positions
+
+    module.inject, module.overlap = faulty_inject, faulty_overlap
+    module.positions_of = faulty_positions_of
+
+
+def tamper_with_parcel(module):
+    identity = module.Run.identity
+    module.Run.identity = lambda run, positions: (
+        bytes(32) if planted("one identity") else identity(run, positions)
+    )
+
+
+class AfterImport:
+    """Importing the modules here would make every helper process load torch."""
+
+    def find_spec(self, name, path, target=None):
+        tamper = {
+            "omnipipe.thinker.injection": tamper_with_injection,
+            "omnipipe.thinker.engines.sglang.parcel": tamper_with_parcel,
+        }.get(name)
+        if not tamper:
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        execute = spec.loader.exec_module
+        spec.loader.exec_module = lambda module: (execute(module), tamper(module))
+        return spec
+
+
+sys.meta_path.insert(0, AfterImport())

@@ -1,0 +1,208 @@
+"""Injection on real engines, against transformers. Each scenario also runs with planted faults."""
+
+import asyncio
+import itertools
+
+import msgspec
+import numpy as np
+import pytest
+
+from omnipipe.protocol.exchange import Failed, Started
+from omnipipe.protocol.prompt import Span
+from tests.thinker.client import Question
+from tests.thinker.conftest import CHUNK
+from tests.thinker.oracle import DisagreementError, audio, image, video
+
+pytestmark = pytest.mark.slow
+
+
+async def agree(thinker, oracle, case, max_tokens=4):
+    answer = await thinker.wire.ask(case, max_tokens, top_logprobs=20)
+    oracle.check(case, answer)
+    return answer
+
+
+def inside(medium, token):
+    return any(span.start < token < span.start + span.length for span in medium.spans)
+
+
+def positions(case):
+    return np.frombuffer(case.prompt.positions, "<f4").reshape(3, -1)
+
+
+async def chunked_prefill(thinker, oracle):
+    case = oracle.case(oracle.opening(), image(1, 256, 320), "and", audio(1, 6), "?")
+    thinker.steps()
+    await agree(thinker, oracle, case)
+    windows = [window for step in thinker.steps() for window in step]
+    assert max(length for _, length, _ in windows) == CHUNK
+    for medium in case.prompt.media:
+        assert any(inside(medium, at) and inside(medium, at + CHUNK) for at, _, _ in windows)
+
+
+async def prefix_hit_inside_a_medium(thinker, oracle):
+    """A prompt that ends in a medium is cached but for its last token, which is the medium's."""
+    whole = oracle.case(oracle.opening(), image(2))
+    cut = oracle.cut(whole, len(whole.prompt.token_ids) - 1)
+    with thinker.fault(""):
+        await agree(thinker, oracle, cut)
+    answer = await agree(thinker, oracle, cut)
+    assert inside(cut.prompt.media[0], answer.started.cached_tokens)
+
+
+async def positions_after_a_prefix_hit(thinker, oracle):
+    shown = oracle.opening(), video(3, sound=audio(3, 4)), image(3)
+    first = oracle.case(*shown, "what", fps=1.4)
+    with thinker.fault(""):
+        await agree(thinker, oracle, first)
+    second = oracle.case(*shown, "then", video(4, sound=audio(4, 1)), "why", fps=1.4)
+    answer = await agree(thinker, oracle, second, max_tokens=8)
+    (picture,) = first.prompt.media[-1].spans
+    assert answer.started.cached_tokens > picture.start + picture.length
+
+
+async def same_text_other_medium(thinker, oracle):
+    opening = oracle.opening()
+    cases = [
+        oracle.case(opening, image(5), "what"),
+        oracle.case(opening, image(6), "what"),
+        oracle.case(opening, video(5), "what", fps=2),
+        oracle.case(opening, video(5), "what", fps=1),
+        oracle.case(opening, audio(5, 0.1), "what"),
+        oracle.case(opening, audio(6, 0.1), "what"),
+        oracle.case(opening, video(5, sound=audio(5)), "what"),
+        oracle.case(opening, video(5, sound=audio(6)), "what"),
+    ]
+    for one, other in zip(cases[::2], cases[1::2], strict=True):
+        assert one.prompt.token_ids == other.prompt.token_ids
+        await agree(thinker, oracle, one)
+        answer = await agree(thinker, oracle, other)
+        assert answer.started.cached_tokens <= other.prompt.media[0].spans[0].start
+
+
+async def retraction(thinker, oracle):
+    ending_in_a_medium = oracle.case(oracle.opening(), image(9, 64, 256))
+    cases = [
+        oracle.case(oracle.opening(), image(7), "what"),
+        oracle.case(oracle.opening(), video(8, sound=audio(8)), "what", fps=1.4),
+        oracle.cut(ending_in_a_medium, len(ending_in_a_medium.prompt.token_ids) - 1),
+    ]
+    thinker.steps()
+    before = retractions(thinker)
+    await asyncio.gather(*(agree(thinker, oracle, case, max_tokens=24) for case in cases))
+    assert retractions(thinker) > before
+    again = [(at, length) for step in thinker.steps() for at, length, media in step if media]
+    assert any(length > 1 and at + length > len(cases[1].prompt.token_ids) for at, length in again)
+
+
+def retractions(thinker):
+    return sum(v for (name, _), v in thinker.metrics().items() if "retracted_requests" in name)
+
+
+async def mixed_batch(thinker, oracle):
+    decoding = oracle.case(oracle.opening(), image(10, 64, 64), "go on")
+    others = [
+        oracle.case(oracle.opening(), *media, "what")
+        for seed in (10, 11)
+        for media in ([], [image(seed, 64, 96)], [video(seed, 2, 64)], [audio(seed, 0.5)])
+    ]
+    async with thinker.wire.offer(decoding, 100, top_logprobs=20) as call:
+        await call.send_missing()
+        assert isinstance(started := await call.receive(), Started)
+        thinker.steps()
+        await asyncio.gather(*(agree(thinker, oracle, case) for case in others))
+        oracle.check(decoding, await call.finish(started))
+    if thinker.engine == "sglang":
+        steps = thinker.steps()
+        prefills = [[media for _, length, media in step if length > 1] for step in steps]
+        assert any(sum(each) > 1 for each in prefills)
+        assert any(0 in each and 1 in each for each in prefills)
+        assert any({length == 1 for _, length, _ in step} == {True, False} for step in steps)
+
+
+async def audio_in_video(thinker, oracle):
+    case = oracle.case(oracle.opening(), video(12, 20, 64, sound=audio(12, 10)), "what")
+    assert [len(medium.spans) for medium in case.prompt.media] == [10, 10]
+    await agree(thinker, oracle, case)
+
+
+async def deepstack(thinker, oracle):
+    parts = video(13, 4), "a", image(13), audio(13), "b", video(14, 2), image(14, 64, 64), image(13)
+    await agree(thinker, oracle, oracle.case(oracle.opening(), *parts, "what"))
+
+
+async def fractional_positions(thinker, oracle):
+    case = oracle.case(oracle.opening(), video(15, 8), "what", fps=1.7)
+    assert 0.1 < positions(case).max() % 1 < 0.9
+    await agree(thinker, oracle, case, max_tokens=8)
+
+
+FAULTS = {
+    chunked_prefill: ["rows shifted", "rows from zero", "deepstack dropped", "positions flat"],
+    same_text_other_medium: ["rows shifted"],
+    mixed_batch: ["rows shifted", "deepstack dropped", "positions flat"],
+    audio_in_video: ["rows shifted", "deepstack dropped", "positions flat"],
+    deepstack: ["rows shifted", "deepstack dropped", "positions flat"],
+    fractional_positions: ["positions flat", "positions whole"],
+}
+SGLANG_FAULTS = {
+    prefix_hit_inside_a_medium: ["rows from zero", "rows shifted", "deepstack dropped"],
+    positions_after_a_prefix_hit: ["positions flat", "positions whole"],
+    retraction: ["rows shifted", "deepstack dropped", "positions flat"],
+}
+SGLANG_ONLY = [(same_text_other_medium, "one identity"), (mixed_batch, "windows not offset")]
+
+
+def pairs(faults):
+    return [(scenario, fault) for scenario, names in faults.items() for fault in names]
+
+
+@pytest.mark.parametrize("scenario", FAULTS)
+async def test_an_engine_agrees_with_transformers(thinker, oracle, scenario):
+    await scenario(thinker, oracle)
+
+
+@pytest.mark.sglang
+@pytest.mark.parametrize("scenario", SGLANG_FAULTS)
+async def test_sglang_agrees_with_transformers_through_its_own_features(sglang, oracle, scenario):
+    await scenario(sglang, oracle)
+
+
+@pytest.mark.parametrize(("scenario", "fault"), pairs(FAULTS))
+async def test_a_planted_fault_is_caught(thinker, oracle, scenario, fault):
+    with thinker.fault(fault), pytest.raises(DisagreementError):
+        await scenario(thinker, oracle)
+
+
+@pytest.mark.sglang
+@pytest.mark.parametrize(("scenario", "fault"), pairs(SGLANG_FAULTS) + SGLANG_ONLY)
+async def test_a_planted_fault_is_caught_in_sglang(sglang, oracle, scenario, fault):
+    with sglang.fault(fault), pytest.raises(DisagreementError):
+        await scenario(sglang, oracle)
+
+
+@pytest.mark.parametrize("change", [-1, 1])
+async def test_rows_unequal_to_placeholders_fail_only_that_request(thinker, oracle, change):
+    good = oracle.case(oracle.opening(), image(16), "what")
+    (medium,) = good.prompt.media
+    spans = (Span(medium.spans[0].start, medium.rows + change, 0),)
+    media = (msgspec.structs.replace(medium, spans=spans),)
+    bad = Question(msgspec.structs.replace(good.prompt, media=media), good.data)
+    refused, _ = await asyncio.gather(thinker.wire.ask(bad), agree(thinker, oracle, good))
+    assert refused.last == Failed(
+        "invalid_prompt",
+        f"medium 0 (image): data of shape (1, 128, 192, 3) gives 24 rows, "
+        f"but the prompt has {24 + change} placeholders for it",
+    )
+    assert thinker.http.get("/healthz").status_code == 200
+
+
+@pytest.mark.sglang
+async def test_batches_without_media_never_reach_the_injection(sglang, oracle):
+    sglang.steps()
+    await agree(sglang, oracle, oracle.case(oracle.opening(), "only words " * 20))
+    assert sglang.steps() == []
+    case = oracle.case(oracle.opening(), image(17, 64, 64), "what")
+    await agree(sglang, oracle, case, max_tokens=12)
+    ends = [at + length for at, length, _ in itertools.chain(*sglang.steps())]
+    assert ends == [len(case.prompt.token_ids)]
