@@ -18,7 +18,7 @@ RUN pip install --require-hashes -r /src/build.txt
 COPY LICENSE README.md pyproject.toml /src/
 COPY operator/src /src/operator/src
 COPY runtime/src /src/runtime/src
-RUN pip install --no-deps --no-build-isolation --root /package /src
+RUN pip install --no-deps --no-build-isolation --no-warn-script-location --root /package /src
 
 FROM environment
 COPY images/preprocessor/requirements.txt /opt/omnipipe/

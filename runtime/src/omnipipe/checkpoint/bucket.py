@@ -76,6 +76,10 @@ class Bucket:
 
     @cached_property
     def _client(self) -> Any:
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
+            if not os.environ.get(name, "").isprintable():
+                message = f"{name} holds a line break; store it without one, as `echo -n` does"
+                raise StartError(StartFailure.MODEL_ACCESS_DENIED, message)
         session = boto3.Session(region_name=os.environ.get("AWS_REGION") or None)
         self._anonymous = session.get_credentials() is None
         config = Config(

@@ -48,7 +48,7 @@ class Hub:
                 revision=listing.snapshot,
                 cache_dir=self.cached.root.parent,
                 force_download=present and not self.cached.holds(listing, name),
-                tqdm_class=_silent_bar(advance),
+                tqdm_class=silent_bar(advance),
             )
 
     @contextmanager
@@ -94,7 +94,7 @@ class Hub:
         return StartError(StartFailure.MODEL_UNREACHABLE, message)
 
 
-def _silent_bar(advance: Callable[[int], None]) -> type[tqdm]:
+def silent_bar(advance: Callable[[int], None]) -> type[tqdm]:
     """The hub's client reports progress only to a progress bar."""
 
     class Bar(tqdm):

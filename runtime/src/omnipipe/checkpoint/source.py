@@ -12,7 +12,7 @@ COMMIT = re.compile(r"[0-9a-f]{40}")
 _WORD = r"\w(?:[\w.-]*\w)?"
 _REF_PART = r"[^\s/\\.:?][^\s/\\:?]*"
 _HUB = re.compile(rf"({_WORD}/{_WORD})/?(?:@({_REF_PART}(?:/{_REF_PART})*))?", re.ASCII)
-_BUCKET = re.compile(rf"({_WORD})(?:/([^@?]*))?", re.ASCII)
+_BUCKET = re.compile(rf"({_WORD})(?:/([^?]*))?", re.ASCII)
 
 
 @dataclass(frozen=True)
