@@ -1,0 +1,8 @@
+# Qwen3-Omni on one GPU, at http://omni:8000/v1. Its weights take about 60 GB of the card.
+apiVersion: omnipipe.dev/v1alpha1
+kind: OmniPipeline
+metadata:
+  name: omni
+spec:
+  model:
+    source: hf://Qwen/Qwen3-Omni-30B-A3B-Instruct

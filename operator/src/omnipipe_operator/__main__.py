@@ -1,0 +1,3 @@
+from omnipipe_operator.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The OmniPipeline resource: its types, and the CRD that follows from them."""

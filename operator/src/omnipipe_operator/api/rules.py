@@ -1,0 +1,69 @@
+"""Constraints written once, and enforced both by the API server (as CEL) and by pydantic."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import (
+    Field,
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+    WithJsonSchema,
+)
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import CoreSchema, core_schema
+
+
+@dataclass(frozen=True)
+class Rule:
+    message: str
+    cel: str
+    holds: Callable[[Any], object]
+    field: str = ""
+    """For a rule about an object: the field that a refusal names."""
+
+    def __get_pydantic_core_schema__(self, source: type, inner: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_after_validator_function(self._check, inner(source))
+
+    def __get_pydantic_json_schema__(
+        self, core: CoreSchema, inner: GetJsonSchemaHandler
+    ) -> JsonSchemaValue:
+        schema = inner(core)
+        rule = {"rule": self.cel, "message": self.message}
+        if self.field:
+            rule["fieldPath"] = f".{self.field}"
+        return schema | {VALIDATIONS: [*schema.get(VALIDATIONS, []), rule]}
+
+    def _check(self, value: object) -> object:
+        if not self.holds(value):
+            raise ValueError(f"{self.field} {self.message}".lstrip())
+        return value
+
+
+def matches(pattern: str, message: str) -> Rule:
+    return Rule(message, f"self.matches(r'^(?:{pattern})$')", re.compile(pattern).fullmatch)
+
+
+VALIDATIONS = "x-kubernetes-validations"
+DNS_NAME = r"[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?"
+_QUANTITY = r"^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$"
+_PERCENT = r"^(?:100|[1-9]?[0-9])%$"
+_INT_OR_STRING = {"x-kubernetes-int-or-string": True}
+
+ObjectName = Annotated[
+    str, Field(max_length=253), matches(DNS_NAME, "must be the name of a Kubernetes object")
+]
+Replicas = Annotated[int, Field(ge=0, le=10_000)]
+Quantity = Annotated[
+    Annotated[int, Field(ge=0, strict=True)] | Annotated[str, Field(pattern=_QUANTITY)],
+    WithJsonSchema(_INT_OR_STRING | {"pattern": _QUANTITY, "minimum": 0}),
+]
+CountOrPercent = Annotated[
+    Annotated[int, Field(ge=0, strict=True)] | Annotated[str, Field(pattern=_PERCENT)],
+    WithJsonSchema(_INT_OR_STRING | {"pattern": _PERCENT, "minimum": 0}),
+]
+Native = Annotated[
+    dict[str, Any], WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
+]
+"""A Kubernetes type that passes through; its schema would take most of the CRD's room."""

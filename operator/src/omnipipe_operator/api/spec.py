@@ -1,0 +1,245 @@
+"""What a user writes. The CRD, `kubectl explain` and the reference page follow from here."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from omnipipe.protocol.metrics import Tier
+from omnipipe.protocol.settings import Count, EngineName, MediaSettings, Settings
+from omnipipe.protocol.units import Seconds
+from omnipipe_operator.api.rules import (
+    DNS_NAME,
+    CountOrPercent,
+    Native,
+    ObjectName,
+    Quantity,
+    Replicas,
+    Rule,
+    matches,
+)
+
+_HF = r"hf://[A-Za-z0-9_.-]+/[A-Za-z0-9_.-]+(?:@[A-Za-z0-9_./+-]+)?"
+_PVC = rf"pvc://{DNS_NAME}(?:/[^\x00-\x1f]*)?"
+_S3 = r"s3://[A-Za-z0-9_.-]+(?:/[^\x00-\x1f]*)?"
+
+Source = Annotated[
+    str,
+    Field(max_length=1024),
+    matches(
+        f"{_HF}|{_PVC}|{_S3}",
+        "must be hf://org/name[@revision], pvc://claim/path or s3://bucket/prefix",
+    ),
+    Rule(
+        "must not have .. in its path",
+        "!(self + '/').contains('/../')",
+        lambda source: "/../" not in source + "/",
+    ),
+]
+Text = Annotated[str, Field(min_length=1, max_length=1024)]
+Image = Annotated[
+    str, Field(max_length=512), matches(r"[A-Za-z0-9_./:@-]+", "must be an image reference")
+]
+Tag = Annotated[
+    str, Field(max_length=128), matches(r"[A-Za-z0-9_][A-Za-z0-9_.-]*", "must be an image tag")
+]
+
+
+class SecretRef(Settings):
+    name: ObjectName
+    """The name of a Secret in this namespace."""
+
+
+class SecretKeyRef(SecretRef):
+    key: Text | None = None
+    """The one entry to use. Default: all of them."""
+
+
+class Model(Settings):
+    source: Source
+    """Where the checkpoint is: hf://org/name[@revision], pvc://claim/path or s3://bucket/prefix."""
+    secret_ref: SecretRef | None = None
+    """The source's credentials, as variables: HF_TOKEN, HF_ENDPOINT, AWS_ACCESS_KEY_ID and such."""
+    cache_claim: ObjectName | None = None
+    """A PersistentVolumeClaim in which thinkers keep downloaded weights."""
+    version: Annotated[str, Field(max_length=1024)] | None = None
+    """Any text. Change it to roll out files that changed in place, or a branch that has moved."""
+    served_name: Text | None = None
+    """The model's name in the API. Default: its source, less the scheme and revision."""
+    context_length: Count | None = None
+    """The most tokens in a prompt and its answer. Default: the model's own."""
+
+
+class Autoscaling(Settings):
+    min_replicas: Replicas = 1
+    """The fewest replicas. Thinkers may have 0: a request then waits while one starts."""
+    max_replicas: Annotated[Replicas, Field(ge=1)]
+    """The most replicas."""
+    target_load: Annotated[float, Field(ge=0.01, le=100)] = 0.7
+    """The load to aim at on each replica; 1 is fully busy."""
+    scale_down_delay: Seconds = 300
+    """How long the load must have called for fewer replicas before any is removed."""
+
+
+Bounded = Annotated[
+    Autoscaling,
+    Rule(
+        "must be at least minReplicas",
+        "self.maxReplicas >= self.minReplicas",
+        lambda policy: policy.max_replicas >= policy.min_replicas,
+        "maxReplicas",
+    ),
+]
+NeverZero = Annotated[
+    Bounded,
+    Rule(
+        "must be at least 1: only thinkers scale to zero",
+        "self.minReplicas >= 1",
+        lambda policy: policy.min_replicas >= 1,
+        "minReplicas",
+    ),
+]
+
+
+class Resources(Settings):
+    requests: dict[str, Quantity] = Field(default_factory=dict)
+    """What the scheduler reserves for the container."""
+    limits: dict[str, Quantity] = Field(default_factory=dict)
+    """The most that the container may use."""
+
+
+class Variable(Settings):
+    name: Text
+    """The variable's name."""
+    value: str | None = None
+    """Its text, which reaches the container as written: $(NAME) is not expanded."""
+    value_from: Native | None = None
+    """Where its text comes from, as in a pod."""
+
+
+class Toleration(Settings):
+    key: str | None = None
+    """The taint's key; all keys if empty."""
+    operator: Literal["Equal", "Exists"] | None = None
+    """Whether the taint's value must match."""
+    value: str | None = None
+    """The taint's value."""
+    effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+    """The taint's effect; all effects if empty."""
+    toleration_seconds: int | None = None
+    """How long the pod stays on a node with a NoExecute taint."""
+
+
+class PodOptions(Settings):
+    labels: dict[str, str] = Field(default_factory=dict)
+    """More labels. They cannot replace the operator's own."""
+    annotations: dict[str, str] = Field(default_factory=dict)
+    """The pods' annotations."""
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    """Labels that a node must have."""
+    tolerations: tuple[Toleration, ...] = ()
+    """More taints to tolerate."""
+    affinity: Native | None = None
+    """Node and pod affinity, as in a pod."""
+    topology_spread_constraints: tuple[Native, ...] = ()
+    """How replicas spread over nodes and zones, as in a pod."""
+    priority_class_name: ObjectName | None = None
+    """The pods' PriorityClass."""
+    runtime_class_name: ObjectName | None = None
+    """The pods' RuntimeClass, such as nvidia."""
+    service_account_name: ObjectName | None = None
+    """The pods' ServiceAccount, for workload identity. Its API token is not mounted."""
+    image_pull_secrets: Annotated[tuple[SecretRef, ...], Field(max_length=32)] = ()
+    """Credentials for the images' registry."""
+    security_context: Native | None = None
+    """Fields laid over the pod's restricted security context."""
+    container_security_context: Native | None = None
+    """Fields laid over the container's restricted security context."""
+    env: tuple[Variable, ...] = ()
+    """More environment variables."""
+    env_from: tuple[Native, ...] = ()
+    """Secrets and ConfigMaps whose entries become variables, as in a pod."""
+    init_containers: tuple[Native, ...] = ()
+    """Containers that run first, as in a pod. Default security context: the restricted one."""
+    volumes: tuple[Native, ...] = ()
+    """More volumes, as in a pod."""
+    volume_mounts: tuple[Native, ...] = ()
+    """More mounts, as in a pod. One at a path that the operator mounts takes its place."""
+
+
+class TierSpec(Settings):
+    resources: Resources = Resources()
+    """The container's resources. Each kind that is named here replaces its default."""
+    image: Image | None = None
+    """The container's image. Default: this tier's, at runtimeVersion."""
+    pod: PodOptions = PodOptions()
+    """Additions to the pods."""
+
+
+class Thinker(TierSpec):
+    gpus: Annotated[int, Field(ge=0, le=64)] = 1
+    """GPUs for each replica, in tensor parallelism; 0 runs the CPU image."""
+    engine: EngineName | None = None
+    """What runs the language model. Default: sglang with a GPU, otherwise transformers."""
+    engine_args: tuple[Text, ...] = ()
+    """Arguments for the engine's own command line, such as --chunked-prefill-size=4096."""
+    replicas: Replicas = 1
+    """The number of thinkers, which kubectl scale, an HPA or KEDA may set."""
+    autoscaling: Bounded | None = None
+    """Scales thinkers by their load. Overrides replicas."""
+
+
+class Preprocessor(TierSpec):
+    replicas: Annotated[Replicas, Field(ge=1)] = 2
+    """The number of preprocessors."""
+    autoscaling: NeverZero | None = None
+    """Scales preprocessors by their load. Overrides replicas."""
+
+
+class Auth(Settings):
+    api_key_secret_ref: SecretKeyRef | None = None
+    """A Secret of API keys, one a line. A change to it applies with no restart."""
+
+
+class Rollout(Settings):
+    max_surge: Replicas = 1
+    """Spare thinkers during a change. Set 0 when there is no spare GPU."""
+    drain_timeout: Seconds = 600
+    """How long a stopping pod may take to finish its requests."""
+    max_unavailable: CountOrPercent = 1
+    """Pods of each tier that node drains may take at once: a number or a percentage."""
+
+
+class Spec(Settings):
+    model: Annotated[
+        Model,
+        Rule(
+            "is for downloads: a pvc:// source is read in place",
+            "!(has(self.cacheClaim) && self.source.startsWith('pvc://'))",
+            lambda model: not (model.cache_claim and model.source.startswith("pvc://")),
+            "cacheClaim",
+        ),
+    ]
+    """The checkpoint to serve."""
+    runtime_version: Tag | None = None
+    """The tag of both tiers' images. Default: the operator's, which an upgrade changes."""
+    thinker: Annotated[
+        Thinker,
+        Rule(
+            "must be 0 or 1 with the transformers engine: tensor parallelism needs sglang",
+            "!(has(self.engine) && self.engine == 'transformers' && self.gpus > 1)",
+            lambda thinker: not (thinker.engine == "transformers" and thinker.gpus > 1),
+            "gpus",
+        ),
+    ] = Thinker()
+    """The tier that runs the model."""
+    preprocessor: Preprocessor = Preprocessor()
+    """The CPU tier that serves the API, and fetches and decodes media."""
+    media: MediaSettings = MediaSettings()
+    """Default options, limits, and where media may come from."""
+    auth: Auth = Auth()
+    """Who may call the API. Default: anyone who can reach it."""
+    rollout: Rollout = Rollout()
+    """How pods are replaced."""
+
+    def tier(self, tier: Tier) -> Thinker | Preprocessor:
+        return self.thinker if tier == "thinker" else self.preprocessor

@@ -1,0 +1,1 @@
+"""One small builder for each kind of child. Pure."""

@@ -1,0 +1,168 @@
+"""The few calls that the operator makes to the API server."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from http import HTTPStatus
+
+import aiohttp
+import kopf
+import msgspec
+
+from omnipipe_operator.api import pipeline
+from omnipipe_operator.api.pipeline import Manifest
+from omnipipe_operator.children.names import OPERATOR
+
+APPLY = "application/apply-patch+yaml"
+MERGE = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+
+_PAGE = 100
+_TIMEOUT = aiohttp.ClientTimeout(total=30)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Resource:
+    group: str
+    version: str
+    plural: str
+
+    def path(self, namespace: str, name: str = "") -> str:
+        root = f"/apis/{self.group}/{self.version}" if self.group else f"/api/{self.version}"
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"{root}{scope}/{self.plural}" + (f"/{name}" if name else "")
+
+
+RESOURCES = {
+    pipeline.KIND: Resource(pipeline.GROUP, pipeline.VERSION, pipeline.PLURAL),
+    "ConfigMap": Resource("", "v1", "configmaps"),
+    "Deployment": Resource("apps", "v1", "deployments"),
+    "Event": Resource("", "v1", "events"),
+    "Lease": Resource("coordination.k8s.io", "v1", "leases"),
+    "NetworkPolicy": Resource("networking.k8s.io", "v1", "networkpolicies"),
+    "Pod": Resource("", "v1", "pods"),
+    "PodDisruptionBudget": Resource("policy", "v1", "poddisruptionbudgets"),
+    "Secret": Resource("", "v1", "secrets"),
+    "Service": Resource("", "v1", "services"),
+}
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def terminal(self) -> bool:
+        """Whether it refuses the object itself, so that a person must act."""
+        # Server-side apply reports a field that does not fit its schema as its own failure.
+        mistyped = "failed to create typed patch object" in str(self)
+        return mistyped or self.status in (400, 403, 422)
+
+
+TRANSIENT = (ApiError, aiohttp.ClientError, TimeoutError)
+"""What a call may raise."""
+
+
+def login() -> kopf.ConnectionInfo:
+    """The pod's service account, or else the kubeconfig. Blocking."""
+    found = kopf.login_via_client(logger=log, settings=kopf.OperatorSettings())
+    assert found is not None
+    return found
+
+
+class Api:
+    def __init__(self, session: aiohttp.ClientSession, credentials: kopf.ConnectionInfo) -> None:
+        self._session = session
+        self._use(credentials)
+
+    async def get(self, kind: str, namespace: str, name: str) -> Manifest | None:
+        try:
+            return await self._call("GET", RESOURCES[kind].path(namespace, name))
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                return None
+            raise
+
+    async def pages(self, kind: str, namespace: str, **selectors: str) -> AsyncIterator[Manifest]:
+        """A list, in pages that share one resourceVersion."""
+        query = selectors | {"limit": str(_PAGE)}
+        while True:
+            page = await self._call("GET", RESOURCES[kind].path(namespace), query)
+            yield page
+            if not (more := page["metadata"].get("continue")):
+                return
+            query["continue"] = more
+
+    async def create(self, manifest: Manifest) -> Manifest:
+        path = RESOURCES[manifest["kind"]].path(manifest["metadata"]["namespace"])
+        return await self._call("POST", path, {"fieldManager": OPERATOR}, manifest)
+
+    async def replace(self, manifest: Manifest) -> Manifest:
+        return await self._call("PUT", _path(manifest), {"fieldManager": OPERATOR}, manifest)
+
+    async def apply(self, manifest: Manifest) -> Manifest:
+        query = {"fieldManager": OPERATOR, "force": "true"}
+        return await self._call("PATCH", _path(manifest), query, manifest, APPLY)
+
+    async def patch(
+        self, kind: str, namespace: str, name: str, patch: object, style: str
+    ) -> Manifest:
+        path = RESOURCES[kind].path(namespace, name)
+        return await self._call("PATCH", path, {"fieldManager": OPERATOR}, patch, style)
+
+    async def delete(self, kind: str, namespace: str, name: str, uid: str) -> None:
+        options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+        try:
+            await self._call("DELETE", RESOURCES[kind].path(namespace, name), body=options)
+        except ApiError as error:
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                raise
+
+    def _use(self, credentials: kopf.ConnectionInfo) -> None:
+        self._server = credentials.server.rstrip("/")
+        self._headers = credentials.as_http_headers() | {"User-Agent": OPERATOR}
+        self._ssl = credentials.as_ssl_context()
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: object = None,
+        style: str = "application/json",
+    ) -> Manifest:
+        async def send() -> tuple[int, bytes]:
+            async with self._session.request(
+                method,
+                self._server + path,
+                params=query,
+                data=None if body is None else msgspec.json.encode(body),
+                headers=self._headers | {"Content-Type": style, "Accept": "application/json"},
+                ssl=self._ssl,
+                timeout=_TIMEOUT,
+            ) as response:
+                return response.status, await response.read()
+
+        status, answer = await send()
+        if status == HTTPStatus.UNAUTHORIZED:  # tokens expire
+            self._use(await asyncio.to_thread(login))
+            status, answer = await send()
+        if status >= HTTPStatus.BAD_REQUEST:
+            raise ApiError(status, _message(answer))
+        return msgspec.json.decode(answer, type=Manifest)
+
+
+def _path(manifest: Manifest) -> str:
+    meta = manifest["metadata"]
+    return RESOURCES[manifest["kind"]].path(meta["namespace"], meta["name"])
+
+
+def _message(answer: bytes) -> str:
+    try:
+        return str(msgspec.json.decode(answer, type=Manifest)["message"])
+    except (msgspec.MsgspecError, KeyError):  # a proxy's page, or a bare 404
+        return answer.decode(errors="replace").strip()

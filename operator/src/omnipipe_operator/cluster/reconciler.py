@@ -1,0 +1,142 @@
+"""One pass over one pipeline: observe, decide, write, report."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from omnipipe.protocol.metrics import Tier
+from omnipipe_operator.api.pipeline import TIERS, Identity, Pipeline
+from omnipipe_operator.api.status import Status
+from omnipipe_operator.children.revision import Images
+from omnipipe_operator.cluster.api import Api
+from omnipipe_operator.cluster.readings import Reader, Readings
+from omnipipe_operator.cluster.store import Key, Store
+from omnipipe_operator.cluster.summaries import Unusable
+from omnipipe_operator.cluster.writer import Applied, Writer
+from omnipipe_operator.decisions import plan, report
+from omnipipe_operator.decisions.observed import Child, Observed, Pod
+from omnipipe_operator.decisions.scaling import Scaler
+from omnipipe_operator.metrics import Metrics
+
+_PASSES_AT_ONCE = 8
+_LOAD_SECONDS = 2.0
+_POLL_SECONDS = 5.0
+"""For what no watch reports: Events, other people's objects, a pod that could not be read."""
+_DEADLINE_SECONDS = 60.0
+_MOUNT_REASONS = ("FailedAttachVolume", "FailedMount")
+
+
+@dataclass
+class _Memory:
+    """Losing it is safe: children are applied once more, and scale-downs wait a whole delay."""
+
+    uid: str
+    scalers: Mapping[Tier, Scaler] = field(default_factory=dict)
+    readings: Readings = field(default_factory=Readings)
+    applied: Applied = field(default_factory=dict)
+    mounts: dict[str, tuple[float, str]] = field(default_factory=dict)
+    """By pod: when its Events were last looked at, and the failure that they told of."""
+
+
+class Reconciler:
+    def __init__(
+        self, api: Api, store: Store, reader: Reader, metrics: Metrics, images: Images
+    ) -> None:
+        self._api = api
+        self._store = store
+        self._reader = reader
+        self._metrics = metrics
+        self._images = images
+        self._writer = Writer(api, store, metrics)
+        self._memories: dict[Key, _Memory] = {}
+        self._turns = asyncio.Semaphore(_PASSES_AT_ONCE)
+
+    async def __call__(self, key: Key) -> float | None:
+        """Returns the seconds until another pass is due even if nothing changes."""
+        try:
+            # Outside the turn, so that pods that do not answer hold up no other pipeline.
+            await self._read_pods(key)
+            async with self._turns:
+                with self._metrics.reconcile_seconds.time():
+                    delay = await self._reconcile(key)
+        except Exception:
+            self._metrics.reconciles.labels("error").inc()
+            raise
+        self._metrics.reconciles.labels("ok").inc()
+        return delay
+
+    async def _reconcile(self, key: Key) -> float | None:
+        pipeline = self._resource(key)
+        if not isinstance(pipeline, Pipeline):
+            self._memories.pop(key, None)
+            if pipeline:
+                status = report.invalid(pipeline.id, pipeline.status, pipeline.message, time.time())
+                await self._publish(pipeline.id, pipeline.status, status)
+            return None
+        memory = self._memory(key, pipeline)
+        observed = self._observe(key, memory)
+        wanted = plan.desired(pipeline, observed, memory.scalers, self._images)
+        memory.scalers = wanted.scalers
+        refusals = await self._writer.carry_out(wanted, observed, memory.applied)
+        status = report.status(pipeline, observed, wanted, refusals)
+        await self._publish(pipeline.id, pipeline.status, status)
+
+        if wanted.scalers:
+            return _LOAD_SECONDS
+        if refusals or memory.mounts or any(each.error for each in observed.readings.values()):
+            return _POLL_SECONDS
+        return _DEADLINE_SECONDS if any(not pod.live for pod in observed.pods) else None
+
+    def _resource(self, key: Key) -> Pipeline | Unusable | None:
+        return next((s for s in self._store.of(key) if isinstance(s, Pipeline | Unusable)), None)
+
+    def _memory(self, key: Key, pipeline: Pipeline) -> _Memory:
+        if key not in self._memories or self._memories[key].uid != pipeline.id.uid:
+            self._memories[key] = _Memory(pipeline.id.uid)
+        return self._memories[key]
+
+    def _observe(self, key: Key, memory: _Memory) -> Observed:
+        known = self._store.of(key)
+        return Observed(
+            now=time.time(),
+            # Children with no owner were orphaned or restored from a backup, and are adopted.
+            children=tuple(
+                c for c in known if isinstance(c, Child) and c.owner in ("", memory.uid)
+            ),
+            pods=tuple(pod for pod in known if isinstance(pod, Pod)),
+            readings=memory.readings.latest(),
+            mount_failures={pod: failure for pod, (_, failure) in memory.mounts.items()},
+        )
+
+    async def _read_pods(self, key: Key) -> None:
+        if isinstance(pipeline := self._resource(key), Pipeline):
+            memory = self._memory(key, pipeline)
+            autoscaled = any(pipeline.spec.tier(tier).autoscaling for tier in TIERS)
+            pods = self._observe(key, memory).pods
+            await self._reader.refresh(memory.readings, pods, load=autoscaled)
+            memory.mounts = {
+                pod.name: await self._mount(key, pod, memory.mounts.get(pod.name))
+                for pod in pods
+                if pod.live and pod.mounting
+            }
+
+    async def _mount(self, key: Key, pod: Pod, last: tuple[float, str] | None) -> tuple[float, str]:
+        now = time.monotonic()
+        if last is None or now - last[0] < _POLL_SECONDS:  # most pods are past it by then
+            return last or (now, "")
+        selector = f"involvedObject.kind=Pod,involvedObject.name={pod.name},type=Warning"
+        pages = self._api.pages("Event", key.namespace, fieldSelector=selector)
+        events = [event async for page in pages for event in page["items"]]
+        # The attacher's words come first: the kubelet only says that it has timed out.
+        told = (e["message"] for why in _MOUNT_REASONS for e in events if e["reason"] == why)
+        return now, next(told, "")
+
+    async def _publish(self, owner: Identity, before: Status, after: Status) -> None:
+        if after == before:
+            return
+        await self._writer.report(owner, after)
+        for tier, was, now in report.scalings(before, after):
+            self._metrics.scaling_decisions.labels(tier, "up" if now > was else "down").inc()
+        for event in report.events(before, after):
+            await self._writer.announce(owner, event)

@@ -1,0 +1,77 @@
+"""The latest that is known of every pipeline and its children, from watches, lists and writes."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from omnipipe_operator.api.pipeline import KIND, Manifest, Pipeline
+from omnipipe_operator.children import names
+from omnipipe_operator.cluster.summaries import Summary, summarise
+
+
+class Key(NamedTuple):
+    namespace: str
+    pipeline: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.pipeline}"
+
+
+class _Entry(NamedTuple):
+    version: int
+    summary: Summary | None
+    """None once deleted, so that a slower source cannot bring the object back."""
+
+
+class Store:
+    def __init__(self, changed: Callable[[Key], None]) -> None:
+        self._changed = changed
+        self._entries: dict[Key, dict[tuple[str, str], _Entry]] = {}
+        self._listed: dict[tuple[str, str], int] = {}
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(list(self._entries))
+
+    def of(self, key: Key) -> list[Summary]:
+        entries = sorted(self._entries.get(key, {}).items())
+        return [entry.summary for _, entry in entries if entry.summary]
+
+    def pipelines(self) -> Iterator[Pipeline]:
+        for key, entries in self._entries.items():
+            entry = entries.get((KIND, key.pipeline))
+            if entry and isinstance(entry.summary, Pipeline):
+                yield entry.summary
+
+    def record(self, kind: str, manifest: Manifest, *, deleted: bool = False) -> None:
+        meta = manifest["metadata"]
+        pipeline = meta["name"] if kind == KIND else meta.get("labels", {}).get(names.PIPELINE)
+        if not pipeline:
+            return
+        key, version = Key(meta["namespace"], pipeline), int(meta["resourceVersion"])
+        known = self._entries.get(key, {}).get((kind, meta["name"]))
+        # What was gone by the last list may have been forgotten since.
+        latest = known.version if known else self._listed.get((kind, key.namespace), 0)
+        if version > latest or (deleted and version == latest):
+            summary = None if deleted else summarise(kind, manifest)
+            self._set(key, kind, meta["name"], _Entry(version, summary))
+
+    def prune(self, kind: str, namespace: str, version: int, listed: set[tuple[str, str]]) -> None:
+        """Drops what a list at `version` lacked. kopf reports no deletion that its watch missed."""
+        for key in self:
+            if namespace not in ("", key.namespace):
+                continue
+            entries = self._entries[key]
+            for (of_kind, name), entry in list(entries.items()):
+                absent = entry.summary is None or (key.namespace, name) not in listed
+                if of_kind == kind and absent and entry.version <= version:
+                    del entries[kind, name]
+                    self._listed[kind, key.namespace] = version
+                    self._changed(key)
+            if not entries:
+                del self._entries[key]
+
+    def _set(self, key: Key, kind: str, name: str, entry: _Entry) -> None:
+        entries = self._entries.setdefault(key, {})
+        before = entries.get((kind, name))
+        entries[kind, name] = entry
+        if entry.summary != (before and before.summary):
+            self._changed(key)

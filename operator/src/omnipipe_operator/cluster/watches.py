@@ -1,0 +1,91 @@
+"""Keeps the store current: kopf's watches for every change, and lists to repair what they miss."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import Any
+
+import kopf
+
+from omnipipe_operator.api.pipeline import KIND
+from omnipipe_operator.children import names
+from omnipipe_operator.cluster.api import RESOURCES, TRANSIENT, Api, ApiError, login
+from omnipipe_operator.cluster.store import Store
+
+WATCHED = (
+    KIND,
+    "ConfigMap",
+    "Deployment",
+    "NetworkPolicy",
+    "Pod",
+    "PodDisruptionBudget",
+    "Service",
+)
+
+_OURS = f"{names.MANAGED_BY}={names.OPERATOR}"
+_RETRY_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+
+async def watch(store: Store, namespaces: Sequence[str], identity: str) -> None:
+    """Runs kopf, which takes over the signals, until one comes. Event handlers add no finalizer."""
+    registry, settings = kopf.OperatorRegistry(), _settings()
+    kopf.on.login(registry=registry)(lambda **_: login())
+    for kind in WATCHED:
+        resource = RESOURCES[kind]
+        selector = (resource.group, resource.version, resource.plural)
+        kopf.on.event(*selector, id=kind, param=(store, kind), registry=registry)(_record)
+        if kind != KIND:
+            settings.watching.label_selectors[selector] = _OURS
+    await kopf.operator(
+        registry=registry,
+        settings=settings,
+        standalone=True,
+        clusterwide=not namespaces,
+        namespaces=namespaces,
+        # kopf would otherwise ask for the user's name, which an arbitrary uid does not have.
+        identity=identity,  # type: ignore[arg-type]
+    )
+
+
+async def relist(api: Api, store: Store, namespaces: Sequence[str]) -> None:
+    """Returns once everything has been listed, however long that takes."""
+    for kind in WATCHED:
+        for namespace in namespaces or [""]:
+            while True:
+                try:
+                    await _list(api, store, kind, namespace)
+                    break
+                except TRANSIENT as error:
+                    absent = isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND
+                    cause = "its CRD is not installed" if absent else repr(error)
+                    log.warning("cannot list %s: %s", kind, cause)
+                    await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def _list(api: Api, store: Store, kind: str, namespace: str) -> None:
+    listed, version = set(), 0
+    selectors = {} if kind == KIND else {"labelSelector": _OURS}
+    async for page in api.pages(kind, namespace, **selectors):
+        version = int(page["metadata"]["resourceVersion"])
+        for item in page["items"]:
+            store.record(kind, item)
+            listed.add((item["metadata"]["namespace"], item["metadata"]["name"]))
+    store.prune(kind, namespace, version, listed)
+
+
+async def _record(**given: Any) -> None:
+    (store, kind), event = given["param"], given["event"]
+    store.record(kind, event["object"], deleted=event["type"] == "DELETED")
+
+
+def _settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True  # it would need to watch all CRDs and namespaces
+    settings.watching.chunk_size = 100
+    settings.watching.server_timeout = 600
+    settings.queueing.idle_timeout = 0.1  # an idle worker holds on to its last object
+    return settings

@@ -1,0 +1,100 @@
+"""The operator's own metrics."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import disable_created_metrics as _no_created_series
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from omnipipe.protocol.metrics import Metric, Tier
+from omnipipe_operator.api.pipeline import TIERS, Pipeline
+
+_RESULTS = {"result": ("ok", "error")}
+_OF_TIER = dict.fromkeys(("namespace", "pipeline", "tier"), ())
+_WRITTEN = (
+    *("ConfigMap", "Deployment", "Event", "NetworkPolicy"),
+    *("OmniPipeline", "PodDisruptionBudget", "Secret", "Service"),
+)
+
+DESIRED_REPLICAS = Metric("omnipipe_desired_replicas", "Replicas aimed at.", _OF_TIER)
+READY_REPLICAS = Metric("omnipipe_ready_replicas", "Replicas that are ready.", _OF_TIER)
+MAX_REPLICAS = Metric("omnipipe_max_replicas", "The bound on an autoscaled tier.", _OF_TIER)
+CONDITION = Metric(
+    "omnipipe_pipeline_condition",
+    "Whether a condition of a pipeline's status holds.",
+    dict.fromkeys(("namespace", "pipeline", "condition"), ()),
+)
+RECONCILES = Metric("omnipipe_operator_reconciles_total", "Passes over a pipeline.", _RESULTS)
+RECONCILE_SECONDS = Metric(
+    "omnipipe_operator_reconcile_duration_seconds",
+    "The time that a pass takes to decide and write.",
+    buckets=(0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30),
+)
+SCALING_DECISIONS = Metric(
+    "omnipipe_operator_scaling_decisions_total",
+    "Changes of replicas by the autoscaler.",
+    {"tier": get_args(Tier), "direction": ("up", "down")},
+)
+WRITES = Metric(
+    "omnipipe_operator_writes_total",
+    "Writes sent to the API server, the Lease aside.",
+    {"kind": _WRITTEN},
+)
+LOAD_READS = Metric("omnipipe_operator_load_reads_total", "Reads of a pod's metrics.", _RESULTS)
+QUEUE_DEPTH = Metric("omnipipe_operator_queue_depth", "Pipelines in a pass, or waiting for one.")
+LEADER = Metric("omnipipe_operator_leader", "Whether this process holds the Lease.")
+
+
+class Metrics:
+    def __init__(self) -> None:
+        _no_created_series()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.reconciles = self._counter(RECONCILES)
+        self.scaling_decisions = self._counter(SCALING_DECISIONS)
+        self.writes = self._counter(WRITES)
+        self.load_reads = self._counter(LOAD_READS)
+        self.queue_depth = Gauge(QUEUE_DEPTH.name, QUEUE_DEPTH.help, registry=self.registry)
+        self.leader = Gauge(LEADER.name, LEADER.help, registry=self.registry)
+        self.reconcile_seconds = Histogram(
+            RECONCILE_SECONDS.name,
+            RECONCILE_SECONDS.help,
+            buckets=RECONCILE_SECONDS.buckets,
+            registry=self.registry,
+        )
+
+    def follow(self, pipelines: Callable[[], Iterable[Pipeline]]) -> None:
+        self.registry.register(_Pipelines(pipelines))
+
+    def _counter(self, metric: Metric) -> Counter:
+        counter = Counter(metric.name, metric.help, metric.labels, registry=self.registry)
+        for values in itertools.product(*metric.labels.values()):
+            counter.labels(*values)
+        return counter
+
+
+class _Pipelines(Collector):
+    """Reads each status when scraped, so that a deleted pipeline leaves no series behind."""
+
+    def __init__(self, pipelines: Callable[[], Iterable[Pipeline]]) -> None:
+        self._pipelines = pipelines
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        desired, ready, most, conditions = (
+            GaugeMetricFamily(metric.name, metric.help, labels=list(metric.labels))
+            for metric in (DESIRED_REPLICAS, READY_REPLICAS, MAX_REPLICAS, CONDITION)
+        )
+        for pipeline in self._pipelines():
+            key = (pipeline.id.namespace, pipeline.id.name)
+            for tier in TIERS:
+                if status := pipeline.status.tier(tier):
+                    desired.add_metric((*key, tier), status.desired_replicas)
+                    ready.add_metric((*key, tier), status.ready_replicas)
+                if policy := pipeline.spec.tier(tier).autoscaling:
+                    most.add_metric((*key, tier), policy.max_replicas)
+            for condition in pipeline.status.conditions:
+                conditions.add_metric((*key, condition.type), condition.status == "True")
+        yield from (desired, ready, most, conditions)
