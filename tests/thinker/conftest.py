@@ -1,10 +1,7 @@
-import tempfile
-from pathlib import Path
-
 import pytest
 
 from tests.thinker.oracle import Oracle
-from tests.thinker.process import ThinkerProcess
+from tests.thinker.process import RETRACTING, ThinkerProcess
 
 ENGINES = ["transformers", pytest.param("sglang", marks=pytest.mark.sglang)]
 CHUNK = 32
@@ -15,20 +12,10 @@ def oracle():
     return Oracle()
 
 
-@pytest.fixture
-def folder():
-    """Shorter than tmp_path, since SGLang puts Unix sockets in it."""
-    with tempfile.TemporaryDirectory() as name:
-        yield Path(name)
-
-
 @pytest.fixture(scope="package")
 def embedded():
-    arguments = [f"--chunked-prefill-size={CHUNK}"]
-    with (
-        tempfile.TemporaryDirectory() as name,
-        ThinkerProcess(Path(name), "transformers", *arguments) as process,
-    ):
+    flags = ["--max-requests=16"]
+    with ThinkerProcess("transformers", f"--chunked-prefill-size={CHUNK}", flags=flags) as process:
         yield process
 
 
@@ -36,12 +23,8 @@ def embedded():
 def sglang():
     arguments = [f"--chunked-prefill-size={CHUNK}", "--enable-mixed-chunk"]
     # A small cache has most rows shared with the scheduler, and the fewest sent to it.
-    flags = ["--gpus=0", "--context-length=4096", "--embedding-cache-bytes=64Mi"]
-    retracting = {"SGLANG_TEST_RETRACT": "1"}
-    with (
-        tempfile.TemporaryDirectory() as name,
-        ThinkerProcess(Path(name), "sglang", *arguments, flags=flags, env=retracting) as process,
-    ):
+    flags = ["--context-length=4096", "--embedding-cache-bytes=64Mi"]
+    with ThinkerProcess("sglang", *arguments, flags=flags, env=RETRACTING) as process:
         yield process
 
 

@@ -3,6 +3,7 @@
 Nothing of ours makes the token ids, spans or positions here.
 """
 
+import asyncio
 import hashlib
 import itertools
 from dataclasses import dataclass, field
@@ -172,6 +173,19 @@ class Oracle:
             data[key] = array.tobytes()
         assert not any(list(left) for left in slots.values())
         return tuple(described), data
+
+
+async def agree(thinker, oracle, case, max_tokens=4):
+    (answer,) = await agree_together(thinker, oracle, [case], max_tokens)
+    return answer
+
+
+async def agree_together(thinker, oracle, cases, max_tokens=4):
+    asked = [thinker.wire.ask(case, max_tokens, top_logprobs=20) for case in cases]
+    answers = await asyncio.gather(*asked)
+    for case, answer in zip(cases, answers, strict=True):
+        oracle.check(case, answer)
+    return answers
 
 
 def _spans(slots):

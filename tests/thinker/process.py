@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import tempfile
 from functools import cached_property
 from pathlib import Path
 
@@ -14,27 +15,40 @@ from tests.thinker import sglang_cpu
 from tests.thinker.client import Client
 
 TOKEN = "a shared secret"
+RETRACTING = {"SGLANG_TEST_RETRACT": "1"}
+"""Has SGLang evict a running request every few steps."""
 
 
 class ThinkerProcess(Tier):
-    def __init__(self, folder, engine, *engine_args, flags=("--gpus=0",), env=None):
+    def __init__(self, engine, *engine_args, gpus=0, flags=(), env=None):
         self.engine = engine
-        self.temporary = folder
-        self._fault, self._steps = folder / "fault", folder / "steps"
+        self._folder = tempfile.TemporaryDirectory()  # tmp_path is too long for Unix sockets
+        self.temporary = Path(self._folder.name)
+        self._fault, self._steps = self.temporary / "fault", self.temporary / "steps"
         self._fault.write_text("")
         self._steps.write_text("")
         paths = [str(Path(__file__).parent / "tampering")]
-        if "--gpus=0" in flags:
+        if not gpus:
             paths.append(sglang_cpu.environment()["PYTHONPATH"])
-        ours = {"PYTHONPATH": os.pathsep.join(paths), "TAMPERING": str(folder)}
+        ours = {
+            "PYTHONPATH": os.pathsep.join(paths),
+            "TAMPERING": self._folder.name,
+            "TMPDIR": self._folder.name,
+            "OMNIPIPE_THINKER_TOKEN": TOKEN,
+        }
         super().__init__(
             "thinker",
             tiny.checkpoint("qwen3_omni"),
             f"--engine={engine}",
+            f"--gpus={gpus}",
             *flags,
             *(f"--engine-args={argument}" for argument in engine_args),
-            env=ours | {"OMNIPIPE_THINKER_TOKEN": TOKEN, "TMPDIR": str(folder)} | (env or {}),
+            env=ours | (env or {}),
         )
+
+    def stop(self):
+        super().stop()
+        self._folder.cleanup()
 
     @cached_property
     def wire(self):

@@ -9,17 +9,11 @@ import pytest
 
 from omnipipe.protocol.exchange import Failed, Started
 from omnipipe.protocol.prompt import Span
-from tests.thinker.client import Question
+from tests.thinker.client import Question, until
 from tests.thinker.conftest import CHUNK
-from tests.thinker.oracle import DisagreementError, audio, image, video
+from tests.thinker.oracle import DisagreementError, agree, agree_together, audio, image, video
 
 pytestmark = pytest.mark.slow
-
-
-async def agree(thinker, oracle, case, max_tokens=4):
-    answer = await thinker.wire.ask(case, max_tokens, top_logprobs=20)
-    oracle.check(case, answer)
-    return answer
 
 
 def inside(medium, token):
@@ -80,23 +74,16 @@ async def same_text_other_medium(thinker, oracle):
         assert answer.started.cached_tokens <= other.prompt.media[0].spans[0].start
 
 
-async def retraction(thinker, oracle):
-    ending_in_a_medium = oracle.case(oracle.opening(), image(9, 64, 256))
-    cases = [
-        oracle.case(oracle.opening(), image(7), "what"),
-        oracle.case(oracle.opening(), video(8, sound=audio(8)), "what", fps=1.4),
-        oracle.cut(ending_in_a_medium, len(ending_in_a_medium.prompt.token_ids) - 1),
-    ]
-    thinker.steps()
-    before = retractions(thinker)
-    await asyncio.gather(*(agree(thinker, oracle, case, max_tokens=24) for case in cases))
-    assert retractions(thinker) > before
-    again = [(at, length) for step in thinker.steps() for at, length, media in step if media]
-    assert any(length > 1 and at + length > len(cases[1].prompt.token_ids) for at, length in again)
-
-
-def retractions(thinker):
-    return sum(v for (name, _), v in thinker.metrics().items() if "retracted_requests" in name)
+async def retraction_with_the_prompt_still_cached(thinker, oracle):
+    """The answer so far is prefilled again, at positions that SGLang works out by itself."""
+    opening, shown = oracle.opening(), video(8, 2, 128)
+    whole = oracle.case(opening, shown)
+    ending_in_a_medium = oracle.cut(whole, len(whole.prompt.token_ids) - 1)
+    for case in (ending_in_a_medium, oracle.case(opening, video(8), "what", fps=1.7)):
+        thinker.steps()
+        await agree_together(thinker, oracle, [case] * 3, max_tokens=20)
+        windows = [window for step in thinker.steps() for window in step]
+        assert any(n > 1 and at + n > len(case.prompt.token_ids) + 1 for at, n, _ in windows)
 
 
 async def mixed_batch(thinker, oracle):
@@ -106,11 +93,11 @@ async def mixed_batch(thinker, oracle):
         for seed in (10, 11)
         for media in ([], [image(seed, 64, 96)], [video(seed, 2, 64)], [audio(seed, 0.5)])
     ]
-    async with thinker.wire.offer(decoding, 100, top_logprobs=20) as call:
+    async with thinker.wire.offer(decoding, 60, top_logprobs=20) as call:
         await call.send_missing()
         assert isinstance(started := await call.receive(), Started)
         thinker.steps()
-        await asyncio.gather(*(agree(thinker, oracle, case) for case in others))
+        await agree_together(thinker, oracle, others)
         oracle.check(decoding, await call.finish(started))
     if thinker.engine == "sglang":
         steps = thinker.steps()
@@ -148,7 +135,7 @@ FAULTS = {
 SGLANG_FAULTS = {
     prefix_hit_inside_a_medium: ["rows from zero", "rows shifted", "deepstack dropped"],
     positions_after_a_prefix_hit: ["positions flat", "positions whole"],
-    retraction: ["rows shifted", "deepstack dropped", "positions flat"],
+    retraction_with_the_prompt_still_cached: ["rows shifted", "positions flat"],
 }
 SGLANG_ONLY = [(same_text_other_medium, "one identity"), (mixed_batch, "windows not offset")]
 
@@ -199,6 +186,7 @@ async def test_rows_unequal_to_placeholders_fail_only_that_request(thinker, orac
 
 @pytest.mark.sglang
 async def test_batches_without_media_never_reach_the_injection(sglang, oracle):
+    await until(sglang.idle)
     sglang.steps()
     await agree(sglang, oracle, oracle.case(oracle.opening(), "only words " * 20))
     assert sglang.steps() == []

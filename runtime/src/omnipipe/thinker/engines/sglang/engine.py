@@ -44,11 +44,10 @@ class SGLangEngine:
         logging.getLogger("sglang").setLevel(handover.log_level.upper())
         self._front = _start(arguments, handover)
         self._manager = self._front.tokenizer_manager
-        schedulers = self._front.get_all_child_pids()[: max(order.hardware.gpus, 1)]
-        self._schedulers = [psutil.Process(pid) for pid in schedulers]
+        self._schedulers = [psutil.Process(pid) for pid in self._front.get_all_child_pids()]
         self.capacity = Capacity(
-            arguments.max_running_requests,
-            arguments.max_prefill_tokens,
+            self._manager.config_value("max_running_requests"),
+            self._manager.config_value("max_prefill_tokens"),
             self._manager.max_req_input_len,
         )
         self._listen()

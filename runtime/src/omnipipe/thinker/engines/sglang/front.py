@@ -8,7 +8,7 @@ from sglang.srt.managers.req_types import MultimodalProcessorOutput
 from sglang.srt.managers.tokenizer_manager import TokenizerManager
 from sglang.srt.server_args import PortArgs, ServerArgs
 
-from omnipipe.thinker.engines.sglang import children
+from omnipipe.thinker.engines.sglang import scheduler
 
 
 class PassThrough:
@@ -37,8 +37,7 @@ class TokensOnly(TokenizerManager):  # type: ignore[misc]
 
 
 class Front(Engine):  # type: ignore[misc]
-    run_scheduler_process_func = staticmethod(children.scheduler)
-    run_detokenizer_process_func = staticmethod(children.detokenizer)
+    run_scheduler_process_func = staticmethod(scheduler.run)
 
     @staticmethod
     def init_tokenizer_manager_func(
@@ -48,3 +47,8 @@ class Front(Engine):  # type: ignore[misc]
         # it could say why. The launch notices the failure anyway.
         signal.signal(signal.SIGQUIT, lambda *_: None)
         return TokensOnly(arguments, ports), None
+
+    @classmethod
+    def _launch_detokenizer_subprocesses(cls, **_: Any) -> tuple[list[object], list[str]]:
+        """None: with no tokenizer it would be sent nothing, and still load torch."""
+        return [], []

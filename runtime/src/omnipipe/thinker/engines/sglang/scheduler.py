@@ -1,4 +1,4 @@
-"""What SGLang's processes run."""
+"""The entry to each of SGLang's scheduler processes."""
 
 import logging
 import signal
@@ -7,7 +7,7 @@ from omnipipe.pod import logs
 from omnipipe.thinker.engines.sglang.handover import Handover
 
 
-def scheduler(*arguments: object, **options: object) -> None:
+def run(*arguments: object, **options: object) -> None:
     from sglang.srt.managers.scheduler import run_scheduler_process
 
     # A signal to the whole process group is for the thinker, which drains before it ends this.
@@ -17,10 +17,6 @@ def scheduler(*arguments: object, **options: object) -> None:
     logs.configure("sglang", handover.log_level)
     logging.getLogger(run_scheduler_process.__module__).addHandler(_LastError(handover))
     run_scheduler_process(*arguments, **options)
-
-
-def detokenizer(*_: object) -> None:
-    """The thinker deals in token ids, so nothing is ever sent here. Exiting saves its memory."""
 
 
 class _LastError(logging.Handler):
