@@ -12,6 +12,7 @@ from pathlib import Path
 
 import httpx
 import openai
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 
@@ -29,6 +30,13 @@ def eventually(condition, seconds=60, what=None):
     return value
 
 
+def ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 class Metrics(dict):
     """Samples by (name, labels). Calling it sums those of a name that have the given labels."""
 
@@ -44,7 +52,7 @@ class Metrics(dict):
 
 
 class Tier:
-    """One `omnipipe preprocessor`, `thinker` or `serve` process. Entering waits until it is ready."""
+    """An `omnipipe preprocessor`, `thinker` or `serve`. Entering waits until it is ready."""
 
     def __init__(self, command, model, *flags, env=None, port=None):
         self.port = port or free_port()

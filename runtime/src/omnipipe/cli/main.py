@@ -36,7 +36,12 @@ _LIMITS_OF_A_SERVER = [n for n in MediaLimits.model_fields if not n.startswith("
 Kind = StrEnum("Kind", KINDS)  # type: ignore[misc]
 Detail = StrEnum("Detail", ("auto", "low", "high"))
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 
 
 def _show_version(asked: bool) -> None:

@@ -30,7 +30,7 @@ _METAVARS = {
 def with_flags(
     *settings: type[Settings], without: tuple[str, ...] = ()
 ) -> Callable[[Command], Command]:
-    """The command gets them in `**values`, for `settings_from`. The first class to name one wins."""
+    """The command gets them in `**values`. The first class to name a flag describes it."""
     found: dict[str, FieldInfo] = {}
     for one in settings:
         for name, field in fields(one):

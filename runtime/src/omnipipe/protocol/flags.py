@@ -1,6 +1,7 @@
 """Settings as command-line flags, and back."""
 
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from typing import TypeVar
 
 from pydantic.fields import FieldInfo
@@ -37,7 +38,7 @@ def from_flags(settings: type[S], values: Mapping[str, object]) -> S:
             given[name] = from_flags(type(field.default), values)
         elif values.get(name) is not None:
             given[name] = values[name]
-    return settings.model_validate(given, by_alias=False)
+    return settings.model_validate(given, by_alias=False, by_name=True)
 
 
 def to_flags(settings: Settings) -> list[str]:
@@ -55,8 +56,13 @@ def to_flags(settings: Settings) -> list[str]:
             flags.append(flag(name if value else f"no_{name}"))
         else:
             items = value if isinstance(value, tuple) else (value,)
-            flags += [f"{flag(name)}={item}" for item in items]
+            flags += [f"{flag(name)}={_plain(item)}" for item in items]
     return flags + source
+
+
+def _plain(value: object) -> str:
+    """Durations take no exponent."""
+    return format(Decimal(str(value)), "f") if isinstance(value, float) else str(value)
 
 
 def _values(settings: Settings) -> Iterator[tuple[str, object, object]]:

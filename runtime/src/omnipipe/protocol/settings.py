@@ -40,7 +40,7 @@ class MediaOptions(Settings):
     image_max_pixels: Count | None = None
     """Images larger than this many pixels are scaled down."""
     video_fps: Rate | None = None
-    """Frames sampled from each second of video."""
+    """Frames sampled from each second of video; for a video given as frames, their rate."""
     video_max_frames: Count | None = None
     """The most frames taken from one video, spread over its whole duration."""
     video_min_pixels: Count | None = None
@@ -48,7 +48,7 @@ class MediaOptions(Settings):
     video_max_pixels: Count | None = None
     """The most pixels in a video frame."""
     video_total_pixels: Count | None = None
-    """The most pixels in all the frames of one video."""
+    """The most pixels in all the frames of one video; frames that the model merges count once."""
     use_audio_in_video: bool | None = None
     """Whether a model that hears gets a video's sound."""
     video_seconds_per_chunk: Rate | None = None
