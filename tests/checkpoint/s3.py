@@ -73,7 +73,7 @@ def s3_server(host=LOOPBACK):
             process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
         try:
             s3 = S3(f"http://{host}:{options['s3.port']}")
-            _await_writable(s3, host, options["s3.port"], process, log)
+            _await_writable(s3, options, process, log)
             yield s3
         finally:
             process.kill()
@@ -115,15 +115,16 @@ def _free_ports(count):
         return [server.getsockname()[1] for server in held]
 
 
-def _await_writable(s3, host, port, process, log):
+def _await_writable(s3, options, process, log):
     deadline = time.monotonic() + 180
     while process.poll() is None and time.monotonic() < deadline:
         try:
-            socket.create_connection((host, port)).close()
+            socket.create_connection((options["s3.ip.bind"], options["s3.port"])).close()
             existing = {bucket["Name"] for bucket in s3.client.list_buckets()["Buckets"]}
             for bucket in {BUCKET, PUBLIC_BUCKET} - existing:
                 s3.client.create_bucket(Bucket=bucket)
-            s3.client.put_object(Bucket=BUCKET, Key="ready", Body=b"ready")
+            # A new master takes 15 s to accept the first object too large for its index.
+            s3.client.put_object(Bucket=BUCKET, Key="ready", Body=bytes(4096))
             return
         except (OSError, BotoCoreError, ClientError):
             time.sleep(0.1)

@@ -1,0 +1,123 @@
+# templates/monitoring/rules.yaml fills in the limit on the first token and any extra labels.
+rules:
+  - alert: OmnipipeTierDown
+    expr: |
+      max by (namespace, pipeline, tier) (omnipipe_ready_replicas) == 0
+      and max by (namespace, pipeline, tier) (omnipipe_desired_replicas) > 0
+    for: 15m
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.pipeline }} has no ready {{ $labels.tier }}"
+      description: Requests wait or fail. `kubectl describe omnipipeline` gives the cause.
+
+  - alert: OmnipipeServerErrors
+    expr: |
+      sum by (namespace, pipeline) (rate(omnipipe_requests_total{outcome="server_error"}[5m]))
+      / sum by (namespace, pipeline) (rate(omnipipe_requests_total[5m])) > 0.05
+    for: 10m
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.pipeline }} fails {{ $value | humanizePercentage }} of its requests"
+      description: Look for restarts in both tiers, and for the cause in the preprocessors' logs.
+
+  - alert: OmnipipeOverloaded
+    expr: |
+      sum by (namespace, pipeline) (rate(omnipipe_requests_total{outcome="overloaded"}[5m]))
+      / sum by (namespace, pipeline) (rate(omnipipe_requests_total[5m])) > 0.05
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.pipeline }} turns away {{ $value | humanizePercentage }} of its requests"
+      description: Queues are full, or no thinker had room in time. Add replicas to the busier tier.
+
+  - alert: OmnipipeSlowFirstToken
+    expr: |
+      histogram_quantile(
+        0.95,
+        sum by (namespace, pipeline, le) (rate(omnipipe_time_to_first_token_seconds_bucket[5m]))
+      ) > FIRST_TOKEN_SECONDS
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.pipeline }} takes {{ $value | humanizeDuration }} to the first token (p95)"
+      description: The pipeline's dashboard shows which stage takes the time.
+
+  - alert: OmnipipeTierSaturated
+    expr: |
+      sum by (namespace, pipeline, tier) (avg_over_time(omnipipe_load[5m]))
+      / (max by (namespace, pipeline, tier) (omnipipe_ready_replicas) > 0) > 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "The {{ $labels.tier }}s of {{ $labels.namespace }}/{{ $labels.pipeline }} are at {{ $value | humanizePercentage }} of their capacity"
+      description: Raise the tier's replicas or maxReplicas, or find why its new pods do not start.
+
+  - alert: OmnipipeStalled
+    expr: max by (namespace, pipeline) (omnipipe_pipeline_condition{condition="Stalled"}) == 1
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.pipeline }} is stalled"
+      description: It cannot reach its spec. `kubectl describe omnipipeline` gives the cause.
+
+  - alert: OmnipipeNotReady
+    expr: |
+      max by (namespace, pipeline) (omnipipe_pipeline_condition{condition="Ready"}) == 0
+      unless max by (namespace, pipeline) (omnipipe_pipeline_condition{condition="Stalled"}) == 1
+    for: 75m # a pod may take an hour to start
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.pipeline }} has not been ready for over an hour"
+      description: A start or a rollout is taking long. The thinkers' logs show its progress.
+
+  - alert: OmnipipeFingerprintsDiffer
+    expr: sum by (namespace, pipeline) (rate(omnipipe_thinker_retries_total{reason="mismatch"}[5m])) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "The pods of {{ $labels.namespace }}/{{ $labels.pipeline }} serve different checkpoints"
+      description: The model's files changed in place. Change spec.model.version to roll them out.
+
+  - alert: OmnipipeWorkersDying
+    expr: sum by (namespace, pipeline) (increase(omnipipe_worker_deaths_total[15m])) > 3
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "Decoding workers of {{ $labels.namespace }}/{{ $labels.pipeline }} keep dying"
+      description: They run out of memory or time. The preprocessors' logs name the requests.
+
+  - alert: OmnipipeMetricsMissing
+    expr: |
+      max by (namespace, pipeline, tier) (omnipipe_ready_replicas) > 0
+      unless count by (namespace, pipeline, tier) (omnipipe_model_info)
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "Prometheus scrapes no {{ $labels.tier }} of {{ $labels.namespace }}/{{ $labels.pipeline }}"
+      description: Alerts on this pipeline's traffic cannot fire. Check Prometheus's targets.
+
+  - alert: OmnipipeOperatorDown
+    expr: absent(omnipipe_operator_leader == 1)
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: No omnipipe operator is leading
+      description: Running pods go on serving, but nothing scales, rolls out or wakes from zero.
+
+  - alert: OmnipipeReconcileErrors
+    expr: sum(rate(omnipipe_operator_reconciles_total{result="error"}[10m])) > 0
+    for: 20m
+    labels: {severity: warning}
+    annotations:
+      summary: The omnipipe operator keeps failing to reconcile
+      description: Its log names the pipeline and what the API server answered.
+
+  - alert: OmnipipeLoadUnreadable
+    expr: |
+      sum(rate(omnipipe_operator_load_reads_total{result="error"}[5m]))
+      / sum(rate(omnipipe_operator_load_reads_total[5m])) > 0.1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "The omnipipe operator fails {{ $value | humanizePercentage }} of its reads of pods' load"
+      description: Autoscaling is partly blind. Let the operator reach the pods' metrics port.

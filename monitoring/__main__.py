@@ -1,0 +1,5 @@
+from monitoring.files import rendered
+
+for path, text in rendered().items():
+    path.write_text(text)
+    print(path)

@@ -1,0 +1,194 @@
+"""One pipeline in depth."""
+
+from grafana_foundation_sdk.models.dashboard import Dashboard
+
+from monitoring.panels import Column, Panel, board, choice, figure, graph, listing
+from monitoring.promql import Scope
+from omnipipe.protocol import metrics
+
+UID = "omnipipe-pipeline"
+CONDITION = "omnipipe_pipeline_condition"
+READY = "omnipipe_ready_replicas"
+FAILED = 'outcome=~"server_error|overloaded"'
+HIT = 'result="hit"'
+
+ONE = Scope('namespace="$namespace", pipeline="$pipeline"')
+PODS = ONE.where('job="omnipipe"')
+
+
+def pipeline() -> Dashboard:
+    return board(
+        UID,
+        "omnipipe / Pipeline",
+        [
+            choice("namespace", CONDITION),
+            choice("pipeline", Scope('namespace="$namespace"').series(CONDITION)),
+        ],
+        {
+            "Now": [_now(), [_revisions()]],
+            "Latency": [_first_token(), _whole_answer()],
+            "Scaling": [[_load("preprocessor"), _load("thinker")]],
+            "Errors": [_errors()],
+            "Caches": [_caches()],
+            "Media and tokens": [_media()],
+            "Preprocessors": [_preprocessors()],
+            "Thinkers": [_thinkers(), _engines()],
+            "Processes": [_processes()],
+        },
+    )
+
+
+def _by(label: str, title: str, unit: str, metric: metrics.Metric) -> Panel:
+    """A counter's rate or a gauge's value, stacked by one label."""
+    measure = ONE.rate if metric.name.endswith("_total") else ONE.total
+    return graph(
+        title, metric.help, unit, {"{{" + label + "}}": measure(metric, label)}, stacked=True
+    )
+
+
+def _now() -> list[Panel]:
+    ready, stalled = (
+        ONE.where(f'condition="{c}"').greatest(CONDITION) for c in ("Ready", "Stalled")
+    )
+    first_token = ONE.quantile(0.95, metrics.FIRST_TOKEN_SECONDS)
+    failed = ONE.share(metrics.REQUESTS, FAILED)
+    output = ONE.where('kind="output"').rate(metrics.TOKENS)
+    return [
+        figure("Ready", "The resource's Ready condition.", "bool_yes_no", ready),
+        figure("Stalled", "`kubectl describe omnipipeline` says why.", "bool_yes_no", stalled, 1),
+        figure("Requests", "Counted on arrival.", "reqps", ONE.rate(metrics.REQUESTS_RECEIVED)),
+        figure("Failed", "Server errors and refusals for overload.", "percentunit", failed, 0.05),
+        figure("First token, p95", "From a request's arrival.", "s", first_token),
+        figure("Generated tokens", "In each second.", "short", output),
+    ]
+
+
+def _revisions() -> Panel:
+    return listing(
+        "What the pods serve",
+        "A preprocessor uses only thinkers of its own fingerprint.",
+        Column("Pods", ONE.total(metrics.MODEL_INFO, "tier, model, commit, fingerprint, version")),
+        height=5,
+    )
+
+
+def _first_token() -> list[Panel]:
+    # Over all requests, not those that went through the stage, so that the means can be stacked.
+    spent = ONE.rate(metrics.STAGE_SECONDS, "stage", "_sum")
+    answered = ONE.rate(metrics.FIRST_TOKEN_SECONDS, suffix="_count")
+    return [
+        graph(
+            "Where the time to first token goes",
+            "The mean that each stage added.",
+            "s",
+            {"{{stage}}": f"{spent} / scalar({answered})"},
+            stacked=True,
+        ),
+        graph(
+            "Time to first token",
+            metrics.FIRST_TOKEN_SECONDS.help,
+            "s",
+            ONE.percentiles(metrics.FIRST_TOKEN_SECONDS),
+        ),
+    ]
+
+
+def _whole_answer() -> list[Panel]:
+    gap, whole = metrics.TOKEN_GAP_SECONDS, metrics.REQUEST_SECONDS
+    return [
+        graph(
+            "Each stage, p95",
+            "What the slow requests wait for, which a mean hides.",
+            "s",
+            {"{{stage}}": ONE.quantile(0.95, metrics.STAGE_SECONDS, "stage")},
+        ),
+        graph("Time between tokens", gap.help, "s", ONE.percentiles(gap)),
+        graph("Time to the last token", whole.help, "s", ONE.percentiles(whole)),
+    ]
+
+
+def _load(tier: str) -> Panel:
+    scope = ONE.where(f'tier="{tier}"')
+    return graph(
+        f"{tier.capitalize()}s: load against replicas",
+        "Load is in replicas' worth of work: above the ready replicas, work queues. "
+        "Only an autoscaled tier has a maximum.",
+        "short",
+        {
+            "load": scope.total(metrics.LOAD),
+            "ready": scope.greatest(READY),
+            "desired": scope.greatest("omnipipe_desired_replicas"),
+            "maximum": scope.greatest("omnipipe_max_replicas"),
+        },
+    )
+
+
+def _errors() -> list[Panel]:
+    return [
+        _by("outcome", "Requests by outcome", "reqps", metrics.REQUESTS),
+        _by("reason", "Retries on another thinker", "ops", metrics.THINKER_RETRIES),
+        _by("pod", "Worker deaths", "ops", metrics.WORKER_DEATHS),
+    ]
+
+
+def _caches() -> list[Panel]:
+    return [
+        graph(
+            "Hits",
+            "A hit on embeddings saves decoding, transfer and the towers.",
+            "percentunit",
+            {
+                "embeddings": ONE.share(metrics.EMBEDDING_CACHE, HIT),
+                "probes": ONE.share(metrics.PROBE_CACHE, HIT),
+            },
+        ),
+        _by("state", "Embeddings held", "bytes", metrics.EMBEDDING_CACHE_BYTES),
+        _by("kind", "Tokens through the towers, each second", "short", metrics.TOWER_TOKENS),
+    ]
+
+
+def _media() -> list[Panel]:
+    return [
+        _by("kind", "Media, each second", "short", metrics.MEDIA),
+        _by("kind", "Tokens, each second", "short", metrics.TOKENS),
+        _by("kind", "Bytes received", "binBps", metrics.SOURCE_BYTES),
+        _by("kind", "Bytes sent to thinkers", "binBps", metrics.WIRE_BYTES),
+    ]
+
+
+def _preprocessors() -> list[Panel]:
+    return [
+        _by("state", "Requests in flight", "short", metrics.IN_FLIGHT),
+        _by("state", "Workers", "short", metrics.WORKERS),
+        _by("pod", "Bytes queued", "bytes", metrics.QUEUE_BYTES),
+        _each_pod("Thinkers known", "short", metrics.THINKERS),
+    ]
+
+
+def _thinkers() -> list[Panel]:
+    return [
+        _by("result", "Offers", "reqps", metrics.OFFERS),
+        _each_pod("Requests on each thinker", "short", metrics.THINKER_REQUESTS),
+    ]
+
+
+def _engines() -> list[Panel]:
+    return [
+        _by("state", "Requests in the engines", "short", metrics.ENGINE_REQUESTS),
+        _each_pod("Queued prompt tokens", "short", metrics.ENGINE_QUEUED_TOKENS),
+        _each_pod("KV cache in use", "percentunit", metrics.KV_USAGE),
+    ]
+
+
+def _processes() -> list[Panel]:
+    about = "Each pod's main process, without its decoding workers or SGLang's schedulers."
+    cpu = PODS.rate("process_cpu_seconds_total", "pod")
+    memory = PODS.total("process_resident_memory_bytes", "pod")
+    return [
+        graph("CPU cores", about, "short", {"{{pod}}": cpu}),
+        graph("Resident memory", about, "bytes", {"{{pod}}": memory}),
+    ]
+
+
+def _each_pod(title: str, unit: str, metric: metrics.Metric) -> Panel:
+    return graph(title, metric.help, unit, {"{{pod}}": ONE.total(metric, "pod")})
