@@ -24,7 +24,9 @@ def _json(dashboard: Dashboard) -> str:
         for name in ("id", "auto", "auto_count", "auto_min"):
             variable.pop(name, None)
     for panel in content["panels"]:
-        if panel["type"] == "stat":
+        if panel["type"] == "table":
+            panel["options"].pop("footer", None)
+        elif panel["type"] == "stat":
             panel["options"] |= {
                 "percentChangeColorMode": "standard",
                 "showPercentChange": False,

@@ -3,9 +3,10 @@
 from grafana_foundation_sdk.models.dashboard import Dashboard, DynamicConfigValue, VariableOption
 
 from monitoring.panels import Column, Panel, board, choice, figure, graph, listing
-from monitoring.pipeline import CONDITION, FAILED, READY, UID
+from monitoring.pipeline import FAILED, UID
 from monitoring.promql import Scope
 from omnipipe.protocol import metrics
+from omnipipe_operator import metrics as operator
 
 FLEET = Scope('namespace=~"$namespace"')
 THINKERS = FLEET.where('tier="thinker"')
@@ -16,7 +17,9 @@ NAME = "{{namespace}}/{{pipeline}}"
 
 
 def fleet() -> Dashboard:
-    namespaces = choice("namespace", CONDITION).multi(True).include_all(True).all_value(".+")
+    namespaces = (
+        choice("namespace", operator.CONDITION).multi(True).include_all(True).all_value(".+")
+    )
     return board(
         "omnipipe-fleet",
         "omnipipe / Fleet",
@@ -31,7 +34,7 @@ def fleet() -> Dashboard:
 
 
 def _condition(name: str) -> str:
-    return FLEET.where(f'condition="{name}"').greatest(CONDITION, EACH)
+    return FLEET.where(f'condition="{name}"').greatest(operator.CONDITION, EACH)
 
 
 def _now() -> list[Panel]:
@@ -40,7 +43,12 @@ def _now() -> list[Panel]:
         figure("Pipelines", "OmniPipeline resources.", "short", f"count({ready})"),
         figure("Not ready", "Starting, changing or failing.", "short", f"sum(1 - {ready})"),
         figure("Stalled", "These need a person.", "short", f"sum({stalled})", red_from=1),
-        figure("Thinkers", "Ready pods.", "short", f"sum({THINKERS.greatest(READY, EACH)})"),
+        figure(
+            "Thinkers",
+            "Ready pods.",
+            "short",
+            f"sum({THINKERS.greatest(operator.READY_REPLICAS, EACH)})",
+        ),
         figure("Requests", "Counted as they end.", "reqps", FLEET.rate(metrics.REQUESTS)),
         figure(
             "Failed",
@@ -63,8 +71,8 @@ def _pipelines() -> Panel:
         "Click a name for that pipeline in depth.",
         Column("Ready", _condition("Ready"), "bool_yes_no"),
         Column("Stalled", _condition("Stalled"), "bool_yes_no"),
-        Column("Preprocessors", PREPROCESSORS.greatest(READY, EACH)),
-        Column("Thinkers", THINKERS.greatest(READY, EACH)),
+        Column("Preprocessors", PREPROCESSORS.greatest(operator.READY_REPLICAS, EACH)),
+        Column("Thinkers", THINKERS.greatest(operator.READY_REPLICAS, EACH)),
         Column("Requests", FLEET.rate(metrics.REQUESTS, EACH), "reqps"),
         Column("Failed", FLEET.share(metrics.REQUESTS, FAILED, EACH), "percentunit"),
         Column("First token, p95", FLEET.quantile(0.95, metrics.FIRST_TOKEN_SECONDS, EACH), "s"),
@@ -107,37 +115,38 @@ def _traffic() -> list[list[Panel]]:
 
 
 def _busy(title: str, tier: Scope) -> Panel:
+    load, ready = tier.total(metrics.LOAD, EACH), tier.greatest(operator.READY_REPLICAS, EACH)
     return graph(
         f"{title}: load for each ready replica",
         "Over 100%, work queues. With no replica ready, this is the whole load.",
         "percentunit",
-        {NAME: f"{tier.total(metrics.LOAD, EACH)} / clamp_min({tier.greatest(READY, EACH)}, 1)"},
+        {NAME: f"{load} / clamp_min({ready}, 1)"},
     )
 
 
 def _operator() -> list[list[Panel]]:
-    operator = Scope()
+    everywhere = Scope()
     return [
         [
             graph(
                 "Reconciles",
                 "Passes over a pipeline. One that fails is tried again.",
                 "ops",
-                {"{{result}}": operator.rate("omnipipe_operator_reconciles_total", "result")},
+                {"{{result}}": everywhere.rate(operator.RECONCILES, "result")},
             ),
             graph(
                 "Time to reconcile",
                 "One pass, with its writes.",
                 "s",
-                operator.percentiles("omnipipe_operator_reconcile_duration_seconds"),
+                everywhere.percentiles(operator.RECONCILE_SECONDS),
             ),
             graph(
                 "Leaders and queue",
                 "There should be one leader, and few pipelines waiting for it.",
                 "short",
                 {
-                    "leaders": operator.total("omnipipe_operator_leader"),
-                    "waiting": operator.total("omnipipe_operator_queue_depth"),
+                    "leaders": everywhere.total(operator.LEADER),
+                    "waiting": everywhere.total(operator.QUEUE_DEPTH),
                 },
             ),
         ],
@@ -147,8 +156,8 @@ def _operator() -> list[list[Panel]]:
                 "Changes that the built-in autoscaler made.",
                 "ops",
                 {
-                    "{{tier}} {{direction}}": operator.rate(
-                        "omnipipe_operator_scaling_decisions_total", "tier, direction"
+                    "{{tier}} {{direction}}": everywhere.rate(
+                        operator.SCALING_DECISIONS, "tier, direction"
                     )
                 },
             ),
@@ -156,13 +165,13 @@ def _operator() -> list[list[Panel]]:
                 "Reads of pods' load",
                 "A tier with a pod that cannot be read is not scaled down.",
                 "ops",
-                {"{{result}}": operator.rate("omnipipe_operator_load_reads_total", "result")},
+                {"{{result}}": everywhere.rate(operator.LOAD_READS, "result")},
             ),
             graph(
                 "Writes to the API server",
                 "A steady pipeline causes none.",
                 "ops",
-                {"{{kind}}": operator.rate("omnipipe_operator_writes_total", "kind")},
+                {"{{kind}}": everywhere.rate(operator.WRITES, "kind")},
             ),
         ],
     ]

@@ -5,10 +5,9 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 from monitoring.panels import Column, Panel, board, choice, figure, graph, listing
 from monitoring.promql import Scope
 from omnipipe.protocol import metrics
+from omnipipe_operator import metrics as operator
 
 UID = "omnipipe-pipeline"
-CONDITION = "omnipipe_pipeline_condition"
-READY = "omnipipe_ready_replicas"
 FAILED = 'outcome=~"server_error|overloaded"'
 HIT = 'result="hit"'
 
@@ -21,8 +20,8 @@ def pipeline() -> Dashboard:
         UID,
         "omnipipe / Pipeline",
         [
-            choice("namespace", CONDITION),
-            choice("pipeline", Scope('namespace="$namespace"').series(CONDITION)),
+            choice("namespace", operator.CONDITION),
+            choice("pipeline", Scope('namespace="$namespace"').series(operator.CONDITION)),
         ],
         {
             "Now": [_now(), [_revisions()]],
@@ -47,9 +46,8 @@ def _by(label: str, title: str, unit: str, metric: metrics.Metric) -> Panel:
 
 
 def _now() -> list[Panel]:
-    ready, stalled = (
-        ONE.where(f'condition="{c}"').greatest(CONDITION) for c in ("Ready", "Stalled")
-    )
+    ready = ONE.where('condition="Ready"').greatest(operator.CONDITION)
+    stalled = ONE.where('condition="Stalled"').greatest(operator.CONDITION)
     first_token = ONE.quantile(0.95, metrics.FIRST_TOKEN_SECONDS)
     failed = ONE.share(metrics.REQUESTS, FAILED)
     output = ONE.where('kind="output"').rate(metrics.TOKENS)
@@ -116,9 +114,9 @@ def _load(tier: str) -> Panel:
         "short",
         {
             "load": scope.total(metrics.LOAD),
-            "ready": scope.greatest(READY),
-            "desired": scope.greatest("omnipipe_desired_replicas"),
-            "maximum": scope.greatest("omnipipe_max_replicas"),
+            "ready": scope.greatest(operator.READY_REPLICAS),
+            "desired": scope.greatest(operator.DESIRED_REPLICAS),
+            "maximum": scope.greatest(operator.MAX_REPLICAS),
         },
     )
 
