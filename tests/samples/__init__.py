@@ -1,6 +1,14 @@
 """Generated media for tests and benchmarks. Each function returns a file's bytes, or an array."""
 
-from tests.samples.pictures import QUADRANT_COLOURS, encoded, photo, picture, quadrants, quartered
+from tests.samples.pictures import (
+    QUADRANT_COLOURS,
+    collage,
+    encoded,
+    photo,
+    picture,
+    quadrants,
+    quartered,
+)
 from tests.samples.sounds import noise, noise_samples, sound, tone, tone_samples
 from tests.samples.videos import clock_face, clock_video, footage, read_clock, read_index, video
 
@@ -8,6 +16,7 @@ __all__ = [
     "QUADRANT_COLOURS",
     "clock_face",
     "clock_video",
+    "collage",
     "encoded",
     "footage",
     "noise",

@@ -1,6 +1,7 @@
 """Photographs from scikit-image, and plain pictures whose orientation can be read."""
 
 import io
+import itertools
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,6 +24,15 @@ def picture(name="cat", size=None):
     image = Image.open(Path(find_spec("skimage").origin).parent / "data" / PHOTOS[name])
     image = image.convert("RGB")
     return image.resize(size, Image.Resampling.LANCZOS) if size else image
+
+
+def collage(width, height):
+    """Photographs side by side at their own size: as much detail in each pixel as a camera's."""
+    canvas = Image.new("RGB", (width, height))
+    photos = itertools.cycle([picture(name) for name in PHOTOS])
+    for top, left in itertools.product(range(0, height, 300), range(0, width, 450)):
+        canvas.paste(next(photos), (left, top))
+    return canvas
 
 
 def encoded(image, container="PNG", **options):

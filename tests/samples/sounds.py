@@ -14,7 +14,7 @@ CODECS = {
     "ogg": "libopus",
     "webm": "libopus",
 }
-LAYOUTS = {1: "mono", 2: "stereo", 6: "5.1"}
+LAYOUTS = {1: "mono", 2: "stereo", 6: "5.1", 8: "7.1"}
 
 
 def tone_samples(seconds=1.0, hertz=440.0, rate=16000, level=0.3):
@@ -49,6 +49,8 @@ def sound(samples, rate=16000, container="wav", codec=None, options=None):
     layout = LAYOUTS[len(np.atleast_2d(samples))]
     with av.open(file, "w", container, container_options=options) as output:
         stream = output.add_stream(codec or CODECS.get(container, "aac"), rate, layout=layout)
+        if codec == "wmav2":
+            stream.bit_rate = 128_000  # it has no default
         for packet in sound_packets(stream, samples):
             output.mux(packet)
         output.mux(stream.encode())

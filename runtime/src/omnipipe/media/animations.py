@@ -44,7 +44,7 @@ def decode(
         still = ImageTarget(target.width, target.height, target.filter)
         yield from repeat(next(images.decode(source, picture, still))[0], len(target.times))
         return
-    orientation, space = stored_orientation(picture), ColourSpace(picture)
+    orientation, space = stored_orientation(picture), ColourSpace(source, picture)
     size = orientation.size(target.width, target.height)
     on_show = (min(bisect_right(ends, time + ROUNDING), len(ends) - 1) for time in target.times)
     for index, run in groupby(on_show):

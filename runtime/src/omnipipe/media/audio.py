@@ -17,6 +17,7 @@ from omnipipe.media.mixing import Mixer, Samples
 from omnipipe.media.probes import AudioProbe, Source
 from omnipipe.media.refusals import allowed_shortfall, check_duration, invalid
 from omnipipe.media.targets import AudioTarget
+from omnipipe.media.timeline import ROUNDING
 from omnipipe.protocol.settings import MediaLimits
 
 LIP_SYNC = 0.04
@@ -107,6 +108,8 @@ def decode(
                 raise invalid(
                     f"the audio plays for longer than the {planned:.1f} s that it declares"
                 )
+    if not target.with_video:
+        check_duration(count / target.rate - ROUNDING, limits)
     if playback.lost > allowed or (playback.lost and not count):
         raise invalid(f"the audio is damaged: {playback.lost:.1f} s of it cannot be decoded")
     if not target.with_video and planned - count / target.rate > allowed:

@@ -1,5 +1,7 @@
 """When each packet of a track is played. Headers are not asked: they are often absent or wrong."""
 
+from typing import cast
+
 from av.format import Flags
 from av.stream import Stream
 
@@ -27,7 +29,7 @@ class Clock:
         self.end = 0.0
         self.stamped = container.name not in ("avi", "asf")
         """Whether packets say when they are shown, and not only when they are decoded."""
-        self._may_splice = bool(container.flags & Flags.ts_discont.value)
+        self._may_splice = bool(container.flags & cast("int", Flags.ts_discont.value))
         self._latest = 0.0
         self.step = 0.04
         """How long the latest packet plays."""
@@ -46,10 +48,14 @@ class Clock:
         if (leap < -RESTART and packet.is_keyframe) or (self._may_splice and abs(leap) > SPLICE):
             self.offset += self.end - time
             time = self.end
-        if time >= self._latest:
-            self.step = (packet.duration or 0) * self.tick or time - self._latest or self.step
+        # Where frames are reordered, only the last one stored tells how long the last is shown.
+        if duration := packet.duration:
+            self.step = abs(duration * self.tick)
+        elif time > self._latest:
+            self.step = time - self._latest
+        if time > self._latest:
             self._latest = time
-            self.end = time + self.step
             if time - self.start > self._longest:
                 check_duration(time - self.start, self._limits)
+        self.end = self._latest + self.step
         return time

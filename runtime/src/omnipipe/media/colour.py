@@ -75,7 +75,7 @@ def _light_table(transfer: int, top: int) -> Floats:
 def _srgb_table() -> Pixels:
     light = np.linspace(0, 1, 65536)
     signal = np.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
-    return np.rint(255 * signal).astype(np.uint8)
+    return np.asarray(np.rint(255 * signal), np.uint8)
 
 
 @cache

@@ -1,15 +1,19 @@
 """What a decode may take of a worker's memory, known before it starts."""
 
-from math import prod
+from math import ceil, prod
 
-from omnipipe.media.probes import FramesProbe, Probe
+from omnipipe.media.probes import AudioProbe, FramesProbe, Probe
 from omnipipe.media.targets import AudioTarget, FramesTarget, ImageTarget, Target, VideoTarget
 from omnipipe.protocol.units import MiB
 
+Size = tuple[int, int]
+
 FIXED = 32 * MiB
 """Codec tables, buffers, and library code that is read in on first use."""
-BYTES_PER_SCALED_PIXEL = 40
-"""The passes of scaling, the colour conversion and the turning, each with a result of its own."""
+BYTES_PER_SCALED_PIXEL = 22
+"""Scaling, converting colours, turning and tiling each have a result of their own."""
+REDUCING_GAP = 4
+"""Pillow first averages blocks of pixels, as long as this multiple of the wanted size is left."""
 BYTES_PER_LISTED_PIXEL = 32
 """A list of frames is probed without its format, so this is the dearest format's figure."""
 
@@ -20,17 +24,29 @@ def peak_memory(probe: Probe, target: Target) -> int:
         decoder = BYTES_PER_LISTED_PIXEL * probe.width * probe.height
     else:
         decoder = probe.decoder_bytes
-    return FIXED + decoder + _result_bytes(target)
+    if isinstance(target, AudioTarget) or isinstance(probe, AudioProbe):
+        # The features are scaled by their loudest bin, so all are held until it is known.
+        return FIXED + decoder + 4 * prod(target.shape)
+    sizes = _scaled_sizes(target)
+    passes = max(_bytes_between_passes((probe.width, probe.height), size) for size in sizes)
+    return FIXED + decoder + passes + BYTES_PER_SCALED_PIXEL * sum(map(prod, sizes))
 
 
-def _result_bytes(target: Target) -> int:
+def _scaled_sizes(target: ImageTarget | VideoTarget | FramesTarget) -> list[Size]:
     match target:
-        case ImageTarget():
-            return BYTES_PER_SCALED_PIXEL * prod(target.shape[:-1])
-        case VideoTarget():
-            return BYTES_PER_SCALED_PIXEL * target.width * target.height
-        case FramesTarget():
-            return _result_bytes(target.frame)
-        case AudioTarget():
-            # The features are scaled by their loudest bin, so all are held until it is known.
-            return 4 * prod(target.shape)
+        case ImageTarget(width, height, _, grids):
+            return [(columns * width, rows * height) for rows, columns in grids]
+        case VideoTarget(width, height):
+            return [(width, height)]
+        case FramesTarget(frame):
+            return _scaled_sizes(frame)
+
+
+def _bytes_between_passes(stored: Size, wanted: Size) -> int:
+    """Pillow keeps the averaged blocks, and then a picture that is scaled along one side only."""
+    width, height = (
+        ceil(have / max(have // (want * REDUCING_GAP), 1))
+        for have, want in zip(stored, wanted, strict=True)
+    )
+    blocks = width * height if (width, height) != stored else 0
+    return 4 * (blocks + max(wanted[0] * height, wanted[1] * width))

@@ -1,20 +1,29 @@
 """Finding the frames that a plan asks for, with as little decoding as is safe."""
 
+import errno
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import cast
 
 import av
 from av.container import InputContainer
+from av.video.codeccontext import VideoCodecContext
+from av.video.stream import VideoStream
 
 from omnipipe.media.containers import Packet, open_container, packets, video_track
 from omnipipe.media.probes import Source
-from omnipipe.media.refusals import allowed_shortfall, check_pixels, invalid
+from omnipipe.media.refusals import allowed_shortfall, check_pixels, invalid, too_many_pixels
 from omnipipe.media.timeline import Timeline
+from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.settings import MediaLimits
 
 GROWTH_PIXELS = 4096 * 2304
 """Frames may grow to this size in mid-stream, since the memory estimate allows for no more."""
+MP4_GROWTH_PIXELS = 2560 * 1600
+"""Less for MP4 and MOV, which seldom change size and would all pay for it in their estimate."""
+ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
+"""FFmpeg's own decoders are quicker, but leave out a WebM's transparency."""
 SEEK_PACKETS = 300
 """Fewer packets than this are read and dropped rather than sought past."""
 SEEKABLE = ("mov", "matroska")
@@ -33,16 +42,11 @@ class Player:
             raise invalid("the video's codec is not supported; H.264, HEVC, VP9 and AV1 are")
         self.container = container
         self.track = track
-        self.decoder = track.codec_context
         self._limits = limits
-        width, height = self.decoder.width, self.decoder.height
-        check_pixels(width, height, limits)
-        self.most_pixels = min(max(width * height, GROWTH_PIXELS), limits.max_source_pixels)
-        self.decoder.thread_count = 1
-        # FFmpeg counts the padding around a frame too.
-        self.decoder.options = {
-            "max_pixels": str(min(self.most_pixels * 9 // 8 + 2**16, 2**31 - 1))
-        }
+        check_pixels(track.width, track.height, limits)
+        growth = MP4_GROWTH_PIXELS if container.format.name.startswith("mov") else GROWTH_PIXELS
+        self.most_pixels = min(max(track.width * track.height, growth), limits.max_source_pixels)
+        self.decoder = _decoder_for(track, self.most_pixels)
         self._packets = packets(container, track)
         self.next = 0
 
@@ -57,10 +61,14 @@ class Player:
         """The frames that this packet releases, none if it is damaged. None releases the rest."""
         try:
             frames = self.decoder.decode(packet)
-        except av.FFmpegError:
+        except av.FFmpegError as error:
+            # Some decoders forget the size that they have refused.
+            if error.errno == errno.EINVAL and not self.decoder.width:
+                raise self._outgrown() from error
             frames = []
-        for size in frames or [self.decoder]:
-            self._check(size.width, size.height)
+            self._check(self.decoder.width, self.decoder.height)
+        for frame in frames:
+            self._check(frame.width, frame.height)
         return frames
 
     def play(self) -> Iterator[av.VideoFrame]:
@@ -96,10 +104,27 @@ class Player:
     def _check(self, width: int, height: int) -> None:
         check_pixels(width, height, self._limits)
         if width * height > self.most_pixels:
-            raise invalid(
-                f"the video's frames grow to {width}x{height} in mid-stream; "
-                "encode it again at one size"
-            )
+            raise self._outgrown()
+
+    def _outgrown(self) -> RequestError:
+        if self.most_pixels == self._limits.max_source_pixels:
+            return too_many_pixels("the video's frames grow in mid-stream", self._limits)
+        return invalid(
+            f"the video's frames grow past {self.most_pixels:,} pixels in mid-stream; "
+            "encode it again at one size"
+        )
+
+
+def _decoder_for(track: VideoStream, most_pixels: int) -> VideoCodecContext:
+    decoder = track.codec_context
+    tags = {name.lower(): value for name, value in track.metadata.items()}
+    if tags.get("alpha_mode") == "1" and decoder.name in ALPHA_DECODERS:
+        with_alpha = av.CodecContext.create(ALPHA_DECODERS[decoder.name], "r")
+        decoder = cast("VideoCodecContext", with_alpha)
+    decoder.thread_count = 1
+    # FFmpeg counts the padding around a frame too.
+    decoder.options = {"max_pixels": str(min(most_pixels * 9 // 8 + 2**16, 2**31 - 1))}
+    return decoder
 
 
 @contextmanager

@@ -1,14 +1,17 @@
 """Images: their size as shown, and their pixels as planned tiles."""
 
 from collections.abc import Callable, Iterator
+from math import ceil
 
 from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
 
 from omnipipe.media import jpeg
+from omnipipe.media.cost import REDUCING_GAP
 from omnipipe.media.orientation import Pixels
 from omnipipe.media.pictures import stored_orientation
 from omnipipe.media.probes import ImageProbe, Source
-from omnipipe.media.profiles import ColourSpace, flattened
+from omnipipe.media.profiles import ColourSpace, flattened, flattening_bytes
 from omnipipe.media.scaling import Scaler
 from omnipipe.media.sources import size_of
 from omnipipe.media.targets import Filter, ImageTarget
@@ -20,20 +23,25 @@ KERNELS = {
     "bicubic": Image.Resampling.BICUBIC,
     "lanczos": Image.Resampling.LANCZOS,
 }
-REDUCING_GAP = 4
-"""Beyond this ratio pixels are first averaged in blocks, which bounds the filter's length."""
-JPEGS = ("JPEG", "MPO")
-# What decoding and flattening hold at once, for formats whose libraries keep copies of their own.
-BYTES_PER_PIXEL = {"WEBP": 22, "AVIF": 24, "HEIF": 24, "JPEG2000": 32, "TIFF": 18}
+# Bytes for each pixel that a format's library holds beside Pillow's picture.
+LIBRARY_BYTES = {"PNG": 0, "BMP": 2, "GIF": 4, "TIFF": 8, "WEBP": 16, "JPEG2000": 24}
+OTHER_LIBRARY_BYTES = 20
 BYTES_PER_LINE = 32
 
 
 def probe(source: Source, picture: Image.Image) -> ImageProbe:
     width, height = stored_orientation(picture).size(*picture.size)
-    memory = BYTES_PER_PIXEL.get(picture.format or "", 13) * width * height
-    return ImageProbe(
-        width, height, memory + BYTES_PER_LINE * (width + height) + 3 * size_of(source)
-    )
+    pixels = ceil((_library_bytes(picture) + flattening_bytes(picture)) * width * height)
+    lines = BYTES_PER_LINE * (width + height)
+    return ImageProbe(width, height, pixels + lines + 3 * size_of(source))
+
+
+def _library_bytes(picture: Image.Image) -> float:
+    if isinstance(picture, JpegImageFile):
+        return jpeg.coefficient_bytes(picture)
+    if picture.format == "PNG" and getattr(picture, "is_animated", False):
+        return LIBRARY_BYTES["GIF"]
+    return LIBRARY_BYTES.get(picture.format or "", OTHER_LIBRARY_BYTES)
 
 
 def decode(source: Source, picture: Image.Image, target: ImageTarget) -> Iterator[Pixels]:
@@ -43,27 +51,30 @@ def decode(source: Source, picture: Image.Image, target: ImageTarget) -> Iterato
     sizes = [orientation.size(columns * width, rows * height) for rows, columns in target.grids]
     largest = max(size[0] for size in sizes), max(size[1] for size in sizes)
     scaled = _decoded(source, picture, largest, target.filter)
-    space = ColourSpace(picture)
+    space = ColourSpace(source, picture)
     for (rows, columns), size in zip(target.grids, sizes, strict=True):
         pixels = orientation.upright(space.to_srgb(scaled(size)))
         tiles = pixels.reshape(rows, height, columns, width, 3).swapaxes(1, 2)
         yield tiles.reshape(-1, height, width, 3)
 
 
-def resized(picture: Image.Image, size: Size, kernel: Filter) -> Image.Image:
+def resized(
+    picture: Image.Image, size: Size, kernel: Filter, box: jpeg.Box | None = None
+) -> Image.Image:
     if picture.size == size:
         return picture
-    return picture.resize(size, KERNELS[kernel], reducing_gap=REDUCING_GAP)
+    return picture.resize(size, KERNELS[kernel], box, reducing_gap=REDUCING_GAP)
 
 
 def _decoded(
     source: Source, picture: Image.Image, largest: Size, kernel: Filter
 ) -> Callable[[Size], Image.Image | Pixels]:
     """Decodes once, and gives the way to scale the result to any size up to `largest`."""
-    if picture.format in JPEGS:
-        if (planes := jpeg.planes_of(source, picture, largest)) is not None:
+    box = None
+    if isinstance(picture, JpegImageFile):
+        box = jpeg.reduce(picture, largest)
+        if box is None and (planes := jpeg.planes_of(source, picture)) is not None:
             return lambda size: Scaler(*size, kernel)(planes)
-        picture.draft(None, (largest[0] * jpeg.OVERSAMPLING, largest[1] * jpeg.OVERSAMPLING))
     picture.load()
     flat = flattened(picture)
-    return lambda size: resized(flat, size, kernel)
+    return lambda size: resized(flat, size, kernel, box)

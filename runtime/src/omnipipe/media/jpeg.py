@@ -1,40 +1,51 @@
-"""The quick way through an ordinary JPEG: its planes are scaled before they become RGB."""
+"""The two quick ways through a JPEG: decoding it small, or scaling its planes before colouring."""
+
+from math import ceil
 
 import av
 from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
 
 from omnipipe.media.probes import Source
 from omnipipe.media.sources import content_of
 
+Box = tuple[float, float, float, float]
+
 SHORTEST_SIDE = 64
 PLANAR = ("yuvj420p", "yuvj422p", "yuvj440p", "yuvj444p")
-OVERSAMPLING = 2
-"""A reduced decoding is a crude filter, so it stops this far above the size that is wanted."""
+OVERSAMPLING = 1.5
+"""A reduced decoding is a crude filter, so it stays this far above the size that is wanted."""
 
 
-def halvings(stored: tuple[int, int], wanted: tuple[int, int]) -> int:
-    """How many times the decoder may halve the picture, which it can do three times."""
-    spare = min(have // (want * OVERSAMPLING) for have, want in zip(stored, wanted, strict=True))
-    return min(3, max(spare.bit_length() - 1, 0))
+def coefficient_bytes(picture: JpegImageFile) -> float:
+    """For each pixel. A JPEG of several scans is held whole until its last one."""
+    samples = [across * down for _, across, down, _ in picture.layer]
+    return 2 * sum(samples) / max(*samples, 1)
 
 
-def planes_of(
-    source: Source, picture: Image.Image, wanted: tuple[int, int]
-) -> av.VideoFrame | None:
+def reduce(picture: Image.Image, wanted: tuple[int, int]) -> Box | None:
+    """Has Pillow decode at a half, a quarter or an eighth of the size, if that leaves enough.
+
+    Gives the part of the result that is the picture, whose last pixels may be partial ones.
+    """
+    stored = picture.size
+    draft = picture.draft(None, (ceil(wanted[0] * OVERSAMPLING), ceil(wanted[1] * OVERSAMPLING)))
+    return draft[1] if draft and picture.size != stored else None
+
+
+def planes_of(source: Source, picture: Image.Image) -> av.VideoFrame | None:
     """None for anything unusual or damaged, which is left to Pillow to decode or to explain."""
     if picture.mode != "RGB" or min(picture.size) < SHORTEST_SIDE:
         return None
-    halved = halvings(picture.size, wanted)
     decoder = av.CodecContext.create("mjpeg", "r")
     decoder.thread_count = 1
     padded = (picture.width + 64) * (picture.height + 64)
-    decoder.options = {"lowres": str(halved), "err_detect": "explode", "max_pixels": str(padded)}
+    decoder.options = {"err_detect": "explode", "max_pixels": str(min(padded, 2**31 - 1))}
     try:
         frames = decoder.decode(av.Packet(content_of(source)))
     except av.FFmpegError:
         return None
-    expected = tuple(-(-side >> halved) for side in picture.size)
     for frame in frames:
-        if frame.format.name in PLANAR and (frame.width, frame.height) == expected:
+        if frame.format.name in PLANAR and (frame.width, frame.height) == picture.size:
             return frame
     return None

@@ -14,6 +14,7 @@ Floats = NDArray[np.float32]
 TOP_HERTZ = 8000
 DECADES = 8
 """The range of power that is kept below the loudest bin of the whole sound."""
+BINS_PER_BAND = 16
 BATCH = 256
 """Frames transformed at a time, few enough to stay in the processor's cache."""
 
@@ -21,14 +22,16 @@ BATCH = 256
 def log_mel(blocks: Iterable[Floats], target: AudioTarget) -> Floats:
     """The features of exactly `target.samples` samples, as (frames, bins)."""
     features = np.empty(target.shape, np.float32)
-    window = np.hanning(target.n_fft + 1)[:-1].astype(np.float32)
-    bank = _filter_bank(target.rate, target.n_fft, target.bins)
+    # NumPy transforms in single precision only when it also divides by the length.
+    window = (np.hanning(target.n_fft + 1)[:-1] * target.n_fft).astype(np.float32)
+    bands = _bands(target.rate, target.n_fft, target.bins)
     done = 0
     for frames in _framed(blocks, target.n_fft, target.hop):
         frames = frames[: len(features) - done]
-        spectrum = np.fft.rfft(frames * window)
-        power = np.square(spectrum.real) + np.square(spectrum.imag)
-        np.matmul(power, bank, out=features[done : done + len(frames)])
+        squares = np.fft.rfft(frames * window, norm="forward").view(np.float32)
+        squares *= squares
+        for parts, bins, weights in bands:
+            np.matmul(squares[:, parts], weights, out=features[done : done + len(frames), bins])
         done += len(frames)
     floor = max(float(features.max(initial=0)) / 10**DECADES, 1e-10)
     np.log10(np.maximum(features, floor, out=features), out=features)
@@ -54,6 +57,18 @@ def _framed(blocks: Iterable[Floats], length: int, hop: int) -> Iterator[Floats]
 
 
 @cache
+def _bands(rate: int, n_fft: int, bins: int) -> list[tuple[slice, slice, Floats]]:
+    """The filter bank without most of its zeros, with a row for each real and imaginary part."""
+    bank = _filter_bank(rate, n_fft, bins).repeat(2, axis=0)
+    bands = []
+    for first in range(0, bins, BINS_PER_BAND):
+        some_bins = slice(first, first + BINS_PER_BAND)
+        used = np.flatnonzero(bank[:, some_bins].any(axis=1))
+        parts = slice(used.min(initial=len(bank)), used.max(initial=0) + 1)
+        bands.append((parts, some_bins, bank[parts, some_bins].copy()))
+    return bands
+
+
 def _filter_bank(rate: int, n_fft: int, bins: int) -> Floats:
     """Slaney's triangles of equal area, on a scale that is linear up to 1 kHz (15 mels)."""
     growth = np.log(6.4) / 27

@@ -10,19 +10,19 @@ from omnipipe.media.refusals import invalid
 
 Samples = NDArray[np.float32]
 
-BLOCK = 2**16
+BLOCK = 2**17
 """The samples, over all channels, that are gathered before any arithmetic is done."""
 RATES = range(1000, 3_072_001)
 LOUDEST = 2.0**16
 """Float files may pass full scale, but squares of samples must stay finite."""
 # Each sample format's type, its level of silence and its full scale.
 ENCODINGS = {
-    "u8": (np.uint8, 128, 2**7),
-    "s16": (np.int16, 0, 2**15),
-    "s32": (np.int32, 0, 2**31),
-    "s64": (np.int64, 0, 2**63),
-    "flt": (np.float32, 0, 1),
-    "dbl": (np.float64, 0, 1),
+    "u8": ("u1", 128, 2**7),
+    "s16": ("i2", 0, 2**15),
+    "s32": ("i4", 0, 2**31),
+    "s64": ("i8", 0, 2**63),
+    "flt": ("f4", 0, 1),
+    "dbl": ("f8", 0, 1),
 }
 
 
@@ -67,9 +67,11 @@ def _mono(frame: av.AudioFrame) -> Samples:
     dtype, silence, full_scale = ENCODINGS[frame.format.name.removesuffix("p")]
     count = frame.layout.nb_channels
     if frame.format.is_planar:
-        channels = [np.frombuffer(plane, dtype, frame.samples) for plane in frame.planes]
+        channels = [
+            np.frombuffer(memoryview(plane), dtype, frame.samples) for plane in frame.planes
+        ]
     else:
-        together = np.frombuffer(frame.planes[0], dtype, frame.samples * count)
+        together = np.frombuffer(memoryview(frame.planes[0]), dtype, frame.samples * count)
         channels = list(together.reshape(-1, count).T)
     with np.errstate(all="ignore"):
         mono: Samples = channels[0].astype(np.float32)

@@ -4,8 +4,9 @@ from enum import IntEnum
 
 import av
 import numpy as np
-from av.filter import Graph
 from numpy.typing import NDArray
+
+from omnipipe.media.filters import filtered
 
 Pixels = NDArray[np.uint8]
 """Rows, columns, and red, green and blue."""
@@ -29,7 +30,9 @@ class Orientation(IntEnum):
 
     def upright(self, pixels: Pixels) -> Pixels:
         if self in _FILTERS:
-            pixels = _filtered(pixels, *_FILTERS[self])
+            # NumPy moves three-byte pixels several times more slowly than FFmpeg does.
+            frame = filtered(av.VideoFrame.from_numpy_buffer(pixels, "rgb24"), *_FILTERS[self])
+            pixels = np.asarray(frame.to_ndarray(), np.uint8)
         return pixels[::-1] if self in (Orientation.HALF_TURN, Orientation.FLIP) else pixels
 
 
@@ -63,18 +66,3 @@ def orientation_of(frame: av.VideoFrame) -> Orientation:
     swapped = abs(b) > abs(a)
     x, y = (b, c) if swapped else (a, d)
     return _BY_MATRIX[swapped, x < 0, y < 0]
-
-
-def _filtered(pixels: Pixels, name: str, argument: str) -> Pixels:
-    """NumPy moves three-byte pixels several times more slowly than FFmpeg does."""
-    frame = av.VideoFrame.from_numpy_buffer(pixels, "rgb24")
-    graph = Graph()
-    graph.threads = 1
-    size = f"{frame.width}x{frame.height}"
-    graph.link_nodes(
-        graph.add("buffer", f"video_size={size}:pix_fmt=rgb24:time_base=1"),
-        graph.add(name, argument),
-        graph.add("buffersink"),
-    ).configure()
-    graph.vpush(frame)
-    return np.asarray(graph.vpull().to_ndarray(), np.uint8)

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import pillow_heif
-from PIL import AvifImagePlugin, ExifTags, Image, UnidentifiedImageError
+from PIL import AvifImagePlugin, ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from omnipipe.media.orientation import Orientation
 from omnipipe.media.probes import Source
 from omnipipe.media.refusals import check_pixels, too_many_pixels
 from omnipipe.media.sources import open_source
 from omnipipe.protocol.settings import MediaLimits
+from omnipipe.protocol.units import MiB
 
 # Not EPS, which runs Ghostscript, nor IPTC, which opens what it holds as any format at all.
 FORMATS = (
@@ -25,6 +26,8 @@ pillow_heif.register_heif_opener(
     decode_threads=1, thumbnails=False, depth_images=False, aux_images=False
 )
 AvifImagePlugin.DEFAULT_MAX_THREADS = 1
+# Photo editors leave megabytes of history in one chunk, which Pillow would refuse.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY = 16 * MiB
 
 
 @contextmanager
@@ -35,8 +38,8 @@ def open_picture(source: Source, limits: MediaLimits) -> Iterator[Image.Image | 
             picture = Image.open(file, formats=FORMATS)
         except UnidentifiedImageError:
             picture = None
-        else:
-            check_pixels(*picture.size, limits)
+        if picture is not None:
+            check_pixels(picture.width, picture.height, limits)
         yield picture
 
 

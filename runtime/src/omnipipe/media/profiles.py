@@ -1,6 +1,7 @@
 """A Pillow picture of any mode, depth and colour profile to opaque 8-bit sRGB."""
 
 import io
+import re
 from functools import lru_cache
 
 import numpy as np
@@ -8,6 +9,16 @@ from PIL import Image, ImageCms
 
 from omnipipe.media import colour
 from omnipipe.media.orientation import Pixels
+from omnipipe.media.probes import Source
+from omnipipe.media.sources import open_source
+
+Codes = tuple[int, int]
+"""Primaries and transfer curve, as `colour` numbers them."""
+
+# Nearly every photograph is in one of these, and Little CMS is slow on a large one.
+SRGB, DISPLAY_P3 = (1, 13), (12, 13)
+SAME_LEVELS = 2
+HEADER_BYTES = 2**16
 
 
 def flattened(picture: Image.Image) -> Image.Image:
@@ -22,6 +33,16 @@ def flattened(picture: Image.Image) -> Image.Image:
     if picture.mode in ("L", "RGB", "CMYK"):
         return picture
     return picture.convert("L" if picture.mode == "1" else "RGB")
+
+
+def flattening_bytes(picture: Image.Image) -> int:
+    """For each pixel, in the picture and in the copies that `flattened` makes of it."""
+    stored = 1 if picture.mode in ("1", "L", "P") else 4
+    if picture.mode.startswith(("I", "F")):
+        return 11
+    if picture.has_transparency_data:
+        return stored + (4 if picture.mode in ("RGBA", "LA") else 8)
+    return stored + {"L": 0, "RGB": 0, "CMYK": 0, "1": 1}.get(picture.mode, 4)
 
 
 def _narrowed(picture: Image.Image) -> Image.Image:
@@ -40,35 +61,45 @@ def _narrowed(picture: Image.Image) -> Image.Image:
 class ColourSpace:
     """What a picture's numbers mean. Applied after scaling, when there are usually fewer."""
 
-    def __init__(self, picture: Image.Image) -> None:
+    def __init__(self, source: Source, picture: Image.Image) -> None:
         profile = picture.info.get("icc_profile")
         self._profile = profile if isinstance(profile, bytes) else b""
-        codes = picture.info.get("nclx_profile") or {}
-        self._codes = (codes.get("color_primaries", 1), codes.get("transfer_characteristics", 1))
+        self._codes = _declared_codes(source, picture)
 
     def to_srgb(self, picture: Image.Image | Pixels) -> Pixels:
         mode = picture.mode if isinstance(picture, Image.Image) else "RGB"
-        if self._profile and (transform := _transform(self._profile, mode)):
+        meaning = (self._profile and _understood(self._profile, mode)) or self._codes
+        if isinstance(meaning, ImageCms.ImageCmsTransform):
             if not isinstance(picture, Image.Image):
                 picture = Image.fromarray(picture)
-            return np.asarray(transform.apply(picture))
+            return np.asarray(meaning.apply(picture))
         if isinstance(picture, Image.Image):
             picture = np.asarray(picture if mode == "RGB" else picture.convert("RGB"))
-        if colour.is_like_srgb(*self._codes):
-            return picture
-        return colour.to_srgb(picture, *self._codes)
+        return picture if colour.is_like_srgb(*meaning) else colour.to_srgb(picture, *meaning)
+
+
+def _declared_codes(source: Source, picture: Image.Image) -> Codes:
+    if codes := picture.info.get("nclx_profile"):
+        return codes["color_primaries"], codes["transfer_characteristics"]
+    if picture.format == "AVIF":  # Pillow does not pass this box on
+        with open_source(source) as file:
+            if box := re.search(rb"colrnclx\x00(.)\x00(.)", file.read(HEADER_BYTES), re.DOTALL):
+                return ord(box[1]), ord(box[2])
+    return SRGB
 
 
 @lru_cache(maxsize=4)
-def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for a profile that is broken, is for another mode, or is sRGB under any name."""
+def _understood(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | Codes | None:
+    """Codes for a profile that acts like a common one. None if it is broken or for another mode."""
     try:
         stored = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         transform = ImageCms.buildTransform(stored, ImageCms.createProfile("sRGB"), mode, "RGB")
     except (OSError, ImageCms.PyCMSError):
         return None
-    if mode != "RGB":
-        return transform
-    swatches = (np.indices((6, 6, 6)) * 51).astype(np.uint8).reshape(3, 1, -1).T
-    shown = np.asarray(transform.apply(Image.fromarray(swatches)), np.int16)
-    return transform if np.abs(shown - swatches).max() > 1 else None
+    if mode == "RGB":
+        swatches = (np.indices((6, 6, 6)) * 51).astype(np.uint8).reshape(3, 1, -1).T
+        shown = np.asarray(transform.apply(Image.fromarray(swatches)), np.int16)
+        for codes in (SRGB, DISPLAY_P3):
+            if np.abs(shown - colour.to_srgb(swatches, *codes)).max() <= SAME_LEVELS:
+                return codes
+    return transform

@@ -17,6 +17,7 @@ from omnipipe.media.probes import AudioProbe, ImageProbe, Source, VideoProbe
 from omnipipe.media.refusals import blaming_the_file, invalid
 from omnipipe.media.sources import size_of
 from omnipipe.media.targets import AudioTarget, ImageTarget, VideoTarget
+from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.prompt import Kind
 from omnipipe.protocol.settings import MediaLimits
 
@@ -28,9 +29,8 @@ def kind_of(source: Source) -> Kind:
     """How a source is most likely meant. An animated picture is an image."""
     _check_present(source, "file")
     with blaming_the_file("file"):
-        with open_picture(source, MediaLimits()) as picture:
-            if picture is not None:
-                return "image"
+        if _is_picture(source):
+            return "image"
         with open_container(source) as container:
             if video_track(container) is not None:
                 return "video"
@@ -93,6 +93,14 @@ def _blocks(source: Source, target: AudioTarget, limits: MediaLimits) -> Iterato
     with blaming_the_file("audio"):
         origin = video.timeline_of(source, limits).origin if target.with_video else None
         yield from audio.decode(source, target, origin, limits)
+
+
+def _is_picture(source: Source) -> bool:
+    try:
+        with open_picture(source, MediaLimits(max_source_pixels=1)) as picture:
+            return picture is not None
+    except RequestError:  # only a picture has too many pixels, and it has not been decoded
+        return True
 
 
 def _as_image(source: Source, picture: Image.Image | None) -> Image.Image:

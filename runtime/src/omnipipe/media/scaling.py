@@ -4,11 +4,13 @@ from typing import Any
 
 import av
 import numpy as np
+from av.video.plane import VideoPlane
 from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 from PIL import Image
 
 from omnipipe.media import colour
+from omnipipe.media.filters import filtered
 from omnipipe.media.orientation import Pixels
 from omnipipe.media.targets import Filter
 
@@ -18,6 +20,10 @@ KERNELS = {
     "lanczos": Interpolation.LANCZOS,
 }
 SUBSAMPLED = ("yuv420p", "yuvj420p", "yuv422p", "yuvj422p")
+UNSPECIFIED = 2
+MATRICES = (1, 4, 5, 6, 7, 9)
+"""The ITU-T H.273 matrices that FFmpeg converts. Any other is nearly always a false label."""
+BAND_ROWS = 128
 LARGE = 500_000
 """Results of this many pixels are worth the quicker way, which repeats each sample of colour."""
 
@@ -32,6 +38,10 @@ class Scaler:
         self._converter = VideoReformatter()
 
     def __call__(self, frame: av.VideoFrame) -> Pixels:
+        if frame.colorspace not in MATRICES and not frame.format.is_rgb:
+            frame.colorspace = UNSPECIFIED
+        if frame.interlaced_frame:
+            frame = filtered(frame, "field")  # one moment, rather than two woven together
         if not colour.is_like_srgb(frame.color_primaries, frame.color_trc):
             deep = self._convert(frame, "rgb48le")
             return colour.to_srgb(deep, frame.color_primaries, frame.color_trc)
@@ -42,15 +52,28 @@ class Scaler:
             planes = self._resizer.reformat(
                 frame, *self._size, interpolation=self._kernel, threads=1
             )
-            rgb = self._converter.reformat(planes, format="rgb24", threads=1)
-            return np.asarray(rgb.to_ndarray(), np.uint8)
+            return self._rgb_in_bands(planes)
         return self._convert(frame, "rgb24")
 
     def _keeps_its_colour_detail(self, frame: av.VideoFrame) -> bool:
         """Whether subsampled colour at the new size holds about all that the source has."""
         pixels = self._size[0] * self._size[1]
         stored = frame.width * frame.height
-        return frame.format.name in SUBSAMPLED and pixels >= max(LARGE, stored / 2)
+        even = self._size[0] % 2 == self._size[1] % 2 == 0
+        return frame.format.name in SUBSAMPLED and even and pixels >= max(LARGE, stored / 2)
+
+    def _rgb_in_bands(self, frame: av.VideoFrame) -> Pixels:
+        """Copying bands into NumPy's huge pages costs less than FFmpeg's page faults."""
+        result = np.empty((frame.height, frame.width, 3), np.uint8)
+        planes = [_rows_of(plane) for plane in frame.planes]
+        steps = [BAND_ROWS * len(plane) // frame.height for plane in planes]
+        for number, top in enumerate(range(0, frame.height, BAND_ROWS)):
+            parts = (plane[number * n :][:n] for plane, n in zip(planes, steps, strict=True))
+            band = av.VideoFrame.from_dlpack(tuple(parts), frame.format.name)
+            band.colorspace, band.color_range = frame.colorspace, frame.color_range
+            rgb = self._converter.reformat(band, format="rgb24", threads=1)
+            result[top : top + BAND_ROWS] = rgb.to_ndarray()
+        return result
 
     def _convert(self, frame: av.VideoFrame, layout: str) -> NDArray[Any]:
         exact = Interpolation.FULL_CHR_H_INT | Interpolation.FULL_CHR_H_INP
@@ -71,3 +94,8 @@ class Scaler:
         flat = Image.new("RGB", picture.size, "white")
         flat.paste(picture, mask=picture)
         return av.VideoFrame.from_ndarray(np.asarray(flat), "rgb24")
+
+
+def _rows_of(plane: VideoPlane) -> NDArray[np.uint8]:
+    rows = np.frombuffer(memoryview(plane), np.uint8).reshape(-1, plane.line_size)
+    return rows[: plane.height, : plane.width]

@@ -16,8 +16,9 @@ from omnipipe.media.targets import VideoTarget
 from omnipipe.media.timeline import Timeline, VideoScan
 from omnipipe.protocol.settings import MediaLimits
 
-FRAMES_HELD = 24
-"""Sixteen references, frames waiting for their turn, and the decoder's tables for each."""
+# References, frames waiting for their turn, and the decoder's tables for each.
+FRAMES_HELD = {"h264": 24, "hevc": 24, "vvc": 24}
+FRAMES_HELD_BY_OTHERS = 14
 BYTES_PER_PACKET = 200
 """In the timeline and in the container's index."""
 
@@ -41,7 +42,8 @@ def probe(source: Source, limits: MediaLimits) -> VideoProbe:
         if (first := next(player.play(), None)) is None:
             raise invalid("the video is damaged: none of its frames can be decoded")
         width, height = _display_size(player, first)
-        held = player.most_pixels * max(first.format.padded_bits_per_pixel, 12) // 8 * FRAMES_HELD
+        frame_bytes = player.most_pixels * max(first.format.padded_bits_per_pixel, 12) // 8
+        held = frame_bytes * FRAMES_HELD.get(player.decoder.name, FRAMES_HELD_BY_OTHERS)
     return VideoProbe(
         width,
         height,
