@@ -140,6 +140,11 @@ def test_media_leave_room_for_an_answer_that_has_no_maximum():
     assert plan.max_tokens == 1300 - len(plan.prompt.token_ids)
 
 
+def test_an_image_is_not_ruined_for_room_that_a_long_recording_took():
+    plan = ask(planner("qwen3_omni", 8192), attach(AudioProbe(500)), attach(ImageProbe(640, 480)))
+    assert rows(plan) == [6500, 300]
+
+
 @pytest.mark.parametrize(
     ("family", "given"),
     [

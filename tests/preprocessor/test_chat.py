@@ -98,16 +98,14 @@ def test_simultaneous_requests_each_get_their_own_answer(front):
 
 
 def test_a_video_can_be_a_list_of_frames_in_order(front):
-    frames = [part("image", samples.photo(n, (96, 64)))["image_url"]["url"] for n in NAMES]
+    names = ("cat", "rocket", "coffee")
+    frames = [part("image", samples.photo(n, (96, 64)))["image_url"]["url"] for n in names]
     forwards, backwards = ({"type": "video", "video": order} for order in (frames, frames[::-1]))
     assert first_logprob(front, forwards) != pytest.approx(first_logprob(front, backwards))
     broken = {"type": "video", "video": [*frames, "AAAA"]}
     assert refused(post(front, broken), 400, "invalid_media").startswith(
         "messages[0].content[0].video[3]: "
     )
-
-
-NAMES = ("cat", "rocket", "coffee")
 
 
 def test_a_body_too_large_for_memory_gives_the_same_answer(front):

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.preprocessor.asking import answered, new_picture, part, post, refused
-from tests.stack import eventually, free_port
+from tests.stack import ended, eventually, free_port
 
 pytestmark = pytest.mark.slow
 
@@ -48,13 +48,6 @@ def test_sigterm_serves_on_then_closes_and_lets_running_requests_finish(start, o
         assert tier.process.wait(30) == 0
         eventually(lambda: all(map(ended, family)))
         assert list(tmp_path.iterdir()) == []
-
-
-def ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

@@ -105,8 +105,11 @@ class Oracle:
         cut = Prompt(prompt.token_ids[:length], prompt.media, positions.numpy().tobytes())
         return Case(cut, case.data, inputs | {"position_ids": positions})
 
-    @torch.inference_mode()
     def logprobs(self, case, ids):
+        return self.logits(case, ids).log_softmax(-1)
+
+    @torch.no_grad()
+    def logits(self, case, ids):
         """(len(ids), vocabulary): the distribution from which each of `ids` was chosen."""
         inputs = dict(case.inputs)
         positions = self._positions(inputs)
@@ -115,7 +118,7 @@ class Oracle:
         answer = torch.tensor([ids[:-1]], dtype=torch.long)
         inputs["input_ids"] = torch.cat([inputs["input_ids"], answer], 1)
         inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
-        return self._model(**inputs).logits[0, -len(ids) :].log_softmax(-1)
+        return self._model(**inputs).logits[0, -len(ids) :]
 
     def check(self, case, answer, tolerance=TOLERANCE):
         assert isinstance(answer.last, End), answer.last

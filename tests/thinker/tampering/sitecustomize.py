@@ -24,7 +24,8 @@ def tamper_with_injection(module):
         step = [(each.start, each.length, len(each.placements)) for each in windows]
         with (FOLDER / "steps").open("a") as steps:
             print(json.dumps(step), file=steps)
-        if planted("crash"):
+        rows = [len(placement.rows) for window in windows for placement in window.placements]
+        if planted("crash with a large medium") and max(rows, default=0) >= 64:
             raise RuntimeError("a planted crash")
         if planted("windows not offset"):
             deepstacks = [inject(embeddings, [window]) for window in windows]

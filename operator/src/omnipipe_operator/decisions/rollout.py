@@ -129,8 +129,9 @@ def _shares(kept: Sequence[RevisionState], thinkers: int) -> dict[str, int]:
         return {}
     ready, starting = [], []
     for old in kept:
-        ready += [old.name] * min(old.thinkers.ready, old.thinkers.wanted)
-        starting += [old.name] * (old.thinkers.wanted - old.thinkers.ready)
+        working = min(old.thinkers.ready, old.thinkers.wanted) if old.able else 0
+        ready += [old.name] * working
+        starting += [old.name] * (old.thinkers.wanted - working)
     oldest = kept[0].name
     return Counter([*ready, *starting, *[oldest] * thinkers][:thinkers]) or {oldest: 0}
 

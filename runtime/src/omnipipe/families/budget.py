@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from omnipipe.families.passage import Size
 
 VIDEO_SHARE = 4
-"""By default a video's pictures get at most this fraction of the context: one over it."""
+"""By default a video's pictures get at most the context divided by this."""
 
 
 def halvings(budget: int, least: int) -> Iterator[int]:
@@ -20,11 +20,13 @@ def halvings(budget: int, least: int) -> Iterator[int]:
 class Budget:
     """The size that each attachment has now, and the smaller ones left to it."""
 
-    def __init__(self, first: Sequence[Size], smaller: Sequence[Iterator[Size]]) -> None:
-        self.sizes = list(first)
-        self.rows = sum(size.rows for size in first)
-        self._smaller = smaller
-        self._largest = sorted((-size.rows, index) for index, size in enumerate(first))
+    def __init__(self, ladders: Sequence[Sequence[Size]]) -> None:
+        """Each ladder is one attachment's sizes, from the one that it starts with."""
+        self.sizes = [ladder[0] for ladder in ladders]
+        self.rows = sum(size.rows for size in self.sizes)
+        self.fewest_rows = sum(min(size.rows for size in ladder) for ladder in ladders)
+        self._smaller = [iter(ladder) for ladder in ladders]
+        self._largest = sorted((-size.rows, index) for index, size in enumerate(self.sizes))
 
     def shrink_to(self, rows: int) -> bool:
         """Step the largest down until all fit in `rows` or none can. True if any changed."""

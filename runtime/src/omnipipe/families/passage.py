@@ -75,7 +75,7 @@ class Layout(Protocol):
     def sizes(self, attachment: Attachment) -> Iterator[Size]:
         """The size that the options and default budgets give, then as these budgets are halved.
 
-        Depends on the attachment alone. Any RequestError comes before the first size.
+        Depends on the attachment alone. Raises RequestError for options that cannot be honoured.
         """
 
 

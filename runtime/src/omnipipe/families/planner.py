@@ -1,6 +1,6 @@
 """The plan stage: from a conversation of probed media to a prepared prompt, with no decoding."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -16,7 +16,7 @@ from omnipipe.families.vocabulary import Vocabulary
 from omnipipe.protocol.errors import RequestError, StartError, StartFailure
 
 _ANSWER_SHARE = 4
-"""For an answer with no maximum, media give up at most one over this of what the text leaves."""
+"""An answer with no maximum claims the room that media could give up, divided by this."""
 
 
 class _Generation(Struct, frozen=True):
@@ -49,13 +49,14 @@ class Planner:
 
     def plan(self, turns: Sequence[Turn], max_tokens: int | None, default_max_tokens: int) -> Plan:
         attachments = [part for turn in turns for part in turn.parts if not isinstance(part, str)]
-        budget = self._budget(attachments)
+        budget = Budget([self._sizes(attachment) for attachment in attachments])
         self._refuse_endless_text(turns)
         texts = self._template.render(turns, attachments)
 
         def room_for_rows(text: int) -> int:
             left = self.context_length - text
-            return left - (max_tokens or max(1, min(default_max_tokens, left // _ANSWER_SHARE)))
+            share = max(1, (left - budget.fewest_rows) // _ANSWER_SHARE)
+            return left - (max_tokens or min(default_max_tokens, share))
 
         # The text is counted only once the rows alone fit, which bounds the work of a draft.
         budget.shrink_to(room_for_rows(0))
@@ -74,23 +75,15 @@ class Planner:
         prompt, decodings = draft.finish(attachments, self._fingerprint)
         return Plan(prompt, decodings, max_tokens or min(default_max_tokens, room))
 
-    def _budget(self, attachments: Sequence[Attachment]) -> Budget:
-        first: list[Size] = []
-        smaller: list[Iterator[Size]] = []
-        for attachment in attachments:
-            if attachment.kind not in self.kinds:
-                raise RequestError(
-                    f"this model does not take {attachment.kind}; it takes text, "
-                    + ", ".join(self._layout.placeholders),
-                    "unsupported_modality",
-                    param=attachment.place,
-                )
-            try:
-                smaller.append(self._layout.sizes(attachment))
-                first.append(next(smaller[-1]))
-            except RequestError as error:
-                raise error.at(attachment.place) from None
-        return Budget(first, smaller)
+    def _sizes(self, attachment: Attachment) -> list[Size]:
+        if attachment.kind not in self.kinds:
+            taken = ", ".join(("text", *self._layout.placeholders))
+            message = f"this model does not take {attachment.kind}; it takes {taken}"
+            raise RequestError(message, "unsupported_modality", param=attachment.place)
+        try:
+            return list(self._layout.sizes(attachment))
+        except RequestError as error:
+            raise error.at(attachment.place) from None
 
     def _refuse_endless_text(self, turns: Sequence[Turn]) -> None:
         """Tokenising the largest body would take minutes and gigabytes."""

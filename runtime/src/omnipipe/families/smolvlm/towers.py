@@ -14,6 +14,11 @@ from omnipipe.families.smolvlm import config
 from omnipipe.protocol.prompt import Kind
 
 
+def whole_config(checkpoint: Checkpoint) -> SmolVLMConfig:
+    # The published configs' padding id is outside the vocabulary, and nothing here pads.
+    return SmolVLMConfig(**checkpoint.json("config.json") | {"pad_token_id": None})
+
+
 class Towers:
     def __init__(
         self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
@@ -25,7 +30,7 @@ class Towers:
         self._width = model.text_config.hidden_size
         self._normalise = Normaliser(processor.image_mean, processor.image_std, device, dtype)
 
-        whole = SmolVLMConfig.from_dict(checkpoint.json("config.json"))
+        whole = whole_config(checkpoint)
         self._vision = load(
             lambda: SmolVLMVisionTransformer(whole.vision_config),
             checkpoint,

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 from pydantic import ValidationError
+from pydantic.alias_generators import to_snake
 
 from omnipipe.preprocessor.api import schema
 from omnipipe.preprocessor.api.schema import UNSUPPORTED, WITHOUT_EFFECT, ChatRequest
@@ -81,8 +82,8 @@ def _explained(error: ValidationError) -> RequestError:
     path = problem["loc"]
     if problem["type"] == "extra_forbidden":
         known = list(ChatRequest.model_fields) if len(path) == 1 else _NESTED_FIELDS
-        name = shortened(str(path[-1]))
-        close = difflib.get_close_matches(name, [other for other in known if other != name], 1)
+        name = to_snake(shortened(str(path[-1])))
+        close = difflib.get_close_matches(name, [other for other in known if other != path[-1]], 1)
         hint = f"; did you mean {close[0]}?" if close else ""
         return RequestError(f"unknown field{hint}", "unknown_parameter", param=_place(path))
     if problem["type"] in ("union_tag_invalid", "union_tag_not_found"):

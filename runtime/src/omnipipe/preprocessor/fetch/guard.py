@@ -20,7 +20,7 @@ class HostList:
     def __init__(self, entries: Iterable[str]) -> None:
         self._names: list[str] = []
         self._ranges = []
-        for entry in (part.strip().lower() for entry in entries for part in entry.split(",")):
+        for entry in (part.strip().lower() for line in entries for part in line.split(",")):
             try:
                 self._ranges.append(ip_network(entry.strip("[]"), strict=False))
             except ValueError:

@@ -1,4 +1,4 @@
-"""The order in which to try thinkers: the same on every preprocessor, unless load says otherwise."""
+"""The order in which to try thinkers: the same on every preprocessor, load permitting."""
 
 import math
 from collections.abc import Iterable, Mapping

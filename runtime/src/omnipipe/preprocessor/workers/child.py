@@ -1,7 +1,7 @@
 """A worker process: it runs one call at a time for its parent.
 
 Each message is a header (kind, length) and that many bytes. The parent sends a pickled call. The
-answer is its pickled result; or, when the call yields arrays, their bytes and then a result of None.
+answer is its pickled result; or, when the call yields arrays, their bytes and then None.
 """
 
 import contextlib

@@ -39,6 +39,13 @@ class _Worker:
     def kill(self) -> None:
         self.writer.transport.abort()
         self.process.kill()
+        asyncio.get_running_loop().add_reader(self.process.sentinel, self._reap)
+
+    def _reap(self) -> None:
+        """Otherwise its pipes stay open until a garbage collection."""
+        asyncio.get_running_loop().remove_reader(self.process.sentinel)
+        self.process.join()
+        self.process.close()
 
 
 class Pool:

@@ -1,0 +1,77 @@
+"""What only CUDA can show."""
+
+import numpy as np
+import pytest
+import torch
+
+from omnipipe.thinker.injection import Placement, Window, inject
+from tests.thinker.oracle import TOLERANCE, audio, image, video
+from tests.thinker.process import ThinkerProcess
+
+pytestmark = [pytest.mark.gpu, pytest.mark.slow]
+
+BFLOAT16_TOLERANCE = 0.25
+# The tiny model is for any card, and SGLang's default attention kernels take no float32.
+SMALL = ("--max-total-tokens=8192", "--chunked-prefill-size=64")
+FLOAT32 = (*SMALL, "--attention-backend=triton")
+
+
+def needs_gpus(count, why):
+    found = torch.cuda.device_count()
+    return pytest.mark.skipif(found < count, reason=f"{why} needs {count} CUDA GPUs; found {found}")
+
+
+async def check_a_mixed_prompt(thinker, oracle, tolerance):
+    case = oracle.case("a", image(1), video(1, 8, sound=audio(1, 4)), "what", fps=1.7)
+    for _ in ("prefilled", "from the prefix cache"):
+        oracle.check(case, await thinker.wire.ask(case, 16, top_logprobs=5), tolerance)
+
+
+def on_gpu(engine, dtype, *arguments, gpus=1):
+    flags = [f"--dtype={dtype}", "--context-length=4096"]
+    return ThinkerProcess(engine, *arguments, gpus=gpus, flags=flags)
+
+
+@needs_gpus(1, "bfloat16 on a GPU")
+@pytest.mark.parametrize(
+    "engine", ["transformers", pytest.param("sglang", marks=pytest.mark.sglang)]
+)
+async def test_bfloat16_stays_close_to_float32(oracle, engine):
+    with on_gpu(engine, "bfloat16", *SMALL) as thinker:
+        await check_a_mixed_prompt(thinker, oracle, BFLOAT16_TOLERANCE)
+
+
+@needs_gpus(1, "replaying a CUDA graph")
+@pytest.mark.sglang
+async def test_decoding_replays_cuda_graphs_at_fractional_positions(oracle):
+    with on_gpu("sglang", "float32", *FLOAT32, "--decode-log-interval=1") as thinker:
+        await check_a_mixed_prompt(thinker, oracle, 10 * TOLERANCE)
+        assert thinker.metrics()("sglang:cuda_graph_passes_total", mode="decode_cuda_graph") > 0
+
+
+@needs_gpus(2, "tensor parallelism")
+@pytest.mark.sglang
+async def test_every_rank_gets_the_rows(oracle):
+    with on_gpu("sglang", "float32", *FLOAT32, gpus=2) as thinker:
+        await check_a_mixed_prompt(thinker, oracle, 10 * TOLERANCE)
+
+
+@needs_gpus(1, "SGLang's kernel for seeded sampling")
+@pytest.mark.sglang
+async def test_a_seed_repeats_an_answer_on_sglang(oracle):
+    case = oracle.case("sample this")
+    with on_gpu("sglang", "bfloat16", *SMALL, "--disable-radix-cache") as thinker:
+        answers = [await thinker.wire.ask(case, 12, temperature=1.5, seed=n) for n in (1, 1, 2)]
+    assert answers[0].ids == answers[1].ids != answers[2].ids
+
+
+@needs_gpus(1, "detecting a wait for the device")
+def test_injection_never_waits_for_the_gpu():
+    embeddings = torch.zeros(8, 4, device="cuda")
+    window = Window(1, 8, [Placement(np.array([(0, 3, 0), (5, 3, 3)]), torch.ones(6, 8))])
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        deepstack = inject(embeddings, [window])
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert embeddings.sum() == deepstack.sum() == 5 * 4

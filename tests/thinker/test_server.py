@@ -1,0 +1,145 @@
+"""How a thinker starts, fails to start, and ends."""
+
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+
+from omnipipe.pod import quota
+from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.exchange import End
+from omnipipe.protocol.settings import ThinkerSettings
+from omnipipe.thinker import hardware, model
+from omnipipe.thinker.hardware import Hardware
+from tests.stack import eventually
+from tests.thinker.client import until
+from tests.thinker.local import local, picture
+from tests.thinker.oracle import Case, agree, video
+from tests.thinker.process import ThinkerProcess
+
+
+@pytest.mark.parametrize(
+    ("settings", "visible", "chosen"),
+    [
+        ({}, 0, Hardware(0, "float32", "transformers")),
+        ({}, 4, Hardware(1, "bfloat16", "sglang")),
+        ({"gpus": 0}, 4, Hardware(0, "float32", "transformers")),
+        ({"gpus": 2, "dtype": "float16"}, 4, Hardware(2, "float16", "sglang")),
+        ({"engine": "transformers"}, 1, Hardware(1, "bfloat16", "transformers")),
+    ],
+)
+def test_defaults_follow_the_hardware(monkeypatch, settings, visible, chosen):
+    monkeypatch.setattr(hardware, "find_spec", bool)
+    assert (
+        hardware.choose(ThinkerSettings(**settings), visible).for_checkpoint("bfloat16") == chosen
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "visible", "failure"),
+    [
+        ({"gpus": 1}, 0, StartFailure.NO_GPU),
+        ({"gpus": 4}, 2, StartFailure.NO_GPU),
+        ({"gpus": 2, "engine": "transformers"}, 2, StartFailure.BAD_SETTINGS),
+    ],
+)
+def test_gpus_that_cannot_be_had_are_a_start_error(settings, visible, failure):
+    with pytest.raises(StartError) as raised:
+        hardware.choose(ThinkerSettings(**settings), visible)
+    assert raised.value.failure == failure
+
+
+def test_running_out_of_memory_is_a_start_error_and_no_other_error_is():
+    with pytest.raises(StartError, match="while loading") as raised, model.step("loading"):
+        torch.empty(2**60, dtype=torch.uint8)
+    assert raised.value.failure == StartFailure.OUT_OF_MEMORY
+    with pytest.raises(RuntimeError), model.step("loading"):
+        torch.empty(-1)
+
+
+def test_a_long_step_shows_that_it_is_alive(monkeypatch, caplog):
+    monkeypatch.setattr(model, "_PROGRESS_SECONDS", 0.01)
+    with caplog.at_level("INFO"), model.step("loading"):
+        eventually(lambda: "still loading" in caplog.text)
+
+
+def test_threads_follow_the_cpu_quota(monkeypatch):
+    threads = []
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(quota, "cpus", lambda: 3)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 96)
+    monkeypatch.setattr(torch, "set_num_threads", threads.append)
+    hardware.size_threads()
+    assert (threads, os.environ) == ([3], {"OMP_NUM_THREADS": "3"})
+
+
+@pytest.mark.parametrize("argument", ["--chunk-size=8", "--chunked-prefill-size=0"])
+async def test_a_wrong_engine_argument_is_named(argument):
+    with pytest.raises(StartError, match=argument.partition("=")[0]):
+        async with local(engine_args=[argument]):
+            pass
+
+
+def assert_leaves_nothing(thinker, children):
+    assert thinker.process.wait(120) == 0
+    assert psutil.wait_procs(children, timeout=10)[1] == []
+    assert not list(thinker.temporary.glob("omnipipe-*"))
+    assert "Traceback" not in thinker.log()
+
+
+@pytest.mark.slow
+@pytest.mark.sglang
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_during_loading_leaves_nothing(ending):
+    thinker = ThinkerProcess("sglang")
+    try:
+        if ending == signal.SIGTERM:
+            eventually(lambda: len(thinker.children()) > 1, 480)
+        else:
+            eventually(lambda: "importing" in thinker.log(), 480)
+        children = thinker.children()
+        thinker.process.send_signal(ending)
+        assert_leaves_nothing(thinker, children)
+        assert "ready on" not in thinker.log()
+    finally:
+        thinker.stop()
+
+
+@pytest.mark.slow
+@pytest.mark.sglang
+class TestSGLangWithItsOwnRotary:
+    """The last test ends the thinker."""
+
+    @pytest.fixture(scope="class")
+    def thinker(self):
+        with ThinkerProcess(
+            "sglang", "--round-positions", flags=["--context-length=512"]
+        ) as process:
+            yield process
+
+    async def test_positions_are_rounded(self, thinker, oracle):
+        case = oracle.case("a", video(1, 8), "what", fps=1.7)
+        rounded = np.frombuffer(case.prompt.positions, "<f4").reshape(3, -1).round()
+        assert rounded.tobytes() != case.prompt.positions
+        inputs = case.inputs | {"position_ids": torch.from_numpy(rounded)}
+        await agree(thinker, oracle, Case(case.prompt, case.data, inputs))
+
+    async def test_positions_past_its_table_are_refused(self, thinker, oracle):
+        answer = await thinker.wire.ask(oracle.case("a", video(1, 4), fps=0.0003))
+        assert "--round-positions" in answer.last.message
+
+    async def test_sigterm_to_the_whole_group_drains_and_leaves_nothing(self, thinker):
+        children = thinker.children()
+        files = [each.path for each in thinker.scheduler().memory_maps() if "/shm/" in each.path]
+        async with thinker.wire.offer(picture()) as call:
+            os.killpg(thinker.process.pid, signal.SIGTERM)
+            await until(lambda: "draining 1 requests" in thinker.log())
+            await call.send_missing()
+            assert (await call.finish()).last == End("length")
+        assert_leaves_nothing(thinker, children)
+        assert files
+        assert not any(Path(file).exists() for file in files)
