@@ -54,9 +54,10 @@ class Metrics(dict):
 class Tier:
     """An `omnipipe preprocessor`, `thinker` or `serve`. Entering waits until it is ready."""
 
-    def __init__(self, command, model, *flags, env=None, port=None):
-        self.port = port or free_port()
-        self.address = f"127.0.0.1:{self.port}"
+    def __init__(self, command, model, *flags, env=None, port=None, host=None):
+        self.host, self.port = host or "127.0.0.1", port or free_port()
+        self.address = f"{self.host}:{self.port}"
+        flags = (*flags, f"--host={host}") if host else flags
         self.url = f"http://{self.address}"
         self._log = tempfile.NamedTemporaryFile(suffix=f"-{command}.log")  # noqa: SIM115
         self.process = subprocess.Popen(
