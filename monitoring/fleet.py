@@ -18,7 +18,7 @@ NAME = "{{namespace}}/{{pipeline}}"
 
 def fleet() -> Dashboard:
     namespaces = (
-        choice("namespace", operator.CONDITION).multi(True).include_all(True).all_value(".+")
+        choice("namespace", operator.CONDITION.name).multi(True).include_all(True).all_value(".+")
     )
     return board(
         "omnipipe-fleet",

@@ -20,7 +20,7 @@ def pipeline() -> Dashboard:
         UID,
         "omnipipe / Pipeline",
         [
-            choice("namespace", operator.CONDITION),
+            choice("namespace", operator.CONDITION.name),
             choice("pipeline", Scope('namespace="$namespace"').series(operator.CONDITION)),
         ],
         {

@@ -35,9 +35,18 @@ class Prometheus:
         found = self.api("query_range", query=query, start=now - 300, end=now, step=1)["result"]
         return [float(value) for one in found for _, value in one["values"]]
 
+    def await_scrapes(self):
+        """Until every target has been scraped, and the rules evaluated, since now."""
+        for oldest in ("min(timestamp(up == 1) or up * 0)", "min(test:evaluated)"):
+            since = time.time()
+            eventually(lambda: self.instant(f"{oldest} > {since}"), 120, oldest)  # noqa: B023
+
+    def of_target(self, target, namespace, pipeline):
+        return self.instant(_filled(target["expr"], _variables(namespace, pipeline)))
+
     def empty_panels(self, dashboards, namespace, pipeline):
         """The queries that give no number, by panel. One that fails is an assertion."""
-        variables = {"namespace": namespace, "pipeline": pipeline, "__rate_interval": "5m"}
+        variables = _variables(namespace, pipeline)
         empty = []
         for dashboard in dashboards:
             for variable in dashboard["templating"]["list"]:
@@ -56,6 +65,10 @@ class Prometheus:
         return variables[variable["name"]] in self.api(
             f"label/{label}/values", **{"match[]": series}
         )
+
+
+def _variables(namespace, pipeline):
+    return {"namespace": namespace, "pipeline": pipeline, "__rate_interval": "5m"}
 
 
 def _filled(query, variables):
@@ -97,7 +110,8 @@ def prometheus(folder, jobs, alerts):
         "rule_files": ["rules.yaml"],
         "scrape_configs": jobs,
     }
-    (folder / "rules.yaml").write_text(yaml.dump({"groups": [{"name": "all", "rules": alerts}]}))
+    rules = [*alerts, {"record": "test:evaluated", "expr": "vector(time())"}]
+    (folder / "rules.yaml").write_text(yaml.dump({"groups": [{"name": "all", "rules": rules}]}))
     (folder / "prometheus.yaml").write_text(yaml.dump(config))
     address = f"127.0.0.1:{free_port()}"
     flags = ["--config.file=prometheus.yaml", "--storage.tsdb.path=data", "--log.level=warn"]

@@ -7,6 +7,8 @@ import pytest
 
 from tests import samples
 
+ANSWERED = 2
+
 
 def _data_url(media_type, content):
     return {"url": f"data:{media_type};base64,{base64.b64encode(content).decode()}"}
@@ -21,7 +23,7 @@ def send_traffic(client):
         {"type": "text", "text": "What is here?"},
     ]
     messages = [{"role": "user", "content": parts}]
-    for _ in range(2):
+    for _ in range(ANSWERED):
         list(
             client.chat.completions.create(
                 model=model, messages=messages, max_tokens=8, stream=True
