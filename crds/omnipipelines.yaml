@@ -373,6 +373,9 @@ spec:
                         maximum: 100
                         minimum: 0.01
                         type: number
+                        x-kubernetes-validations:
+                        - rule: self >= 0.01
+                          message: must be at least 0.01
                       scaleDownDelay:
                         default: 300
                         description: How long the load must have called for fewer replicas before any
@@ -600,6 +603,9 @@ spec:
                         maximum: 100
                         minimum: 0.01
                         type: number
+                        x-kubernetes-validations:
+                        - rule: self >= 0.01
+                          message: must be at least 0.01
                       scaleDownDelay:
                         default: 300
                         description: How long the load must have called for fewer replicas before any
@@ -644,6 +650,9 @@ spec:
                         type: number
                         description: Frames sampled from each second of video; for a video given as frames,
                           their rate.
+                        x-kubernetes-validations:
+                        - rule: self >= 0.0001
+                          message: must be at least 0.0001
                       videoMaxFrames:
                         maximum: 1099511627776
                         minimum: 1
@@ -674,11 +683,17 @@ spec:
                         type: number
                         description: Seconds of picture and of sound that alternate, for models that interleave
                           in chunks.
+                        x-kubernetes-validations:
+                        - rule: self >= 0.0001
+                          message: must be at least 0.0001
                       videoPositionIdPerSeconds:
                         maximum: 1000
                         minimum: 0.0001
                         type: number
                         description: Temporal positions in each second of video.
+                        x-kubernetes-validations:
+                        - rule: self >= 0.0001
+                          message: must be at least 0.0001
                       audioTargetSr:
                         maximum: 1099511627776
                         minimum: 1
@@ -693,12 +708,18 @@ spec:
                         pattern: ^([0-9]+(?:\.[0-9]+)?) ?(?:([kKMGT])(i?))?B?$
                         x-kubernetes-int-or-string: true
                         minimum: 1
+                        x-kubernetes-validations:
+                        - rule: type(self) == int || self.matches('[1-9]')
+                          message: must be above 0
                       maxMediaBytes:
                         description: 'The size of all of a request''s media together, fetched ones included.
                           Default: 1 GiB.'
                         pattern: ^([0-9]+(?:\.[0-9]+)?) ?(?:([kKMGT])(i?))?B?$
                         x-kubernetes-int-or-string: true
                         minimum: 1
+                        x-kubernetes-validations:
+                        - rule: type(self) == int || self.matches('[1-9]')
+                          message: must be above 0
                       maxMedia:
                         description: 'The most media in one request; each frame of a video given as frames
                           counts. Default: 256.'
@@ -743,6 +764,9 @@ spec:
                         pattern: ^([0-9]+(?:\.[0-9]+)?) ?(?:([kKMGT])(i?))?B?$
                         x-kubernetes-int-or-string: true
                         minimum: 1
+                        x-kubernetes-validations:
+                        - rule: type(self) == int || self.matches('[1-9]')
+                          message: must be above 0
                     type: object
                   allowedHosts:
                     description: Names (`*.corp.example`) or ranges (`10.0.0.0/8`) that may be fetched

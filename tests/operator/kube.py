@@ -18,11 +18,13 @@ CHART = needs.ROOT / "charts/omnipipe"
 KINDS = RESOURCES | {
     "EndpointSlice": Resource("discovery.k8s.io", "v1", "endpointslices"),
     "HorizontalPodAutoscaler": Resource("autoscaling", "v2", "horizontalpodautoscalers"),
+    "Namespace": Resource("", "v1", "namespaces"),
     "Node": Resource("", "v1", "nodes"),
+    "PersistentVolumeClaim": Resource("", "v1", "persistentvolumeclaims"),
+    "ReplicaSet": Resource("apps", "v1", "replicasets"),
     "ServiceAccount": Resource("", "v1", "serviceaccounts"),
-    "StorageClass": Resource("storage.k8s.io", "v1", "storageclasses"),
 }
-_CLUSTER_WIDE = {"Node", "StorageClass"}
+_CLUSTER_WIDE = {"Namespace", "Node"}
 
 
 def eventually(check, seconds=180, period=0.25):
@@ -73,6 +75,10 @@ class Kube:
     def apply(self, *manifests):
         return self.kubectl("apply", "-f-", input="\n".join(map(json.dumps, manifests)))
 
+    def secret(self, name, entries):
+        manifest = {"metadata": {"name": name}, "stringData": entries}
+        self.http.post(self.path("Secret"), json=manifest).raise_for_status()
+
     def get(self, kind, name):
         response = self.http.get(self.path(kind, name))
         return None if response.status_code == 404 else response.raise_for_status().json()
@@ -94,7 +100,7 @@ class Kube:
         return KINDS[kind].path("" if kind in _CLUSTER_WIDE else self.namespace, name)
 
     def reported(self, name, reason, seconds=180):
-        """Waits until the Ready condition gives `reason` for the current spec; returns its words."""
+        """Waits until Ready gives `reason` for the current spec; returns its words."""
 
         def check():
             pipeline = self.get("OmniPipeline", name)

@@ -32,11 +32,11 @@ def mounted(tier, **spec):
 
 
 def test_upgrading_the_operator_leaves_a_pinned_pipelines_pods_as_they_are():
-    """If this digest changes, an upgrade restarts GPU pods that `runtimeVersion` promised to keep."""
+    """If this digest changes, an upgrade restarts GPU pods that `runtimeVersion` pins."""
     model = {"secretRef": {"name": "token"}, "cacheClaim": "cache", "contextLength": 4096}
     for version in ("1.0", "2.0"):
         pinned = revision(Images("r.test", version), runtimeVersion="0.1.0", model=model)
-        assert pods.template(pinned, "thinker")["metadata"]["labels"][names.TEMPLATE] == "DIGEST"
+        assert pods.template(pinned, "thinker")["metadata"]["labels"][names.TEMPLATE] == "e343c9a4"
 
 
 @pytest.mark.parametrize(

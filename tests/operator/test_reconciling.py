@@ -15,7 +15,12 @@ EVERY_POD_OPTION = {
     "tolerations": [{"key": "d", "operator": "Exists"}],
     "affinity": {"podAntiAffinity": {}},
     "topologySpreadConstraints": [
-        {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "ScheduleAnyway"}
+        {
+            "maxSkew": 1,
+            "topologyKey": "zone",
+            "whenUnsatisfiable": "ScheduleAnyway",
+            "labelSelector": {"matchLabels": {"team": "a"}},
+        }
     ],
     "priorityClassName": "high",
     "runtimeClassName": "nvidia",

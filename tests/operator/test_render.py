@@ -70,6 +70,7 @@ def test_every_pipeline_in_a_file_is_rendered():
         (SECRET, "there is no OmniPipeline"),
         (b"a: [", "not valid YAML"),
         (b"\x80\x81", "not valid YAML"),
+        (b"a: !!binary AA==", "JSON has no form"),
         (b"just text", "not a Kubernetes object"),
         (b"&loop {kind: OmniPipeline, apiVersion: omnipipe.dev/v1alpha1, spec: *loop}", "itself"),
         (CLEAN.replace("v1alpha1", "v9"), "apiVersion must be omnipipe.dev/v1alpha1"),

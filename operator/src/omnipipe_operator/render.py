@@ -1,8 +1,11 @@
 """The manifests for the resources in a file, with no cluster."""
 
 import codecs
+import contextlib
+import json
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import yaml
 
@@ -53,7 +56,7 @@ def pipelines(file: bytes) -> Iterator[Pipeline]:
             if document.get("apiVersion") != API_VERSION:
                 raise InvalidPipelineError(f"apiVersion must be {API_VERSION}")
             if unknown := document.keys() - {"apiVersion", "kind", "metadata", "spec", "status"}:
-                raise InvalidPipelineError(f"{min(map(str, unknown))}: unknown field")
+                raise InvalidPipelineError(f"{min(unknown)}: unknown field")
             yield Pipeline.of(_without_nulls(document | {"status": None}))
         except InvalidPipelineError as error:
             raise InvalidPipelineError(f"document {number}: {error}") from None
@@ -68,7 +71,7 @@ def _documents(file: bytes) -> Iterator[Manifest]:
     try:
         # Files that were joined have a byte-order mark at the start of each.
         text = re.sub("(?m)^\ufeff", "", file.decode("utf-16" if wide else "utf-8"))
-        documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
+        documents = [_as_json(each) for each in _parsed(text) if each is not None]
     except (UnicodeDecodeError, yaml.YAMLError, RecursionError) as error:
         raise InvalidPipelineError(f"it is not valid YAML: {error}") from None
     for document in documents:
@@ -77,6 +80,22 @@ def _documents(file: bytes) -> Iterator[Manifest]:
         if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
             raise InvalidPipelineError("it holds something that is not a Kubernetes object")
         yield from items
+
+
+def _parsed(text: str) -> list[object]:
+    with contextlib.suppress(ValueError):  # YAML would refuse JSON that is indented with tabs
+        return [json.loads(text)]
+    return list(yaml.load_all(text, _Loader))
+
+
+def _as_json(document: object) -> Any:
+    """As kubectl would send it."""
+    try:
+        return json.loads(json.dumps(document))
+    except ValueError:
+        raise InvalidPipelineError("an anchor in it refers to itself") from None
+    except TypeError as error:
+        raise InvalidPipelineError(f"it holds a value that JSON has no form for: {error}") from None
 
 
 def _without_nulls(node: Manifest) -> Manifest:

@@ -1,5 +1,6 @@
 """An OmniPipeline, read from its manifest."""
 
+import json
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -58,7 +59,9 @@ class Pipeline:
         if not (isinstance(name, str) and re.fullmatch(NAME_PATTERN, name)):
             raise InvalidPipelineError(NAME_RULE)
         try:
-            spec = Spec.model_validate(manifest.get("spec", {}), by_name=False)
+            # Strictly, since the API server takes no "2" for a number either.
+            text = json.dumps(manifest.get("spec", {}))
+            spec = Spec.model_validate_json(text, strict=True, by_name=False)
         except ValidationError as error:
             raise InvalidPipelineError(_explain(error)) from None
         return cls(Identity.of(manifest), spec, status_of(manifest))
