@@ -2,39 +2,41 @@
 
 import io
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 
 import av
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from tests import samples
 
-FOLDER = Path(__file__).resolve().parent.parent / ".cache/benchmarks/media"
+FOLDER = Path(__file__).resolve().parents[2] / ".cache/benchmarks/media"
 
 
-def photo(width, height):
-    return samples.encoded(samples.collage(width, height), "JPEG", quality=90)
+def photo(width: int, height: int) -> bytes:
+    return bytes(samples.encoded(samples.collage(width, height), "JPEG", quality=90))
 
 
-def panning(seconds, fps=30, size=(1280, 720)):
+def panning(seconds: int, fps: int = 30, size: tuple[int, int] = (1280, 720)) -> bytes:
     """H.264 with x264's default preset, of a pan by fractions of a pixel, with sensor noise."""
     width, height = size
     scene = samples.collage(width * 3 // 2, height * 3 // 2)
     grain = np.random.default_rng(0).integers(0, 5, (2 * height, width, 3), np.uint8)
 
-    def view(number):
+    def view(number: int) -> NDArray[np.uint8]:
         left = width / 5 * (1 + np.sin(number / fps / 2))
         top = height / 5 * (1 + np.cos(number / fps / 3))
         box = (left, top, left + width, top + height)
         pixels = np.asarray(scene.resize(size, Image.Resampling.BILINEAR, box))
-        return np.minimum(pixels, 251) + grain[number * 37 % height :][:height]
+        return np.asarray(np.minimum(pixels, 251) + grain[number * 37 % height :][:height])
 
     frames = map(view, range(seconds * fps))
-    return samples.video(frames, fps=fps, options={"preset": "medium"})
+    return bytes(samples.video(frames, fps=fps, options={"preset": "medium"}))
 
 
-def looped(path, times):
+def looped(path: Path, times: int) -> bytes:
     """The same packets over and over, so that only the duration differs."""
     file = io.BytesIO()
     with av.open(path) as clip, av.open(file, "w", "mp4") as output:
@@ -42,6 +44,7 @@ def looped(path, times):
         copy = output.add_stream_from_template(track)
         packets = [packet for packet in clip.demux(track) if packet.size]
         for turn, packet in itertools.product(range(times), packets):
+            assert packet.pts is not None and packet.dts is not None and track.duration
             moved = av.Packet(bytes(packet))
             moved.pts = packet.pts + turn * track.duration
             moved.dts = packet.dts + turn * track.duration
@@ -51,12 +54,12 @@ def looped(path, times):
     return file.getvalue()
 
 
-def stereo_mp3(seconds):
+def stereo_mp3(seconds: int) -> bytes:
     channels = [samples.noise_samples(seconds, seed, 44100) for seed in (0, 1)]
-    return samples.sound(np.stack(channels), 44100, "mp3")
+    return bytes(samples.sound(np.stack(channels), 44100, "mp3"))
 
 
-RECIPES = {
+RECIPES: dict[str, Callable[[], bytes]] = {
     "1.2mp.jpg": lambda: photo(1350, 900),
     "12mp.jpg": lambda: photo(4032, 3024),
     "30s.mp4": lambda: panning(30),
@@ -66,7 +69,7 @@ RECIPES = {
 }
 
 
-def path_of(name):
+def path_of(name: str) -> Path:
     path = FOLDER / name
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)

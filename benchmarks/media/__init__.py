@@ -1,0 +1,22 @@
+"""What it costs to prepare one medium for Qwen3-Omni, beside the usual way.
+
+Both sides read the same file on one core and make the same frames at the same size, which is
+checked. omnipipe's side is hashing, probing, planning, decoding and framing; neither side has
+HTTP or a socket in it.
+"""
+
+import os
+
+from benchmarks.media import memory, speed
+from benchmarks.rows import Row
+from tests.media.memory import in_new_process
+
+
+def measure() -> list[Row]:
+    # Libraries size their thread pools as they load, and threads that wait would be charged for.
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        return [*in_new_process(speed.rows), *memory.rows()]
+    finally:
+        os.sched_setaffinity(0, cores)

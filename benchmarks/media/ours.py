@@ -1,0 +1,51 @@
+"""The preprocessor's stages from a file's bytes to the wire, in one process."""
+
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from blake3 import blake3
+
+from omnipipe.checkpoint import obtain
+from omnipipe.families.conversation import Attachment, Plan, Turn
+from omnipipe.families.planner import Planner
+from omnipipe.media import reading
+from omnipipe.protocol import wire
+from omnipipe.protocol.exchange import Data, Offer
+from omnipipe.protocol.prompt import Kind, Sampling
+from omnipipe.protocol.settings import MediaLimits, MediaOptions, ModelSettings
+from tests import tiny
+
+LIMITS = MediaLimits()
+# The frames that the reference takes of 30 s. By default, omnipipe would make them smaller.
+OPTIONS = MediaOptions(video_max_frames=60, video_max_pixels=768 * 32 * 32)
+
+
+@cache
+def planner() -> Planner:
+    return Planner(obtain(ModelSettings(source=str(tiny.checkpoint("qwen3_omni"))), weights=False))
+
+
+def plan(path: Path, kind: Kind) -> Plan:
+    hasher = blake3()
+    with path.open("rb") as file:
+        while chunk := file.read(wire.DATA_CHUNK_BYTES):
+            hasher.update(chunk)
+    attachment = Attachment(path.name, hasher.digest(), reading.probe(path, kind, LIMITS), OPTIONS)
+    return planner().plan([Turn("user", (attachment,))], None, 1)
+
+
+def messages(path: Path, kind: Kind) -> Iterator[bytearray]:
+    planned = plan(path, kind)
+    yield wire.encode(Offer("", "", "", planned.prompt, Sampling(planned.max_tokens)))
+    for decoding in planned.decodings:
+        for array in reading.decode(path, decoding.target, LIMITS):  # type: ignore[arg-type]
+            content = memoryview(array).cast("B")
+            for start in range(0, len(content), wire.DATA_CHUNK_BYTES):
+                chunk = content[start : start + wire.DATA_CHUNK_BYTES]
+                yield wire.encode(Data(decoding.medium.key, chunk))
+
+
+def send(path: Path, kind: Kind) -> int:
+    """Makes every message for the thinker, and counts their bytes."""
+    return sum(map(len, messages(path, kind)))
