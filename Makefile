@@ -43,8 +43,8 @@ e2e-sglang: install ## Run Qwen3-Omni on SGLang on that cluster
 images: ## Build the images (REGISTRY, TAG; see docs/images.md)
 	images/build $(ARGS)
 
-bench: install ## Measure decoding against the reference
-	$(BIN)/python -m benchmarks.media
+bench: install ## Measure against the peers, and rewrite docs/performance.md
+	$(BIN)/python -m benchmarks $(ARGS)
 
 tiny-models: install ## Write a seeded tiny checkpoint of each family to .cache/tiny
 	$(BIN)/python -m tests.tiny
@@ -54,7 +54,8 @@ generate: install ## Rewrite the CRD, the dashboards and the generated docs
 	$(BIN)/python -m monitoring
 	$(BIN)/python -m scripts.settings_page
 
-lock: install ## Pin the images' dependencies anew
+lock: install ## Pin the images' dependencies anew, and the development ones as installed
+	$(BIN)/pip freeze --exclude-editable | grep -viE '^(cuda|nvidia|triton)' >requirements/constraints.txt
 	PATH="$(CURDIR)/$(BIN):$$PATH" images/lock
 
 $(BIN)/pip:
