@@ -5,7 +5,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from omnipipe.protocol.exchange import Accepted, Busy, End, Need
+from omnipipe.protocol.exchange import Accepted, Busy, End, Need, Started
 from omnipipe.protocol.prompt import Prompt, Span
 from omnipipe.thinker import cache
 from tests.thinker.client import Question, until
@@ -42,6 +42,28 @@ async def test_a_medium_is_sent_and_encoded_once():
         assert metrics("omnipipe_embedding_cache_lookups_total", result="hit") == 1
         assert metrics("omnipipe_embedding_cache_lookups_total", result="miss") == 2
         assert metrics("omnipipe_embedding_cache_bytes", state="evictable") == 2 * PICTURE_BYTES
+
+
+async def test_a_new_medium_asked_for_by_several_at_once_is_sent_and_encoded_once():
+    question = picture(frames=6)
+    async with local() as here, contextlib.AsyncExitStack() as stack:
+        calls = [await stack.enter_async_context(here.wire.offer(question)) for _ in range(3)]
+        assert [call.reply.missing for call in calls] == [(key_of(question),), (), ()]
+        await calls[0].send_missing()
+        first, *others = [await call.finish() for call in calls]
+        assert [(each.ids, each.last) for each in others] == [(first.ids, LENGTH)] * 2
+        assert sum(map(len, here.passes)) == 3  # its pairs of frames
+        assert (await here.metrics())("omnipipe_tower_tokens_total") == 12
+
+
+async def test_rows_stay_pinned_while_their_answer_is_generated():
+    async with local(embedding_cache_bytes=PICTURE_BYTES) as here:
+        async with here.wire.offer(picture(), 60_000) as call:
+            await call.send_missing()
+            assert isinstance(await call.receive(), Started)
+            assert isinstance((await here.wire.ask(picture())).last, Busy)
+        await until(here.holds_nothing)
+        assert (await here.wire.ask(picture())).last == LENGTH
 
 
 async def test_the_least_recently_used_medium_goes_first_but_never_for_its_own_prompt():

@@ -99,6 +99,19 @@ async def test_a_photo_waits_for_one_pass_of_a_long_video_and_text_for_none():
             assert (await video.finish()).last == LENGTH
 
 
+async def test_the_engine_keeps_stepping_throughout_a_pass_of_the_towers():
+    async with local() as here, here.wire.offer(TEXT, 60_000) as stream:
+        here.hold_towers()
+        async with here.wire.offer(picture(frames=40)) as video:
+            await video.send_missing()
+            await until(lambda: here.passes)
+            (sequence,) = here.thinker.model.engine._running
+            before = sequence.computed
+            while sequence.computed < before + 20:
+                await stream.receive()
+            assert len(here.passes) == 1
+
+
 async def test_data_that_awaits_the_towers_is_bounded_but_a_newcomer_gets_in(monkeypatch):
     monkeypatch.setattr(tower_queue, "QUEUED_BYTES", 2 * PAIR_BYTES)
     question = picture(frames=40)

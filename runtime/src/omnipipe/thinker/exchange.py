@@ -54,6 +54,7 @@ class Exchange:
         self._silence = asyncio.timeout(None)
         self._accepted = False
         self._started = False
+        self._generated = 0
         # So that a send returns only once the kernel has it, and closing loses nothing.
         writer.transport.set_write_buffer_limits(0)
 
@@ -91,7 +92,11 @@ class Exchange:
             SpanKind.SERVER,
             {"omnipipe.request_id": logs.request_id.get()},
         ):
-            return await self._outcome(offer)
+            began, last = time.perf_counter(), None
+            try:
+                return (last := await self._outcome(offer))
+            finally:
+                self._log_end(offer, last, time.perf_counter() - began)
 
     def _stranger(self, offer: Offer) -> Failed | None:
         token = self._thinker.settings.thinker_token
@@ -160,6 +165,8 @@ class Exchange:
                     self._started = True
                     workload.count(place, unprefilled=0)
                     output = _timed(output, accepted, arrived, encoded)
+                else:
+                    self._generated += len(output.ids)
                 await self._send(output)
         return output
 
@@ -200,6 +207,22 @@ class Exchange:
                     self._writer.write_eof()
                 while await self._reader.read(wire.DATA_CHUNK_BYTES):
                     pass
+
+    def _log_end(self, offer: Offer, last: Message | None, seconds: float) -> None:
+        if isinstance(last, Busy):  # not an end: the request will be offered again
+            log.debug("busy: %s", last.reason)
+            return
+        outcome = "interrupted"
+        if isinstance(last, End | Failed):
+            outcome = last.reason if isinstance(last, End) else last.code
+        log.info(
+            "ended (%s) in %.3f s: prompt_tokens=%d media=%d completion_tokens=%d",
+            outcome,
+            seconds,
+            len(offer.prompt.token_ids),
+            len(offer.prompt.media),
+            self._generated,
+        )
 
     def _failed(self, failed: Failed) -> Failed:
         if not self._accepted:
