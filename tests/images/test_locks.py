@@ -57,6 +57,16 @@ def test_the_gpu_thinkers_lock_adds_just_what_its_base_lacks():
     assert not pinned.keys() & provided()
 
 
+@pytest.mark.parametrize("image", ["operator", "preprocessor", "thinker-cpu", "thinker"])
+def test_the_image_gets_the_versions_that_the_tests_run_on(image):
+    tested = {
+        canonicalize_name(n): v for n, v in pins(ROOT / "requirements/constraints.txt").items()
+    }
+    pinned = pins(f"{image}/requirements.txt")
+    pinned.pop("setuptools", None)  # `pip freeze` leaves it out
+    assert pinned == {name: tested.get(name) for name in pinned}, "run `make lock`"
+
+
 def test_sglang_does_bring_what_is_left_to_it():
     def needed_by(name):
         requirements = map(Requirement, metadata.requires(name))
@@ -74,7 +84,7 @@ def test_the_gpu_base_is_the_pinned_release():
     (sglang,) = {one for one in required("sglang") if one.name == "sglang"}
     version = str(sglang.specifier).removeprefix("==")
     assert f"/sglang:v{version}\n" in (IMAGES / "thinker/Dockerfile").read_text()
-    assert f" {sglang}\n" in (ROOT / "tests/images/sglang_stand_in/Dockerfile").read_text()
+    assert f" {sglang} " in (ROOT / "tests/images/sglang_stand_in/Dockerfile").read_text()
 
 
 def test_the_cpu_images_share_their_first_stages():
