@@ -10,6 +10,8 @@ from omnipipe.checkpoint import obtain
 from omnipipe.families.conversation import Attachment, Plan, Turn
 from omnipipe.families.planner import Planner
 from omnipipe.media import reading
+from omnipipe.media.cost import FIXED
+from omnipipe.media.probes import Probe
 from omnipipe.protocol import wire
 from omnipipe.protocol.exchange import Data, Offer
 from omnipipe.protocol.prompt import Kind, Sampling
@@ -31,7 +33,10 @@ def plan(path: Path, kind: Kind) -> Plan:
     with path.open("rb") as file:
         while chunk := file.read(wire.DATA_CHUNK_BYTES):
             hasher.update(chunk)
-    attachment = Attachment(path.name, hasher.digest(), reading.probe(path, kind, LIMITS), OPTIONS)
+    probe: Probe | int = FIXED
+    while isinstance(probe, int):
+        probe = reading.probe_within(probe, path, kind, LIMITS)
+    attachment = Attachment(path.name, hasher.digest(), probe, OPTIONS)
     return planner().plan([Turn("user", (attachment,))], None, 1)
 
 

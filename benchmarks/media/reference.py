@@ -41,7 +41,9 @@ def result(path: Path, kind: Kind) -> tuple[NDArray[Any], int]:
     tensor, given = prepare(path, kind)
     if kind == "audio":
         return tensor[0].numpy().T, tensor.nbytes
-    pixels = np.asarray(given)[None] if kind == "image" else given.byte().permute(0, 2, 3, 1).numpy()
+    pixels = (
+        np.asarray(given)[None] if kind == "image" else given.byte().permute(0, 2, 3, 1).numpy()
+    )
     # The tensor holds an image twice, to fill a pair of frames.
     if tensor.numel() != pixels.size * (2 if kind == "image" else 1):
         raise RuntimeError(f"the processor has scaled {path.name} a second time")

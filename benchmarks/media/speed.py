@@ -30,7 +30,7 @@ class Case(NamedTuple):
 CASES = (
     Case("1.2 MP JPEG", "1.2mp.jpg", "image", 31, 4),
     Case("12 MP JPEG", "12mp.jpg", "image", 11, 7),
-    Case("30 s of 720p30 H.264", "30s.mp4", "video", 5, 5),
+    Case("30 s of 720p30 H.264", "30s.mp4", "video", 3, 5),
     Case("60 s MP3", "60s.mp3", "audio", 21, 2),
 )
 

@@ -17,7 +17,7 @@ from tests import samples
 from tests.media import decoded
 from tests.media.memory import in_new_process, usage_of
 from tests.media.test_images import SRGB_PRIMARIES, exif_with, profile_with
-from tests.media.test_limits import jpeg_declaring, white_png
+from tests.media.test_limits import icon_holding, jpeg_declaring, white_png
 
 SIZE = (3000, 2000)
 SMALL, LARGE = ImageTarget(64, 64), ImageTarget(2976, 2976)
@@ -36,6 +36,12 @@ def deep_video():
     options = {"preset": "ultrafast", "refs": "16"}
     frames = [frame.reformat(format="yuv444p10le")] * 20
     return samples.video(frames, pixel_format="yuv444p10le", options=options, prepare=hdr)
+
+
+def flat_video(size, count):
+    planes = np.zeros((size[1] * 3 // 2, size[0]), np.uint8)
+    frames = [av.VideoFrame.from_ndarray(planes, "yuv420p")] * count
+    return samples.video(frames, options={"preset": "ultrafast", "bf": "2"})
 
 
 CASES = {
@@ -88,8 +94,45 @@ def test_the_estimate_covers_the_measured_peak(name, tmp_path):
     kind = {ImageTarget: "image", VideoTarget: "video", AudioTarget: "audio"}[type(target)]
     estimate = cost.peak_memory(decoded.probe(path, kind), target)
     growth = in_new_process(decoding_usage, path, target).growth
-    print("PEAK", name, growth / 1e6, estimate / 1e6)
     assert cost.FIXED / 2 < growth <= estimate
+
+
+def probing_usage(path, kind):
+    """For each attempt, the memory that it is given and the memory that it takes."""
+    answers = [cost.FIXED]
+
+    def attempt():
+        answers.append(reading.probe_within(answers[-1], path, kind, decoded.LIMITS))
+
+    growths = []
+    while isinstance(answers[-1], int):
+        growths.append(usage_of(attempt).growth)
+    return answers[:-1], growths
+
+
+@pytest.mark.parametrize(
+    ("kind", "make"),
+    [
+        ("image", lambda: white_png(9000, 9000, animated=True)),
+        ("video", lambda: white_png(9000, 9000, animated=True)),
+        ("image", lambda: icon_holding(white_png(9000, 9000))),
+        ("image", lambda: picture("GIF", "P", (9000, 9000), disposal=2)),
+        ("image", lambda: picture("WEBP", size=(64, 64)) + bytes(50_000_000)),
+        ("video", lambda: flat_video((3840, 2160), 4)),
+    ],
+    ids=["animated PNG", "animated PNG as video", "icon", "GIF", "long WebP", "4K video"],
+)
+def test_a_probe_takes_no_more_memory_than_it_has_been_given(kind, make, tmp_path):
+    (path := tmp_path / "source").write_bytes(make())
+    given, taken = in_new_process(probing_usage, path, kind)
+    assert all(np.less_equal(taken, given))
+    assert taken[-1] > cost.FIXED
+
+
+def test_an_ordinary_picture_or_sound_is_probed_at_the_first_attempt():
+    for kind, source in (("image", picture("PNG")), ("audio", samples.tone())):
+        found = reading.probe_within(cost.FIXED, source, kind, decoded.LIMITS)
+        assert found == decoded.probe(source, kind)
 
 
 @pytest.mark.parametrize("source", [white_png(20000, 12500), jpeg_declaring(20000, 12500)], ids=len)

@@ -61,6 +61,27 @@ def test_an_orientation_is_applied_once(container, orientation):
     np.testing.assert_allclose(quadrants(decoded.image(source, (32, 48))), quadrants(shown), atol=8)
 
 
+def png_noting(key, text):
+    notes = PngInfo()
+    notes.add_itxt(key, text)
+    return encoded(quartered(), "PNG", pnginfo=notes)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        png_noting("Raw profile type exif", f"\nexif\n 32\n{exif_with(6).hex()}"),
+        png_noting("XML:com.adobe.xmp", "<tiff:Orientation>6</tiff:Orientation>"),
+        encoded(quartered(), "JPEG", xmp=b'<rdf:Description tiff:Orientation="6"/>'),
+        encoded(quartered(), "JPEG", xmp=b'tiff:Orientation="3"', exif=exif_with(6)),
+    ],
+    ids=["ImageMagick's PNG", "XMP in a PNG", "XMP in a JPEG", "EXIF before XMP"],
+)
+def test_an_orientation_that_is_kept_as_text_is_applied(source):
+    shown = quartered().transpose(Image.Transpose.ROTATE_270)
+    assert_shows(source, quadrants(shown), shown.size)
+
+
 @pytest.mark.parametrize(
     "exif",
     [b"Exif\0\0nonsense", b"Exif\0\0II*\0\xff\xff\xff\x7f", exif_with(6)[:-9], exif_with(0)],

@@ -100,7 +100,7 @@ def test_frames_may_not_outgrow_the_memory_that_was_set_aside(monkeypatch):
         decoded.frames(growing("webm", (1280, 720)), [0, 1])
 
 
-def white_png(width, height):
+def white_png(width, height, animated=False):
     """A real picture, at a bit a pixel. Decoded, it takes a byte a pixel."""
 
     def chunk(content):
@@ -110,7 +110,9 @@ def white_png(width, height):
 
     header = b"IHDR" + struct.pack(">IIBBBBB", width, height, 1, 0, 0, 0, 0)
     rows = zlib.compress((b"\0" + b"\xff" * -(-width // 8)) * height, 1)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (header, b"IDAT" + rows, b"IEND")))
+    cleared_frame = b"fcTL" + struct.pack(">5I2H2B", 0, width, height, 0, 0, 1, 10, 1, 0)
+    timing = (b"acTL" + struct.pack(">II", 1, 0), cleared_frame) if animated else ()
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (header, *timing, b"IDAT" + rows, b"IEND")))
 
 
 def jpeg_declaring(width, height):
@@ -158,6 +160,7 @@ def test_the_default_limits_are_decided_in_far_less_memory_than_decoding_takes()
     too_large = [
         (white_png(20000, 12501), "image", default),
         (white_png(20000, 12501), "video", default),
+        (white_png(20000, 12501, animated=True), "image", default),
         (icon_holding(white_png(20000, 12501)), "image", default),
         (jpeg_declaring(20001, 12500), "image", default),
         (large_frame, "video", narrow),

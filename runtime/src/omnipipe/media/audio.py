@@ -13,7 +13,7 @@ from av.container import InputContainer
 
 from omnipipe.media.clock import TRIMMED, Clock
 from omnipipe.media.containers import Packet, audio_track, open_container, packets
-from omnipipe.media.mixing import Mixer, Samples
+from omnipipe.media.mixing import Block, Mixer, Samples
 from omnipipe.media.probes import AudioProbe, Source
 from omnipipe.media.refusals import allowed_shortfall, check_duration, invalid
 from omnipipe.media.targets import AudioTarget
@@ -24,8 +24,10 @@ LIP_SYNC = 0.04
 """How far a video's sound may drift from its timestamps before it is put right, in seconds."""
 PAUSE = 0.25
 """In a sound on its own, a shorter gap between timestamps is taken for jitter."""
+RATES = range(1000, 3_072_001)
 HEAD, TAIL = 128, 4
 """The packets at each end of a track that are kept to find what its decoder trims."""
+READ_AHEAD_BYTES = 2**15
 BYTES_PER_PACKET = 100
 """In the container's index."""
 
@@ -130,14 +132,14 @@ class _Playback:
         self._limits = limits
         self._clock = Clock(track, limits)
 
-    def blocks(self, container: InputContainer) -> Iterator[tuple[int, Samples]]:
-        """Mono blocks, each with its rate."""
+    def blocks(self, container: InputContainer) -> Iterator[Block]:
         clock, mixer = self._clock, Mixer()
-        in_video = self._origin is not None
+        in_video, longest = self._origin is not None, self._limits.max_source_duration
         origin, played, leeway = self._origin, 0.0, 0.0
         for frame in self._decoded(container):
             rate, stamp = frame.sample_rate, frame.pts
-            yield from mixer.prepare_for(frame)
+            if rate not in RATES:
+                raise invalid(f"the audio declares {rate} samples a second")
             if stamp is not None:
                 time = stamp * clock.tick + clock.offset
                 origin = time - played if origin is None else origin
@@ -150,13 +152,13 @@ class _Playback:
                     played += gap
             leeway = LIP_SYNC if in_video else PAUSE
             played += frame.samples / rate
-            if played > self._limits.max_source_duration:
+            if played > longest:
                 check_duration(played - TRIMMED, self._limits)
-            mixer.add(frame)
+            yield from mixer.add(frame)
         yield from mixer.drain()
 
     def _decoded(self, container: InputContainer) -> Iterator[av.AudioFrame]:
-        for packet in packets(container, self._track):
+        for packet in _read_ahead(packets(container, self._track)):
             if not packet.is_discard:
                 self._clock.place(packet)
             if (frames := _frames(self._track, packet)) is None:
@@ -164,6 +166,17 @@ class _Playback:
             else:
                 yield from frames
         yield from _frames(self._track, None) or []
+
+
+def _read_ahead(stream: Iterable[Packet]) -> Iterator[Packet]:
+    """Reading and decoding each run quicker when they take turns less often."""
+    ahead, size = [], 0
+    for packet in stream:
+        ahead.append(packet)
+        if (size := size + packet.size) >= READ_AHEAD_BYTES:
+            yield from ahead
+            ahead, size = [], 0
+    yield from ahead
 
 
 def _playable_track(container: InputContainer) -> AudioStream:
@@ -186,7 +199,7 @@ def _frames(track: AudioStream, packet: Packet | None) -> list[av.AudioFrame] | 
         return None
 
 
-def _resampled(blocks: Iterable[tuple[int, Samples]], rate: int) -> Iterator[Samples]:
+def _resampled(blocks: Iterable[Block], rate: int) -> Iterator[Samples]:
     for source_rate, run in groupby(blocks, itemgetter(0)):
         if source_rate == rate:
             yield from (block for _, block in run)

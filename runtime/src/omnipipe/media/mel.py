@@ -1,5 +1,6 @@
 """Whisper's log-mel features, computed as the samples arrive."""
 
+import math
 from collections.abc import Iterable, Iterator
 from functools import cache
 
@@ -25,18 +26,24 @@ def log_mel(blocks: Iterable[Floats], target: AudioTarget) -> Floats:
     # NumPy transforms in single precision only when it also divides by the length.
     window = (np.hanning(target.n_fft + 1)[:-1] * target.n_fft).astype(np.float32)
     bands = _bands(target.rate, target.n_fft, target.bins)
+    windowed = np.empty((BATCH, target.n_fft), np.float32)
+    spectra = np.empty((BATCH, target.n_fft // 2 + 1), np.complex64)
     done = 0
     for frames in _framed(blocks, target.n_fft, target.hop):
         frames = frames[: len(features) - done]
-        squares = np.fft.rfft(frames * window, norm="forward").view(np.float32)
+        count = len(frames)
+        np.multiply(frames, window, out=windowed[:count])
+        np.fft.rfft(windowed[:count], norm="forward", out=spectra[:count])
+        squares = spectra[:count].view(np.float32)
         squares *= squares
         for parts, bins, weights in bands:
-            np.matmul(squares[:, parts], weights, out=features[done : done + len(frames), bins])
-        done += len(frames)
+            np.matmul(squares[:, parts], weights, out=features[done : done + count, bins])
+        done += count
     floor = max(float(features.max(initial=0)) / 10**DECADES, 1e-10)
-    np.log10(np.maximum(features, floor, out=features), out=features)
-    features += 4
-    features /= 4
+    # NumPy has vector code for the natural logarithm on more processors than for log10.
+    np.log(np.maximum(features, floor, out=features), out=features)
+    features *= 1 / (4 * math.log(10))
+    features += 1
     return features
 
 
@@ -53,7 +60,8 @@ def _framed(blocks: Iterable[Floats], length: int, hop: int) -> Iterator[Floats]
             yield sliding_window_view(pending, length)[::hop][:BATCH]
             pending = pending[BATCH * hop :]
     if len(pending) > 1:
-        yield sliding_window_view(np.pad(pending, (lead, length // 2), "reflect"), length)[::hop]
+        last = sliding_window_view(np.pad(pending, (lead, length // 2), "reflect"), length)[::hop]
+        yield from (last[at : at + BATCH] for at in range(0, len(last), BATCH))
 
 
 @cache

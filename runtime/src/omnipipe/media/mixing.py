@@ -1,18 +1,15 @@
 """Decoded audio frames of any depth and channel count to mono float32."""
 
-from collections.abc import Iterator
-
 import av
 import numpy as np
 from numpy.typing import NDArray
 
-from omnipipe.media.refusals import invalid
-
 Samples = NDArray[np.float32]
+Block = tuple[int, Samples]
+"""Mono samples and their rate."""
 
-BLOCK = 2**17
-"""The samples, over all channels, that are gathered before any arithmetic is done."""
-RATES = range(1000, 3_072_001)
+BLOCK = 2**15
+"""Samples gathered, over all channels. Larger blocks would each need new pages from the kernel."""
 LOUDEST = 2.0**16
 """Float files may pass full scale, but squares of samples must stay finite."""
 # Each sample format's type, its level of silence and its full scale.
@@ -31,36 +28,36 @@ class Mixer:
 
     def __init__(self) -> None:
         self._queue = av.AudioFifo()
-        self._form = (0, "", "")
         self._block = 0
         self._to_drop = 0
 
-    def prepare_for(self, frame: av.AudioFrame) -> Iterator[tuple[int, Samples]]:
+    def add(self, frame: av.AudioFrame) -> list[Block]:
         """Gives up what has been gathered, if that is enough or this frame is of another form."""
-        form = (frame.sample_rate, frame.format.name, frame.layout.name)
-        if form != self._form:
-            if frame.sample_rate not in RATES:
-                raise invalid(f"the audio declares {frame.sample_rate} samples a second")
-            yield from self.drain()
-            self._queue, self._form = av.AudioFifo(), form
-            self._block = BLOCK // frame.layout.nb_channels
-        elif self._queue.samples >= self._block:
-            yield from self.drain()
-
-    def add(self, frame: av.AudioFrame) -> None:
         frame.pts = None
+        if self._block:
+            try:
+                self._queue.write(frame)
+            except ValueError:  # the rate, the depth or the channels have changed
+                return self._restart(frame)
+            return self.drain() if self._queue.samples >= self._block else []
+        return self._restart(frame)
+
+    def _restart(self, frame: av.AudioFrame) -> list[Block]:
+        gathered = self.drain()
+        self._queue, self._block = av.AudioFifo(), BLOCK // frame.layout.nb_channels
         self._queue.write(frame)
+        return gathered
 
     def drop(self, count: int) -> None:
         """Leaves out this many of the samples that come next."""
         self._to_drop += max(count, 0)
 
-    def drain(self) -> Iterator[tuple[int, Samples]]:
-        """What has been gathered, with its rate."""
-        if (gathered := self._queue.read()) is not None:
-            dropped = min(self._to_drop, gathered.samples)
-            self._to_drop -= dropped
-            yield gathered.sample_rate, _mono(gathered)[dropped:]
+    def drain(self) -> list[Block]:
+        if (gathered := self._queue.read()) is None:
+            return []
+        dropped = min(self._to_drop, gathered.samples)
+        self._to_drop -= dropped
+        return [(gathered.sample_rate, _mono(gathered)[dropped:])]
 
 
 def _mono(frame: av.AudioFrame) -> Samples:
@@ -74,12 +71,12 @@ def _mono(frame: av.AudioFrame) -> Samples:
         together = np.frombuffer(memoryview(frame.planes[0]), dtype, frame.samples * count)
         channels = list(together.reshape(-1, count).T)
     with np.errstate(all="ignore"):
-        mono: Samples = channels[0].astype(np.float32)
-        for channel in channels[1:]:
+        mono: Samples = np.add(channels[0], channels[1] if count > 1 else 0, dtype=np.float32)
+        for channel in channels[2:]:
             mono += channel
         if silence:
             mono -= silence * count
         mono *= 1 / (full_scale * count)
-        if not np.abs(mono).max() <= LOUDEST:
+        if not mono @ mono <= LOUDEST**2:
             mono = np.nan_to_num(mono, posinf=0, neginf=0).clip(-LOUDEST, LOUDEST)
     return mono

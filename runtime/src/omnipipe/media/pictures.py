@@ -4,15 +4,17 @@ import re
 import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from math import prod
 
 import pillow_heif
 from PIL import AvifImagePlugin, ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
+from omnipipe.media.canvases import animated_png_size
 from omnipipe.media.orientation import Orientation
 from omnipipe.media.probes import Source
 from omnipipe.media.refusals import check_pixels, too_many_pixels
-from omnipipe.media.sources import open_source
+from omnipipe.media.sources import open_source, size_of
 from omnipipe.protocol.settings import MediaLimits
 from omnipipe.protocol.units import MiB
 
@@ -21,10 +23,15 @@ FORMATS = (
     *("JPEG", "PNG", "WEBP", "GIF", "AVIF", "HEIF", "BMP", "TIFF", "JPEG2000", "PPM", "PSD"),
     *("ICO", "CUR", "ICNS", "QOI", "DDS", "PCX", "SGI", "SUN", "XBM", "XPM", "DIB", "TGA"),
 )
+READ_WHOLE = ("WEBP", "AVIF", "HEIF")
+PAINTED_ON_OPENING = ("GIF", "ICO")
+SMALL_CANVAS = 2**20
+BYTES_PER_CANVAS_PIXEL = 8
 
 pillow_heif.register_heif_opener(
     decode_threads=1, thumbnails=False, depth_images=False, aux_images=False
 )
+Image.init()
 AvifImagePlugin.DEFAULT_MAX_THREADS = 1
 # Photo editors leave megabytes of history in one chunk, which Pillow would refuse.
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY = 16 * MiB
@@ -34,6 +41,7 @@ PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY = 16 * MiB
 def open_picture(source: Source, limits: MediaLimits) -> Iterator[Image.Image | None]:
     """The picture with only its header read, or None if the source is in no picture format."""
     with open_source(source) as file, _pixel_guard(limits):
+        check_pixels(*animated_png_size(file), limits)
         try:
             picture = Image.open(file, formats=FORMATS)
         except UnidentifiedImageError:
@@ -43,29 +51,59 @@ def open_picture(source: Source, limits: MediaLimits) -> Iterator[Image.Image | 
         yield picture
 
 
+def opening_bytes(source: Source, limits: MediaLimits) -> int:
+    """The memory that `open_picture` takes, in the formats where it reads more than a header."""
+    with open_source(source) as file:
+        head = file.read(16)
+        if _starts_as(head, READ_WHOLE):
+            return 3 * size_of(source)
+        pixels = prod(animated_png_size(file))
+        if _starts_as(head, PAINTED_ON_OPENING):
+            try:
+                with _at_most(SMALL_CANVAS), suppress(UnidentifiedImageError):
+                    Image.open(file, formats=PAINTED_ON_OPENING)
+            except Image.DecompressionBombError as error:
+                pixels = _pixels_in(error)
+    # A picture past the limit is refused before it is painted.
+    return BYTES_PER_CANVAS_PIXEL * pixels if pixels <= limits.max_source_pixels else 0
+
+
+def _starts_as(head: bytes, formats: tuple[str, ...]) -> bool:
+    return any(accepts(head) for name in formats if (accepts := Image.OPEN[name][1]))
+
+
 @contextmanager
 def _pixel_guard(limits: MediaLimits) -> Iterator[None]:
+    try:
+        with _at_most(limits.max_source_pixels):
+            yield
+    except Image.DecompressionBombError as error:
+        raise too_many_pixels(f"the picture has {_pixels_in(error):,} pixels", limits) from error
+
+
+@contextmanager
+def _at_most(pixels: int) -> Iterator[None]:
     """Pillow's own check, which also sees pictures inside others. It fails at twice its setting."""
     before = Image.MAX_IMAGE_PIXELS
-    Image.MAX_IMAGE_PIXELS = (limits.max_source_pixels + 1) // 2
+    Image.MAX_IMAGE_PIXELS = (pixels + 1) // 2
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
-    except Image.DecompressionBombError as error:
-        count = re.search(r"\d+", str(error))
-        found = f"the picture has {int(count[0]):,} pixels" if count else "the picture is too large"
-        raise too_many_pixels(found, limits) from error
     finally:
         Image.MAX_IMAGE_PIXELS = before
 
 
+def _pixels_in(error: Image.DecompressionBombError) -> int:
+    return int(re.findall(r"\d+", str(error))[0])
+
+
 def stored_orientation(picture: Image.Image) -> Orientation:
     """What is left to do: Pillow turns TIFF and HEIF by itself, and gives AVIF's boxes as EXIF."""
-    if picture.format in ("TIFF", "HEIF") or not picture.info.get("exif"):
+    if picture.format in ("TIFF", "HEIF"):
         return Orientation.KEEP
-    exif = Image.Exif()
     try:
-        exif.load(picture.info["exif"])
+        # This also knows EXIF as a PNG's text and as XMP. A PNG's own method would decode it.
+        exif = Image.Image.getexif(picture)
         return Orientation(exif.get(ExifTags.Base.Orientation, 1))
     except (SyntaxError, ValueError, TypeError, OSError, struct.error):
         return Orientation.KEEP

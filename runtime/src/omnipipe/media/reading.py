@@ -9,10 +9,11 @@ from PIL import Image
 
 from omnipipe.media import animations, audio, images, video
 from omnipipe.media.containers import audio_track, open_container, video_track
+from omnipipe.media.cost import FIXED
 from omnipipe.media.mel import log_mel
 from omnipipe.media.mixing import Samples
 from omnipipe.media.orientation import Pixels
-from omnipipe.media.pictures import open_picture
+from omnipipe.media.pictures import open_picture, opening_bytes
 from omnipipe.media.probes import AudioProbe, ImageProbe, Source, VideoProbe
 from omnipipe.media.refusals import blaming_the_file, invalid
 from omnipipe.media.sources import size_of
@@ -50,6 +51,20 @@ def probe(source: Source, kind: Kind, limits: MediaLimits) -> ImageProbe | Video
             if picture is not None and not animations.is_for_ffmpeg(picture):
                 return animations.probe(source, picture, limits)
         return video.probe(source, limits)
+
+
+def probe_within(
+    memory: int, source: Source, kind: Kind, limits: MediaLimits
+) -> ImageProbe | VideoProbe | AudioProbe | int:
+    """The probe; or, if making it would take more than `memory`, the bytes that it needs."""
+    _check_present(source, kind)
+    with blaming_the_file(kind):
+        needed = FIXED // 2 + (0 if kind == "audio" else opening_bytes(source, limits))
+        if kind == "video" and needed <= memory:
+            with open_picture(source, limits) as picture:
+                played = picture is None or animations.is_for_ffmpeg(picture)
+            needed += video.probing_bytes(source, limits) if played else 0
+    return needed if needed > memory else probe(source, kind, limits)
 
 
 def decode(

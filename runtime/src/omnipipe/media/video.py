@@ -19,6 +19,7 @@ from omnipipe.protocol.settings import MediaLimits
 # References, frames waiting for their turn, and the decoder's tables for each.
 FRAMES_HELD = {"h264": 24, "hevc": 24, "vvc": 24}
 FRAMES_HELD_BY_OTHERS = 14
+USUAL_BITS = 12
 BYTES_PER_PACKET = 200
 """In the timeline and in the container's index."""
 
@@ -42,8 +43,7 @@ def probe(source: Source, limits: MediaLimits) -> VideoProbe:
         if (first := next(player.play(), None)) is None:
             raise invalid("the video is damaged: none of its frames can be decoded")
         width, height = _display_size(player, first)
-        frame_bytes = player.most_pixels * max(first.format.padded_bits_per_pixel, 12) // 8
-        held = frame_bytes * FRAMES_HELD.get(player.decoder.name, FRAMES_HELD_BY_OTHERS)
+        held = _held_bytes(player, max(first.format.padded_bits_per_pixel, USUAL_BITS))
     return VideoProbe(
         width,
         height,
@@ -53,6 +53,12 @@ def probe(source: Source, limits: MediaLimits) -> VideoProbe:
         audio_seconds=audio_seconds,
         decoder_bytes=held + BYTES_PER_PACKET * len(timeline.times),
     )
+
+
+def probing_bytes(source: Source, limits: MediaLimits) -> int:
+    """The depth is not known yet, but a probe's few frames leave room for deep ones."""
+    with open_player(source, limits) as player:
+        return _held_bytes(player, USUAL_BITS)
 
 
 def timeline_of(source: Source, limits: MediaLimits) -> Timeline:
@@ -84,6 +90,11 @@ def _scan(player: Player, scan: VideoScan) -> Timeline:
     for packet in packets(player.container, player.track):
         scan.add(packet)
     return scan.finish()
+
+
+def _held_bytes(player: Player, bits: int) -> int:
+    frames = FRAMES_HELD.get(player.decoder.name, FRAMES_HELD_BY_OTHERS)
+    return frames * player.most_pixels * bits // 8
 
 
 def _display_size(player: Player, frame: av.VideoFrame) -> tuple[int, int]:

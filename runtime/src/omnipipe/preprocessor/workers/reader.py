@@ -40,8 +40,11 @@ class Reader:
         self._lookups.labels("hit" if known else "miss").inc()
         if known:
             return known
-        call = partial(reading.probe, await file.source(), kind, self._limits)
-        probe = await self._pool.run(call, Cost(file.size / _SCANNED_BYTES_A_SECOND, _PROBE_MEMORY))
+        source, seconds = await file.source(), file.size / _SCANNED_BYTES_A_SECOND
+        probe: Probe | int = _PROBE_MEMORY
+        while isinstance(probe, int):  # a worker may answer with the memory that it needs
+            call = partial(reading.probe_within, probe, source, kind, self._limits)
+            probe = await self._pool.run(call, Cost(seconds, probe))
         self._probes.put((file.digest, kind), probe)
         return probe
 
