@@ -1,0 +1,52 @@
+"""Builds images and gets them to where the cluster's nodes find them."""
+
+import os
+import subprocess
+import time
+
+from tests import needs
+
+ROLES = ("operator", "preprocessor", "thinker-cpu")
+_LOCAL_CLUSTER = needs.ROOT.parent / "shared/cluster/cluster"
+
+
+class Images:
+    def __init__(self, kube):
+        self.registry = os.environ.get("REGISTRY", "localhost")
+        self._pushed = "REGISTRY" in os.environ
+        # Nodes would not pull a tag again that they already have.
+        self.tag = os.environ.get("TAG", f"e2e-{time.time():.0f}" if self._pushed else "e2e")
+        self._kube = kube
+
+    def name(self, role, tag=None):
+        return f"{self.registry}/omnipipe-{role}:{tag or self.tag}"
+
+    def build(self, role, *arguments, tag=None, dockerfile=None):
+        """Returns the image's name. `arguments` go to the builder."""
+        name = self.name(role, tag)
+        dockerfile = dockerfile or f"images/{role}/Dockerfile"
+        if not self._pushed and self._is_local():
+            _run(_LOCAL_CLUSTER, "build", name, dockerfile, ".", *arguments)
+            return name
+        builder, kind = os.environ.get("BUILDER", "docker"), self._kind_cluster()
+        if not (self._pushed or kind):
+            needs.missing("set REGISTRY to a registry that the cluster pulls from, or use kind")
+        _run(builder, "build", f"--file={dockerfile}", f"--tag={name}", *arguments, ".")
+        if self._pushed:
+            _run(builder, "push", name)
+        else:
+            _run(needs.program("kind"), "load", "docker-image", f"--name={kind}", name)
+        return name
+
+    def _is_local(self):
+        return _LOCAL_CLUSTER.exists() and self._kube.kubeconfig in _run(_LOCAL_CLUSTER, "env")
+
+    def _kind_cluster(self):
+        context = self._kube.kubectl("config", "current-context").strip()
+        return context.removeprefix("kind-") if context.startswith("kind-") else ""
+
+
+def _run(*command):
+    done = subprocess.run(command, cwd=needs.ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, (done.stdout + done.stderr)[-4000:]
+    return done.stdout

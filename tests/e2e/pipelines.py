@@ -1,0 +1,145 @@
+"""One OmniPipeline on the cluster, as its owner and its clients see it."""
+
+import socket
+from contextlib import suppress
+
+import openai
+
+from omnipipe.protocol import ports
+from omnipipe_operator.children import names
+from tests.operator.control_plane import total
+from tests.operator.kube import eventually
+from tests.operator.resources import conditions, merged, resource
+
+MODEL = "tiny"
+# Requests so small that every scenario fits on a node of two cores.
+_SMALL = {"requests": {"cpu": "50m", "memory": "64Mi", "ephemeral-storage": "16Mi"}}
+_ONE_THREAD = [{"name": "OMP_NUM_THREADS", "value": "1"}]
+_TINY = {
+    "model": {"source": "pvc://models/one", "servedName": MODEL},
+    "thinker": {"gpus": 0, "resources": _SMALL, "pod": {"env": _ONE_THREAD}},
+    "preprocessor": {"replicas": 1, "resources": _SMALL | {"limits": {"cpu": 1}}},
+}
+
+
+def tiny(space, name="omni", **spec):
+    """Applies a pipeline of one small pod in each tier, with `spec` merged over it."""
+    space.apply(resource(name, **merged(_TINY, spec)))
+    return Pipeline(space, name)
+
+
+class Pipeline:
+    def __init__(self, space, name):
+        self.space, self.name = space, name
+
+    @property
+    def manifest(self):
+        return self.space.get("OmniPipeline", self.name)
+
+    @property
+    def status(self):
+        return self.manifest["status"]
+
+    def change(self, **spec):
+        self.space.patch("OmniPipeline", self.name, {"spec": spec})
+        return self
+
+    def reported(self, reason, seconds=300):
+        return self.space.reported(self.name, reason, seconds)
+
+    def settled(self, seconds=400):
+        """Waits until it is Ready, and the pods of every earlier state are gone."""
+
+        def check():
+            manifest = self.manifest
+            found = conditions(manifest)
+            assert manifest["status"]["observedGeneration"] == manifest["metadata"]["generation"]
+            assert found["Ready"]["status"] == "True", found["Ready"]
+            assert found["Reconciling"]["status"] == "False", found["Reconciling"]
+            pods = self.pods()
+            tiers = ("thinker", "preprocessor")
+            assert len(pods) == sum(manifest["status"][tier]["desiredReplicas"] for tier in tiers)
+            return all(map(serves, pods))
+
+        eventually(check, seconds, period=0.5)
+        return self
+
+    def pods(self, tier=None):
+        labels = names.selector(self.name, tier)
+        return self.space.list("Pod", ",".join(map("=".join, labels.items())))
+
+    def pod_names(self, tier=None):
+        return [pod["metadata"]["name"] for pod in self.pods(tier)]
+
+    def processes(self, tier=None):
+        """What changes when any pod is replaced or any container restarts."""
+        return {
+            pod["metadata"]["name"]: [each["containerID"] for each in _containers(pod)]
+            for pod in self.pods(tier)
+        }
+
+    def metric(self, pod, name, **labels):
+        return total(metrics_page(self.space, pod), name, **labels)
+
+    def events(self, reason):
+        about = (e for e in self.space.list("Event") if e["involvedObject"]["name"] == self.name)
+        return [event["message"] for event in about if event["reason"] == reason]
+
+    def client(self, api_key="none"):
+        """The unmodified client, through the Service. It retries nothing."""
+        options = {"max_retries": 0, "timeout": 400}
+        if address := self.address():
+            http = openai.DefaultHttpxClient(trust_env=False)
+            url = f"http://{address}:{ports.API}/v1"
+            return openai.OpenAI(base_url=url, api_key=api_key, http_client=http, **options)
+        # Unlike a port-forward, the API server's proxy follows the Service from pod to pod.
+        kube = self.space
+        url = f"{kube.server}{kube.path('Service', self.name)}:http/proxy/v1"
+        http = openai.DefaultHttpxClient(trust_env=False, verify=kube.tls)
+        return openai.OpenAI(base_url=url, api_key=kube.token or "-", http_client=http, **options)
+
+    def address(self):
+        """The Service's, once it answers; None if this machine has no route to Services."""
+        if not _routable(self.space):
+            return None
+        address = self.space.get("Service", self.name)["spec"]["clusterIP"]
+        eventually(lambda: _connects(address, ports.API))
+        return address
+
+    def delete(self):
+        """At once, with no draining."""
+        self.space.delete("OmniPipeline", self.name)
+        eventually(lambda: not self.space.list("ReplicaSet", f"{names.PIPELINE}={self.name}"))
+        for pod in self.pod_names():
+            kill(self.space, pod)
+
+
+def kill(space, pod):
+    """SIGKILL comes within two seconds, before a pod that was told to stop refuses any work."""
+    space.http.request("DELETE", space.path("Pod", pod), json={"gracePeriodSeconds": 1})
+
+
+def serves(pod):
+    ready = any(each["ready"] for each in _containers(pod))
+    return ready and "deletionTimestamp" not in pod["metadata"]
+
+
+def metrics_page(space, pod):
+    response = space.http.get(f"{space.path('Pod', pod)}:{ports.METRICS}/proxy/metrics")
+    assert response.is_success, response.text
+    return response.text
+
+
+def _containers(pod):
+    return pod["status"].get("containerStatuses", [])
+
+
+def _routable(kube):
+    api = kube.within("default").get("Service", "kubernetes")["spec"]["clusterIP"]
+    return _connects(api, 443)
+
+
+def _connects(address, port):
+    with suppress(OSError), socket.create_connection((address, port), timeout=2):
+        return True
+    return False

@@ -1,0 +1,40 @@
+"""The Helm release, in a namespace that enforces `restricted`."""
+
+from tests.e2e.pipelines import metrics_page
+from tests.operator.control_plane import RELEASE, total
+from tests.operator.kube import CHART, eventually
+
+_NAME = "omnipipe"
+OPERATOR = "omnipipe-operator"
+
+
+class Release:
+    def __init__(self, cluster, images):
+        self.kube = cluster.within(RELEASE)
+        self._images = images
+
+    def install(self, *values):
+        """Installs or upgrades. Returns what Helm printed."""
+        meta = {"name": RELEASE, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
+        self.kube.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": meta})
+        values = (
+            f"image.registry={self._images.registry}",
+            f"image.tag={self._images.tag}",
+            *values,
+        )
+        flags = ("--install", "--wait", "--reset-values", *(f"--set={each}" for each in values))
+        return self.kube.helm("upgrade", _NAME, CHART, *flags)
+
+    def uninstall(self):
+        self.kube.helm("uninstall", _NAME)
+
+    def pods(self):
+        return self.kube.list("Pod", f"app.kubernetes.io/name={OPERATOR}")
+
+    def holder(self):
+        """The pod that the Lease names."""
+        return self.kube.get("Lease", OPERATOR)["spec"]["holderIdentity"].partition("_")[0]
+
+    def metric(self, name, **labels):
+        """The leader's."""
+        return total(metrics_page(self.kube, eventually(self.holder)), name, **labels)

@@ -1,0 +1,129 @@
+"""Streamed requests, singly and without end."""
+
+import base64
+import threading
+import time
+from dataclasses import dataclass, field
+
+from tests import samples
+from tests.e2e.pipelines import MODEL
+
+
+def part(kind, content, **options):
+    """`kind` is image or video."""
+    url = f"data:{kind}/*;base64,{base64.b64encode(content).decode()}"
+    return {"type": f"{kind}_url", f"{kind}_url": {"url": url, **options}}
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+@dataclass
+class Answer:
+    began: float = field(default_factory=time.monotonic)
+    first_token: float | None = None
+    ended: float | None = None
+    text: str = ""
+    tokens: int = 0
+    error: Exception | None = None
+
+    def receive(self, client, content, tokens, hang_up=None):
+        """A tiny model runs to the maximum, so an answer with fewer tokens was cut short."""
+        try:
+            with client.chat.completions.create(
+                model=MODEL,
+                messages=[{"role": "user", "content": content}],
+                max_tokens=tokens,
+                temperature=0,
+                stream=True,
+                stream_options={"include_usage": True},
+            ) as stream:
+                for chunk in stream:
+                    if hang_up and hang_up.is_set():
+                        return self
+                    self.first_token = self.first_token or time.monotonic()
+                    self.text += "".join(each.delta.content or "" for each in chunk.choices)
+                    self.tokens = chunk.usage.completion_tokens if chunk.usage else 0
+            assert self.tokens == tokens, f"it ended silently, with {self.tokens} tokens counted"
+        except Exception as error:
+            self.error = error
+        finally:
+            self.ended = time.monotonic()
+        return self
+
+
+def ask(client, content="Hello", tokens=16):
+    answer = Answer().receive(client, content, tokens)
+    if answer.error:
+        raise answer.error
+    return answer
+
+
+def begin(client, content, tokens, hang_up=None):
+    """An answer that fills in the background."""
+    answer = Answer()
+    arguments = (client, content, tokens, hang_up)
+    threading.Thread(target=answer.receive, args=arguments, daemon=True).start()
+    return answer
+
+
+def mixed(number):
+    """Every prompt is new, so that they spread over thinkers. One in four has a picture."""
+    question = text(f"{number}: what do you see?")
+    if number % 4:
+        return [question]
+    picture = samples.encoded(samples.quartered(32 + number % 200, 32))
+    return [part("image", picture, detail="low"), question]
+
+
+class Traffic:
+    """Clients that ask again and again. Leaving the block asserts that no request failed."""
+
+    def __init__(self, pipeline, content=mixed, clients=2, tokens=24, pause=0.25):
+        self.answers = []
+        self._pipeline, self._content, self._tokens, self._pause = pipeline, content, tokens, pause
+        self._stop = threading.Event()
+        self._threads = [
+            threading.Thread(target=self._run, args=(pipeline.client(), n, clients), daemon=True)
+            for n in range(clients)
+        ]
+
+    def __enter__(self):
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, error, *_):
+        if error:
+            self._stop.set()
+            return
+        self.goes_on()
+        self._stop.set()
+        for thread in self._threads:
+            thread.join()
+        failures = [(answer.error, answer.error.__cause__) for answer in self.failed]
+        print(f"{len(self.answers)} requests; the longest took {self.longest:.1f} s")
+        assert not failures, f"{len(failures)} of {len(self.answers)} failed: {failures[:5]}"
+
+    @property
+    def failed(self):
+        return [answer for answer in self.answers if answer.error]
+
+    @property
+    def longest(self):
+        return max(answer.ended - answer.began for answer in self.answers)
+
+    def goes_on(self):
+        """Waits for one more answer."""
+        count = len(self.answers)
+        while len(self.answers) == count:
+            assert any(thread.is_alive() for thread in self._threads)
+            time.sleep(0.05)
+
+    def _run(self, client, number, step):
+        with client:
+            while not self._stop.is_set():
+                self.answers.append(Answer().receive(client, self._content(number), self._tokens))
+                number += step
+                self._stop.wait(self._pause)
