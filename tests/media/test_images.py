@@ -162,6 +162,10 @@ def test_an_editors_long_history_does_not_get_a_png_refused():
     assert_shows(encoded(quartered(), "PNG", pnginfo=notes))
 
 
+def test_a_wrong_checksum_on_a_note_does_not_get_a_png_refused():
+    assert_shows(png_noting("Software", "one editor").replace(b"one editor", b"two editor"))
+
+
 def test_a_broken_profile_is_ignored():
     assert_shows(encoded(quartered(), "JPEG", icc_profile=b"not a profile"))
 

@@ -1,20 +1,16 @@
 """Files from real cameras, phones and browsers, against what a person sees and hears in them."""
 
 import json
-import wave
-from base64 import b64encode
 
 import numpy as np
 import pytest
 from PIL import Image
-from typer.testing import CliRunner
 
-from omnipipe.cli.main import app
 from omnipipe.media import reading
 from tests import needs
 from tests.media import decoded
+from tests.media.asking import asked, inspected
 from tests.samples import quadrants, read_clock
-from tests.stack import Tier
 
 MANIFEST = needs.ROOT.parent / "shared/media/manifest.json"
 ENTRIES = json.loads(MANIFEST.read_text()) if MANIFEST.exists() else []
@@ -27,19 +23,6 @@ def each(*kinds):
 
 def path_of(entry):
     return needs.shared("media") / entry["file"]
-
-
-def inspected(entry, model, folder):
-    """What `omnipipe inspect` prints, and the frames and the sound that it saves."""
-    arguments = ["inspect", str(path_of(entry)), f"--model={model}", f"--as={entry['kind']}"]
-    result = CliRunner().invoke(app, [*arguments, "--json", f"--save={folder}"])
-    assert result.exit_code == 0, result.output
-    frames = [np.asarray(Image.open(path)) for path in sorted(folder.glob("frame-*.png"))]
-    sound = None
-    if (folder / "audio.wav").exists():
-        with wave.open(str(folder / "audio.wav")) as file:
-            sound = np.frombuffer(file.readframes(file.getnframes()), "<i2") / 32767
-    return json.loads(result.stdout), frames, sound
 
 
 @each("image")
@@ -85,40 +68,32 @@ def test_a_video_has_its_true_size_timing_colours_and_sound(entry):
 @pytest.mark.slow
 @each("image", "audio", "video")
 def test_inspect_shows_what_a_person_sees_and_hears(entry, tiny_omni, tmp_path):
-    report, frames, sound = inspected(entry, tiny_omni, tmp_path)
+    report, frames, sound = inspected(path_of(entry), entry["kind"], tiny_omni, tmp_path)
 
     for name, within in (("width", 1), ("height", 1), ("seconds", 0.1)):
         assert report["source"].get(name) == pytest.approx(entry.get(name), abs=within)
     assert len(frames) == report["planned"].get("frames", 0)
-    # Scaling a picture of a few pixels moves the line between its quarters.
-    if "quadrants" in entry and min(entry["width"], entry["height"]) > 3:
-        np.testing.assert_allclose(quadrants(frames[0]), entry["quadrants"], atol=8)
+    if "quadrants" in entry:
+        shown, size = frames[0], (entry["width"], entry["height"])
+        if min(size) <= 3:  # scaling has moved the line between the quarters
+            shown = Image.fromarray(shown).resize(size, Image.Resampling.NEAREST)
+        np.testing.assert_allclose(quadrants(shown), entry["quadrants"], atol=8)
     if "clock_start" in entry:
         for frame, time in zip(frames, report["planned"]["timestamps"], strict=True):
             assert read_clock(frame) == entry["clock_start"] + int(time + 0.002)
     if entry["kind"] == "audio":
         heard = sound[: round(entry["seconds"] * decoded.RATE)]
         assert decoded.rms(heard) == pytest.approx(entry["rms"], rel=0.05)
+    elif entry.get("has_audio"):
+        start, count = (round(entry[f"audio_{n}"] * decoded.RATE) for n in ("start", "seconds"))
+        assert decoded.rms(sound[start:][:count]) == pytest.approx(entry["audio_rms"], rel=0.05)
     else:
-        assert (sound is not None) == entry.get("has_audio", False)
-
-
-@pytest.fixture(scope="module")
-def client(tiny_omni, omni_thinker):
-    with Tier("preprocessor", tiny_omni, f"--thinkers={omni_thinker.address}") as front:
-        yield front.client
+        assert sound is None
 
 
 @pytest.mark.slow
 @each("image", "audio", "video")
 def test_the_api_answers_about_it(entry, client):
-    url = "data:application/octet-stream;base64," + b64encode(path_of(entry).read_bytes()).decode()
-    part = f"{entry['kind']}_url"
-    answer = client.chat.completions.create(
-        model=client.models.list().data[0].id,
-        messages=[{"role": "user", "content": [{"type": part, part: {"url": url}}]}],
-        max_tokens=2,
-        # Few pixels, for the thinker's sake: it runs on the CPU here.
-        extra_body={"image_max_pixels": 2**18, "video_max_pixels": 2**17, "video_max_frames": 4},
-    )
-    assert answer.usage.completion_tokens == 2
+    # Few pixels, for the thinker's sake: it runs on the CPU here.
+    options = {"image_max_pixels": 2**18, "video_max_pixels": 2**17, "video_max_frames": 4}
+    assert asked(client, path_of(entry), entry["kind"], **options).usage.completion_tokens == 2

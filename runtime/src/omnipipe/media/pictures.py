@@ -6,9 +6,10 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from math import prod
+from typing import BinaryIO
 
 import pillow_heif
-from PIL import AvifImagePlugin, ExifTags, Image, PngImagePlugin, UnidentifiedImageError
+from PIL import AvifImagePlugin, ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
 from omnipipe.media.canvases import animated_png_size
 from omnipipe.media.orientation import Orientation
@@ -42,13 +43,20 @@ def open_picture(source: Source, limits: MediaLimits) -> Iterator[Image.Image | 
     """The picture with only its header read, or None if the source is in no picture format."""
     with open_source(source) as file, _pixel_guard(limits):
         check_pixels(*animated_png_size(file), limits)
-        try:
-            picture = Image.open(file, formats=FORMATS)
-        except UnidentifiedImageError:
-            picture = None
-        if picture is not None:
+        if (picture := _opened(file)) is not None:
             check_pixels(picture.width, picture.height, limits)
         yield picture
+
+
+def _opened(file: BinaryIO) -> Image.Image | None:
+    # While the header is read, and no longer, this forgives a wrong checksum on a PNG's notes.
+    ImageFile.LOAD_TRUNCATED_IMAGES = True
+    try:
+        return Image.open(file, formats=FORMATS)
+    except UnidentifiedImageError:
+        return None
+    finally:
+        ImageFile.LOAD_TRUNCATED_IMAGES = False
 
 
 def opening_bytes(source: Source, limits: MediaLimits) -> int:

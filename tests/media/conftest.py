@@ -1,0 +1,10 @@
+import pytest
+
+from tests.stack import Tier
+
+
+@pytest.fixture(scope="package")
+def client(tiny_omni, omni_thinker):
+    flags = (f"--thinkers={omni_thinker.address}", "--served-name=omni")
+    with Tier("preprocessor", tiny_omni, *flags) as front:
+        yield front.client
