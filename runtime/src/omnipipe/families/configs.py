@@ -24,6 +24,16 @@ class Dimensions:
     dtype: str
     """The name of the checkpoint's precision, such as `bfloat16`."""
 
+    def context(self, wanted: int | None) -> int:
+        """The context length to serve, given the setting."""
+        if wanted and wanted > self.context_length:
+            raise StartError(
+                StartFailure.BAD_SETTINGS,
+                f"--context-length is {wanted}, but the model has only "
+                f"{self.context_length} positions",
+            )
+        return wanted or self.context_length
+
 
 class Precision(msgspec.Struct, frozen=True, kw_only=True):
     """A config's precision, under its present name or its former one."""

@@ -13,7 +13,7 @@ from omnipipe.families.passage import Size
 from omnipipe.families.registry import family_of
 from omnipipe.families.template import ChatTemplate
 from omnipipe.families.vocabulary import Vocabulary
-from omnipipe.protocol.errors import RequestError, StartError, StartFailure
+from omnipipe.protocol.errors import RequestError
 
 _ANSWER_SHARE = 4
 """An answer with no maximum claims the room that media could give up, divided by this."""
@@ -31,13 +31,7 @@ class Planner:
         dimensions = family.dimensions(checkpoint)
         self.family = family.name
         self.vocab_size = dimensions.vocab_size
-        self.context_length = context_length or dimensions.context_length
-        if self.context_length > dimensions.context_length:
-            raise StartError(
-                StartFailure.BAD_SETTINGS,
-                f"--context-length is {context_length}, but {checkpoint.name} has only "
-                f"{dimensions.context_length} positions",
-            )
+        self.context_length = dimensions.context(context_length)
         self._fingerprint = checkpoint.fingerprint
         self._layout = family.layout(checkpoint, self.context_length)
         self._vocabulary = Vocabulary(checkpoint, self._layout.placeholders.values())

@@ -43,10 +43,11 @@ def load(settings: ThinkerSettings, scratch: Path) -> Model:
     hardware = choose(settings, torch.cuda.device_count())
     configs = obtain(settings.model, weights=False)
     family = family_of(configs)
+    dimensions = family.dimensions(configs)
+    context_length = dimensions.context(settings.model.context_length)
     checkpoint = obtain(
         settings.model.model_copy(update={"model_commit": configs.commit}), weights=True
     )
-    dimensions = family.dimensions(checkpoint)
     hardware = hardware.for_checkpoint(dimensions.dtype)
     order = Order(settings, checkpoint, family, dimensions, hardware, scratch)
     with step(f"loading the towers of {checkpoint.name} on {hardware.device}"):
@@ -55,8 +56,8 @@ def load(settings: ThinkerSettings, scratch: Path) -> Model:
             reserve_memory(towers, settings.tower_batch_tokens)
     with step(f"loading the language model into {hardware.engine} as {hardware.dtype_name}"):
         engine = launch(order) if hardware.engine == "sglang" else EmbeddedEngine(order)
-    room = min(engine.capacity.request_tokens, order.context_length)
-    if room < order.context_length:
+    room = min(engine.capacity.request_tokens, context_length)
+    if room < context_length:
         log.warning("the KV cache holds %d tokens, so longer requests will be refused", room)
     kinds = frozenset(towers.warm_up_shapes())
     bounds = Bounds(dimensions.vocab_size, room, dimensions.mrope, kinds)

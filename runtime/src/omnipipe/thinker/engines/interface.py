@@ -32,7 +32,7 @@ class Order:
 
     @property
     def context_length(self) -> int:
-        return self.settings.model.context_length or self.dimensions.context_length
+        return self.dimensions.context(self.settings.model.context_length)
 
 
 @dataclass(frozen=True)

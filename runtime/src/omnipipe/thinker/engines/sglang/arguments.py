@@ -1,12 +1,12 @@
 """SGLang's command line: our defaults, then `--engine-args`, then what the thinker depends on."""
 
+from argparse import Namespace
+
 from sglang.srt.server_args import ServerArgs
 
 from omnipipe.thinker.engines.arguments import Parser
 from omnipipe.thinker.engines.interface import Order
-
-CONTEXT_MARGIN = 6
-"""SGLang refuses a prompt that comes this close to its context length."""
+from omnipipe.thinker.engines.sglang.margin import CONTEXT_MARGIN
 
 _GPU_REQUESTS = 128
 _CPU_REQUESTS = 16
@@ -23,6 +23,10 @@ _MUST_STAY_UNSET = (
 
 
 def server_arguments(order: Order, given: list[str]) -> ServerArgs:
+    return ServerArgs.from_cli_args(command_line(order, given))
+
+
+def command_line(order: Order, given: list[str]) -> Namespace:
     parser = Parser("sglang")
     ServerArgs.add_cli_args(parser)
     fixed = _fixed(order)
@@ -38,7 +42,7 @@ def server_arguments(order: Order, given: list[str]) -> ServerArgs:
             f"{flag} cannot be changed here; the model, its context length, --dtype and --gpus "
             "are the thinker's own settings, and docs/engines.md lists what else is fixed"
         )
-    return ServerArgs.from_cli_args(chosen)
+    return chosen
 
 
 def _fixed(order: Order) -> list[str]:

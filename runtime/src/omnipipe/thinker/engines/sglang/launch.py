@@ -8,6 +8,7 @@ from pathlib import Path
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.thinker.engines.arguments import Parser
 from omnipipe.thinker.engines.interface import Engine, Order
+from omnipipe.thinker.engines.sglang import margin
 from omnipipe.thinker.engines.sglang.handover import Handover
 
 
@@ -25,6 +26,7 @@ def launch(order: Order) -> Engine:
     )
     handover.publish()
     _prepare_environment(order, handover)
+    margin.silence_warning()
     try:
         from omnipipe.thinker.engines.sglang.arguments import server_arguments
         from omnipipe.thinker.engines.sglang.engine import SGLangEngine

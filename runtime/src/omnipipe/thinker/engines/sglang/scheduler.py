@@ -4,6 +4,7 @@ import logging
 import signal
 
 from omnipipe.pod import logs
+from omnipipe.thinker.engines.sglang import margin
 from omnipipe.thinker.engines.sglang.handover import Handover
 
 
@@ -15,6 +16,7 @@ def run(*arguments: object, **options: object) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     handover = Handover.received()
     logs.configure("sglang", handover.log_level)
+    margin.silence_warning()
     logging.getLogger(run_scheduler_process.__module__).addHandler(_LastError(handover))
     run_scheduler_process(*arguments, **options)
 
