@@ -7,6 +7,7 @@ import time
 from tests import needs
 
 ROLES = ("operator", "preprocessor", "thinker-cpu")
+REUSE = bool(os.environ.get("E2E_REUSE"))
 _LOCAL_CLUSTER = needs.ROOT.parent / "shared/cluster/cluster"
 
 
@@ -20,6 +21,11 @@ class Images:
 
     def name(self, role, tag=None):
         return f"{self.registry}/omnipipe-{role}:{tag or self.tag}"
+
+    def provide(self, roles, tag=None):
+        if not REUSE:
+            for role in roles:
+                self.build(role, tag=tag)
 
     def build(self, role, *arguments, tag=None, dockerfile=None):
         """Returns the image's name. `arguments` go to the builder."""

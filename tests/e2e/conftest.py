@@ -16,13 +16,12 @@ import pytest
 from omnipipe_operator.children.sizes import GPU
 from tests import needs, tiny
 from tests.checkpoint.hub import hub_server
-from tests.e2e.building import ROLES, Images
+from tests.e2e.building import REUSE, ROLES, Images
 from tests.e2e.pipelines import Pipeline
 from tests.e2e.release import Release
 from tests.e2e.storage import Storage
 from tests.operator.kube import Kube, eventually
 
-REUSE = bool(os.environ.get("E2E_REUSE"))
 _SPACES = []
 
 
@@ -50,9 +49,7 @@ def cluster():
 @pytest.fixture(scope="session")
 def images(cluster):
     built = Images(cluster)
-    if not REUSE:
-        for role in ROLES:
-            built.build(role)
+    built.provide(ROLES)
     return built
 
 

@@ -1,5 +1,7 @@
 """The Helm release, in a namespace that enforces `restricted`."""
 
+from datetime import datetime
+
 from tests.e2e.pipelines import metrics_page
 from tests.operator.control_plane import RELEASE, total
 from tests.operator.kube import CHART, eventually
@@ -34,6 +36,9 @@ class Release:
     def holder(self):
         """The pod that the Lease names."""
         return self.kube.get("Lease", OPERATOR)["spec"]["holderIdentity"].partition("_")[0]
+
+    def lease_time(self, field):
+        return datetime.fromisoformat(self.kube.get("Lease", OPERATOR)["spec"][field]).timestamp()
 
     def metric(self, name, **labels):
         """The leader's."""

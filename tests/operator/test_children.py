@@ -36,7 +36,7 @@ def test_upgrading_the_operator_leaves_a_pinned_pipelines_pods_as_they_are():
     model = {"secretRef": {"name": "token"}, "cacheClaim": "cache", "contextLength": 4096}
     for version in ("1.0", "2.0"):
         pinned = revision(Images("r.test", version), runtimeVersion="0.1.0", model=model)
-        assert pods.template(pinned, "thinker")["metadata"]["labels"][names.TEMPLATE] == "e343c9a4"
+        assert pods.template(pinned, "thinker")["metadata"]["labels"][names.TEMPLATE] == "591b497a"
 
 
 @pytest.mark.parametrize(
@@ -94,6 +94,13 @@ def test_scratch_holds_the_queue_and_a_body_for_each_worker():
     }
     scratch = mounted("preprocessor", **spec)["/omnipipe/scratch"]
     assert scratch == {"emptyDir": {"sizeLimit": f"{(8 + 3) * 1024}Mi"}}
+
+
+@pytest.mark.parametrize("tier", TIERS)
+def test_pods_get_no_api_token_no_variables_for_services_and_every_sigterm(tier):
+    made = pod(tier)
+    assert made["automountServiceAccountToken"] is made["enableServiceLinks"] is False
+    assert made["shareProcessNamespace"] is True
 
 
 def test_only_thinkers_mount_the_cache_and_without_one_they_ask_for_disk():

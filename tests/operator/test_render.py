@@ -74,6 +74,7 @@ def test_every_pipeline_in_a_file_is_rendered():
         (b"just text", "not a Kubernetes object"),
         (b"&loop {kind: OmniPipeline, apiVersion: omnipipe.dev/v1alpha1, spec: *loop}", "itself"),
         (CLEAN.replace("v1alpha1", "v9"), "apiVersion must be omnipipe.dev/v1alpha1"),
+        (f"{CLEAN}---\n{CLEAN.replace('OmniP', 'Omnip')}", "2: kind must be OmniPipeline"),
         (CLEAN.replace("spec:", "specs:"), "specs: unknown field"),
         (CLEAN.replace("metadata: {name: omni}", "metadata: 3"), "metadata.name"),
         (f"{SECRET}---\n{CLEAN}  rolout: {{}}\n", "document 2: spec.rolout: unknown field"),

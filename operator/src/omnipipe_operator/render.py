@@ -11,6 +11,7 @@ import yaml
 
 from omnipipe_operator.api.pipeline import (
     API_VERSION,
+    GROUP,
     KIND,
     InvalidPipelineError,
     Manifest,
@@ -50,9 +51,12 @@ def render(file: bytes, images: Images) -> str:
 
 def pipelines(file: bytes) -> Iterator[Pipeline]:
     for number, document in enumerate(_documents(file), 1):
-        if document.get("kind") != KIND:
+        ours = str(document.get("apiVersion")).startswith(f"{GROUP}/")
+        if document.get("kind") != KIND and not ours:
             continue
         try:
+            if document.get("kind") != KIND:
+                raise InvalidPipelineError(f"kind must be {KIND}")
             if document.get("apiVersion") != API_VERSION:
                 raise InvalidPipelineError(f"apiVersion must be {API_VERSION}")
             if unknown := document.keys() - {"apiVersion", "kind", "metadata", "spec", "status"}:

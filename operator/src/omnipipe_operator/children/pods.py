@@ -66,6 +66,9 @@ def _pod(revision: Revision, tier: Tier) -> Manifest:
         "automountServiceAccountToken": False,
         # A Service named omnipipe would otherwise set OMNIPIPE_PORT.
         "enableServiceLinks": False,
+        # As process 1, a tier would lose a SIGTERM that came before its handler, and keep its
+        # GPU for the whole grace period.
+        "shareProcessNamespace": True,
     }
     pod |= options.model_dump(
         mode="json", include=_PASSED_THROUGH, by_alias=True, exclude_defaults=True

@@ -99,7 +99,7 @@ def _of_pod(spec: Spec, observed: Observed, pod: Pod) -> Problem | None:
 
 
 def _unschedulable(spec: Spec, observed: Observed, pod: Pod) -> Problem | None:
-    text = pod.unschedulable.partition(" preemption:")[0]
+    text = re.split(" no new claims | preemption:", pod.unschedulable)[0]
     if missing := _missing(pod, text):
         return missing
     if re.search(r"persistentvolume|volume node affinity", text, re.IGNORECASE):

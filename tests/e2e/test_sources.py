@@ -1,0 +1,53 @@
+"""Models that pods download, from servers on this machine."""
+
+import pytest
+
+from tests import tiny as checkpoints
+from tests.checkpoint.hub import TOKEN
+from tests.checkpoint.s3 import s3_server
+from tests.e2e.pipelines import metrics_page, tiny
+from tests.e2e.traffic import ask
+from tests.operator.kube import eventually
+
+WEIGHTS = "model.safetensors"
+
+
+def test_thinkers_share_a_cache_outlive_a_killed_download_and_keep_their_commit(
+    space, storage, hub
+):
+    commit = hub.publish("acme/tiny", checkpoints.checkpoint("smolvlm"), access="private")
+    hub.stall = WEIGHTS
+    space.secret("hub", hub.env | {"HF_TOKEN": TOKEN})
+    cache = storage.empty_claim(space, "cache")
+    model = {"source": "hf://acme/tiny", "secretRef": {"name": "hub"}, "cacheClaim": "cache"}
+    omni = tiny(space, model=model)
+
+    assert hub.stalled.wait(300)
+    eventually(lambda: omni.status.get("commit") == commit)
+    hub.publish("acme/tiny", checkpoints.checkpoint("smolvlm", seed=1), access="private")
+    preprocessors = omni.processes("preprocessor")
+    assert storage.run(f"find {cache} -name '*.incomplete'")
+    storage.signal(*omni.pods("thinker"), "KILL")
+    hub.resume.set()
+    omni.change(thinker={"replicas": 2}).settled()
+
+    assert ask(omni.client()).text
+    assert hub.downloads.count(WEIGHTS) == 2  # the killed one, and one for both thinkers
+    assert not storage.run(f"find {cache} -name '*.incomplete'")
+    assert all(f'commit="{commit}"' in metrics_page(space, pod) for pod in omni.pod_names())
+    assert omni.processes("preprocessor") == preprocessors
+
+
+@pytest.mark.thorough
+def test_a_bucket_needs_the_right_key_and_then_fills_the_cache(space, storage, host):
+    with s3_server(host) as s3:
+        source = s3.upload(checkpoints.checkpoint("smolvlm"), "tuned/tiny")
+        space.secret("wrong", s3.env | {"AWS_SECRET_ACCESS_KEY": "wrong"})
+        space.secret("right", s3.env)
+        cache = storage.empty_claim(space, "cache")
+        model = {"source": source, "secretRef": {"name": "wrong"}, "cacheClaim": "cache"}
+        omni = tiny(space, model=model)
+        assert "Check model.secretRef" in omni.reported("ModelAccessDenied")
+        omni.change(model={"secretRef": {"name": "right"}}).settled()
+    assert ask(omni.client()).text
+    assert storage.run(f"find {cache} -name {WEIGHTS}")
