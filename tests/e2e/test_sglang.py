@@ -1,0 +1,86 @@
+"""images/thinker, on a stand-in for SGLang's image, serves the tiny Qwen3-Omni on the CPU."""
+
+import os
+
+import pytest
+
+from tests import samples
+from tests.e2e.pipelines import MODEL, tiny
+from tests.e2e.traffic import part, text
+from tests.images import sealed
+from tests.stack import Stack
+
+pytestmark = pytest.mark.sglang
+
+TOKENS = 8
+
+
+@pytest.fixture(scope="module")
+def thinker_image(images):
+    if os.environ.get("E2E_REUSE"):
+        return images.name("thinker")
+    base = images.build("sglang-stand-in", dockerfile="tests/images/sglang_stand_in/Dockerfile")
+    return images.build("thinker", f"--build-arg=BASE_IMAGE={base}")
+
+
+@pytest.fixture(scope="module")
+def source(storage, tiny_omni):
+    return storage.put(tiny_omni, "omni")
+
+
+def answer(client):
+    content = [
+        part("image", samples.photo(size=(96, 64))),
+        part("video", samples.clock_video(2, 4, sound=True)),
+        part("audio", samples.tone(1)),
+        text("What do you see and hear?"),
+    ]
+    return client.chat.completions.create(
+        model=MODEL,
+        messages=[{"role": "user", "content": content}],
+        max_tokens=TOKENS,
+        temperature=0,
+        logprobs=True,
+        extra_body={"use_audio_in_video": True},
+    )
+
+
+def logprobs(completion):
+    return [token.logprob for token in completion.choices[0].logprobs.content]
+
+
+def test_a_pipeline_on_sglang_sees_and_hears_as_the_embedded_engine_does(
+    space, thinker_image, source, tiny_omni
+):
+    pipeline = tiny(
+        space,
+        model={"source": source},
+        thinker={"engine": "sglang", "image": thinker_image},
+    )
+    embedded = Stack(
+        tiny_omni,
+        thinker=["--engine=transformers", "--gpus=0"],
+        preprocessor=[f"--served-name={MODEL}"],
+    )
+    with embedded:
+        expected = answer(embedded.client)
+
+    found = answer(pipeline.settled(900).client())
+    assert found.choices[0].message.content == expected.choices[0].message.content
+    assert found.usage.prompt_tokens == expected.usage.prompt_tokens
+    assert len(logprobs(found)) == TOKENS
+    assert logprobs(found) == pytest.approx(logprobs(expected), abs=1e-4)
+
+    (thinker,), (preprocessor,) = map(pipeline.pod_names, ("thinker", "preprocessor"))
+    assert pipeline.metric(thinker, "sglang:prompt_tokens_total") >= found.usage.prompt_tokens
+    for kind in ("image", "video", "audio"):
+        assert pipeline.metric(preprocessor, "omnipipe_tokens_total", kind=kind) > 0
+
+
+@pytest.mark.usefixtures("source")
+def test_the_image_answers_as_an_unknown_user_with_a_read_only_root_and_no_network(
+    new_space, images, thinker_image
+):
+    with new_space("privileged") as space:
+        sealed.start(space, images.name("preprocessor"), thinker_image, "omni", "--engine=sglang")
+        assert sealed.ask(space, samples.tone(1))
