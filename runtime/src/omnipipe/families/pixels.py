@@ -18,5 +18,7 @@ class Normaliser:
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """Channels are last, before and after."""
-        scaled = pixels.to(self._mean.device).float().sub_(self._mean).div_(self._std)
-        return scaled.to(self._dtype)
+        # Whole lines at a time, since arithmetic along an axis of three cannot be vectorised.
+        mean, std = (each.repeat(pixels.shape[-2]) for each in (self._mean, self._std))
+        lines = pixels.to(mean.device).flatten(-2).float().sub_(mean).div_(std)
+        return lines.to(self._dtype).view(pixels.shape)

@@ -84,20 +84,19 @@ class Towers:
         patch, group = self._seeing.patch_size, self.grain(kind)
         grids = [(len(p) // group, p.shape[1] // patch, p.shape[2] // patch) for p in pieces]
         patches = torch.cat([self._patches(piece, group) for piece in pieces])
-        seen = self.vision(patches, torch.tensor(grids, device=self._device))
+        sizes = torch.tensor(grids, device=self._device)
+        seen = self.vision(self._normalise(patches).flatten(1), sizes)
         rows = torch.cat([seen.pooler_output, *seen.deepstack_features], dim=1)
         return list(rows.split([self.rows(kind, piece.shape) for piece in pieces]))
 
     def _patches(self, pixels: Tensor, group: int) -> Tensor:
-        """One line for each patch, cell by cell, as (channel, frame, y, x)."""
+        """Patches cell by cell, each of (frame, y, x) pixels; cut while they are still bytes."""
         patch, merge = self._seeing.patch_size, self._seeing.spatial_merge_size
         down, across = (side // self._seeing.cell for side in pixels.shape[1:3])
-        cut = self._normalise(pixels).reshape(
-            -1, group, down, merge, patch, across, merge, patch, 3
+        cut = pixels.to(self._device).reshape(
+            -1, group, down, merge, patch, across, merge, patch * 3
         )
-        # An image stands for every frame of its group.
-        cut = cut.expand(-1, self._seeing.temporal_patch_size, *cut.shape[2:])
-        return cut.permute(0, 2, 5, 3, 6, 8, 1, 4, 7).flatten(5).flatten(0, 4)
+        return cut.permute(0, 2, 5, 3, 6, 1, 4, 7).reshape(-1, group * patch**2, 3)
 
     def _hear(self, pieces: Sequence[Tensor]) -> list[Tensor]:
         # In a batch, a clip shorter than a chunk would be padded, which changes its last row.
@@ -118,11 +117,17 @@ class Towers:
 
 
 class _PatchProjection(nn.Module):
-    """The patch embedding as the matrix product that it is, which is far faster than Conv3d."""
+    """The patch embedding as the matrix product that it is, which is far faster than Conv3d.
+
+    Its weights are put in the pixels' order, which saves reordering every picture.
+    """
 
     def __init__(self, convolution: nn.Conv3d) -> None:
         super().__init__()
         self.proj = convolution
+        by_frame = convolution.weight.detach().movedim(1, -1).flatten(2)
+        # An image stands for every frame of its group, so one frame meets the sum of their weights.
+        self._weights = {each.shape[1]: each for each in (by_frame.flatten(1), by_frame.sum(1))}
 
     def forward(self, patches: Tensor) -> Tensor:
-        return nn.functional.linear(patches, self.proj.weight.flatten(1), self.proj.bias)
+        return nn.functional.linear(patches, self._weights[patches.shape[1]], self.proj.bias)
