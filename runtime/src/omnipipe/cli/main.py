@@ -153,8 +153,9 @@ def inspect(
 
 
 def _become(tier: Tier, settings: ServerSettings) -> None:
-    from omnipipe.pod import tracing
+    from omnipipe.pod import heap, tracing
 
+    heap.reuse_freed_memory()
     logs.configure(tier, settings.log_level)
     tracing.configure(tier)
     # Until the tier serves, stop at once; a container's first process has no default for SIGTERM.

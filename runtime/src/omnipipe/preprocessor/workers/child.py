@@ -5,6 +5,7 @@ answer is its pickled result; or, when the call yields arrays, their bytes and t
 """
 
 import contextlib
+import os
 import pickle
 import signal
 import socket
@@ -17,6 +18,8 @@ from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.wire import DATA_CHUNK_BYTES
 
 HEADER = struct.Struct("!BI")
+_NICENESS = 10
+"""On a full core the parent goes first, so that decoding does not hold up streamed tokens."""
 
 
 class Says(IntEnum):
@@ -31,6 +34,7 @@ def serve(parent: socket.socket) -> None:
     # A signal to the whole group is for the parent, which may want running decodes to finish.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    os.nice(_NICENESS)
     parent.setblocking(True)
     with contextlib.suppress(ConnectionError), parent.makefile("rb") as calls:
         while header := calls.read(HEADER.size):
