@@ -14,7 +14,7 @@ class Row:
     unit: str
     ours: Sequence[float]
     """One value for each run."""
-    target: float
+    target: float | None
     """The least `advantage`; or, with no baseline, the bound on our own value."""
     baseline: Sequence[float] = ()
     """The value of the run that went beside each of ours."""
@@ -34,6 +34,8 @@ class Row:
 
     @property
     def met(self) -> bool:
+        if self.target is None:
+            return True
         if self.baseline:
             return self.advantage >= self.target
         value = statistics.median(self.ours)
@@ -48,6 +50,8 @@ def table(rows: Iterable[Row]) -> str:
 
 def _cells(row: Row) -> list[str]:
     ours, verdict = _spread(row.ours, f" {row.unit}"), "met" if row.met else "**missed**"
+    if row.target is None:
+        return [row.measure, "", "", ours, "", ""]
     if not row.baseline:
         bound = "≥" if row.better == "higher" else "≤"
         return [row.measure, "", "", ours, "", f"{bound} {row.target:g} {row.unit}: {verdict}"]

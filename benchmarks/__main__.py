@@ -1,0 +1,40 @@
+"""Runs the benchmarks, on an otherwise idle machine, and rewrites docs/performance.md."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from benchmarks import media, page
+from benchmarks.rows import Row, table
+from benchmarks.serving import suites
+
+SUITES: dict[str, Callable[[], list[Row]]] = {
+    "media": media.measure,
+    "serving": suites.shrunken,
+    "smolvlm": suites.real_weights,
+}
+_RESULTS = Path(__file__).resolve().parent.parent / ".cache/benchmarks"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", choices=SUITES, action="append", help="may be repeated")
+    results = {suite: _RESULTS / f"{suite}.json" for suite in SUITES}
+    _RESULTS.mkdir(parents=True, exist_ok=True)
+    for suite in parser.parse_args().only or SUITES:
+        print(f"Measuring {suite}…", flush=True)
+        rows = SUITES[suite]()
+        print(table(rows), flush=True)
+        page.write_table(suite, rows)
+        results[suite].write_bytes(msgspec.json.encode(rows, enc_hook=float))
+    if unmeasured := [suite for suite, file in results.items() if not file.exists()]:
+        print(f"The chart stays as it is until these have run too: {', '.join(unmeasured)}")
+        return
+    kept = (msgspec.json.decode(file.read_bytes(), type=list[Row]) for file in results.values())
+    page.draw_chart([row for rows in kept for row in rows])
+
+
+if __name__ == "__main__":
+    main()

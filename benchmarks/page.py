@@ -1,0 +1,42 @@
+"""Writing results into docs/performance.md: a table between each suite's markers, and the chart."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from benchmarks.rows import Row, table
+
+PAGE = Path(__file__).resolve().parent.parent / "docs/performance.md"
+CHART = PAGE.with_suffix(".svg")
+
+_MET, _MISSED = "#2a7ab0", "#d9822b"
+
+
+def write_table(suite: str, rows: Sequence[Row]) -> None:
+    start, end = f"<!-- {suite} -->\n", f"<!-- /{suite} -->\n"
+    before, _, after = re.split(f"{start}|{end}", PAGE.read_text(encoding="utf-8"))
+    PAGE.write_text(f"{before}{start}{table(rows)}\n{end}{after}", encoding="utf-8")
+
+
+def draw_chart(rows: Sequence[Row]) -> None:
+    """Every row whose target is to beat its baseline."""
+    shown = [row for row in reversed(rows) if row.baseline and row.target and row.target >= 1]
+    figure = Figure((10, 0.32 * len(shown) + 1), layout="constrained")
+    axes = figure.subplots()
+    for place, row in enumerate(shown):
+        assert row.target
+        axes.barh(place, row.advantage - 1, left=1, color=_MET if row.met else _MISSED)
+        axes.plot(row.target, place, "k|", markersize=14)
+        axes.text(
+            1.08 * max(row.advantage, row.target), place, f"{row.advantage:.1f}×", va="center"
+        )
+    axes.set_yticks(range(len(shown)), [row.measure for row in shown])
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter("{x:g}×")
+    axes.set_xlabel("times better than the baseline; a tick marks the target, and orange a miss")
+    axes.spines[["top", "right"]].set_visible(False)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "omnipipe"}):
+        figure.savefig(CHART, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))

@@ -1,0 +1,1 @@
+"""End-to-end measurements, through the OpenAI API of running servers."""

@@ -1,0 +1,41 @@
+"""The end-to-end benchmarks of `make bench`, which start their own servers."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks.rows import Row
+from benchmarks.serving import checkpoint, rates, reuse, servers, streams
+from benchmarks.serving.client import Endpoint
+from omnipipe.protocol.settings import DEFAULT_MODEL
+from tests.stack import Stack
+
+ROUNDS = 5
+_AT_ONCE = 4
+
+
+def shrunken() -> list[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        model = Path(folder)
+        checkpoint.write(model)
+        with servers.omnipipe_on_sglang(model) as stack:
+            ours = servers.like_sglang(stack)
+            with servers.sglang(model) as peer:
+                rows = rates.compare(ours, peer, ROUNDS, _AT_ONCE)
+            return [
+                *rows,
+                *reuse.second_question(stack, ROUNDS),
+                streams.gaps(stack, ours, ROUNDS),
+                streams.hop(stack, model, ROUNDS),
+                streams.relay(stack, ROUNDS),
+                *reuse.arithmetic(ours),
+            ]
+
+
+def real_weights() -> list[Row]:
+    threads = {"OMP_NUM_THREADS": str(len(os.sched_getaffinity(0)))}
+    with (
+        Stack(DEFAULT_MODEL, thinker=["--engine=transformers", "--gpus=0"], env=threads) as stack,
+        servers.transformers_serve(DEFAULT_MODEL, threads) as peer,
+    ):
+        return reuse.real_weights(Endpoint(f"{stack.url}/v1", stack.model), peer, 3)
