@@ -137,6 +137,9 @@ def test_answers_over_http_have_the_references_log_probabilities(stack, name):
     assert answer.prompt_ids == oracle().prompt_ids(chat, shown)
     assert len(answer.token_ids) == TOKENS
     reference = expected(name, tuple(answer.token_ids))
-    print("WORST", np.abs(answer.logprobs - reference).max())
     np.testing.assert_allclose(answer.logprobs, reference, atol=TOLERANCE, rtol=0)
     np.testing.assert_allclose(reference[:, 0], reference[:, 1], atol=TOLERANCE, rtol=0)
+
+
+def test_a_thinker_at_the_models_whole_context_raises_no_false_alarm(stack):
+    assert "incorrect model outputs" not in stack.thinker.log()

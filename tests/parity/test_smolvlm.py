@@ -87,6 +87,12 @@ def embedded():
         yield stack
 
 
+@pytest.fixture(scope="module")
+def sglang():
+    with chats.serving(real_weights(), "sglang") as stack:
+        yield stack
+
+
 @pytest.mark.parametrize("name", CHATS)
 def test_ids_equal_the_processors_and_pixels_are_within_35_db(name):
     chat, plan, pixels = case(name)
@@ -94,7 +100,6 @@ def test_ids_equal_the_processors_and_pixels_are_within_35_db(name):
     assert plan.prompt.token_ids == ids
     assert plan.prompt.positions is None
     assert pixels.shape == reference.shape
-    print("PSNR", name, chats.psnr(pixels, reference))
     assert chats.psnr(pixels, reference) >= 35
 
 
@@ -135,17 +140,14 @@ def test_answers_over_http_are_the_references_greedy_tokens(generated, embedded,
     token_ids, logprobs = generated[name]
     assert answer.prompt_ids == plan.prompt.token_ids
     assert answer.token_ids == token_ids
-    print("WORST", np.abs(answer.logprobs - logprobs).max(), answer.text)
     np.testing.assert_allclose(answer.logprobs, logprobs, atol=TOLERANCE, rtol=0)
 
 
 @pytest.mark.sglang
-def test_sglang_names_the_cat_in_the_embedded_engines_words(embedded):
-    chat, _, _ = case("an image")
-    with chats.serving(real_weights(), "sglang") as stack:
-        answer = chat.ask(stack, TOKENS)
-    expected = chat.ask(embedded, TOKENS)
-    assert "cat" in answer.text.lower()
+@pytest.mark.parametrize("name", ["an image", "a short video"])
+def test_sglang_answers_in_the_embedded_engines_words(embedded, sglang, name):
+    chat, _, _ = case(name)
+    answer, expected = chat.ask(sglang, TOKENS), chat.ask(embedded, TOKENS)
+    assert name != "an image" or "cat" in answer.text.lower()
     assert answer.token_ids == expected.token_ids
-    print("WORST", np.abs(answer.logprobs - expected.logprobs).max(), answer.text)
     np.testing.assert_allclose(answer.logprobs, expected.logprobs, atol=TOLERANCE, rtol=0)

@@ -105,19 +105,21 @@ class Oracle:
         cut = Prompt(prompt.token_ids[:length], prompt.media, positions.numpy().tobytes())
         return Case(cut, case.data, inputs | {"position_ids": positions})
 
+    def continued(self, case, ids):
+        """The case with the beginning of an answer as part of its prompt."""
+        inputs = self._extended(case.inputs, ids)
+        positions = inputs["position_ids"].numpy().tobytes()
+        prompt = Prompt(case.prompt.token_ids + ids, case.prompt.media, positions)
+        return Case(prompt, case.data, inputs)
+
     def logprobs(self, case, ids):
         return self.logits(case, ids).log_softmax(-1)
 
     @torch.no_grad()
     def logits(self, case, ids):
         """(len(ids), vocabulary): the distribution from which each of `ids` was chosen."""
-        inputs = dict(case.inputs)
-        positions = self._positions(inputs)
-        following = positions.max() + 1 + torch.arange(len(ids) - 1)
-        inputs["position_ids"] = torch.cat([positions, following.expand(3, -1)], 1)[:, None]
-        answer = torch.tensor([ids[:-1]], dtype=torch.long)
-        inputs["input_ids"] = torch.cat([inputs["input_ids"], answer], 1)
-        inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
+        inputs = self._extended(case.inputs, ids[:-1])
+        inputs["position_ids"] = inputs["position_ids"][:, None]
         return self._model(**inputs).logits[0, -len(ids) :]
 
     def check(self, case, answer, tolerance=TOLERANCE):
@@ -134,6 +136,16 @@ class Oracle:
         if not error <= tolerance:
             raise DisagreementError(f"log-probabilities are off by {error}")
         return error
+
+    def _extended(self, inputs, ids):
+        positions = self._positions(inputs)
+        following = positions.max() + 1 + torch.arange(len(ids))
+        input_ids = torch.cat([inputs["input_ids"], torch.tensor([ids], dtype=torch.long)], 1)
+        return inputs | {
+            "input_ids": input_ids,
+            "attention_mask": torch.ones_like(input_ids),
+            "position_ids": torch.cat([positions, following.expand(3, -1)], 1),
+        }
 
     def _positions(self, inputs):
         if "position_ids" in inputs:

@@ -1,4 +1,4 @@
-"""A real `omnipipe thinker` on the tiny Qwen3-Omni, with a record of its steps and faults on cue."""
+"""A real `omnipipe thinker` on the tiny Qwen3-Omni, with its steps recorded and faults on cue."""
 
 import contextlib
 import json
@@ -28,8 +28,8 @@ class ThinkerProcess(Tier):
         self._fault.write_text("")
         self._steps.write_text("")
         paths = [str(Path(__file__).parent / "tampering")]
-        if not gpus:
-            paths.append(sglang_cpu.environment()["PYTHONPATH"])
+        if inherited := (os.environ if gpus else sglang_cpu.environment()).get("PYTHONPATH"):
+            paths.append(inherited)
         ours = {
             "PYTHONPATH": os.pathsep.join(paths),
             "TAMPERING": self._folder.name,
@@ -75,6 +75,16 @@ class ThinkerProcess(Tier):
 
     def scheduler(self):
         return next(each for each in self.children() if "scheduler" in " ".join(each.cmdline()))
+
+    @contextlib.contextmanager
+    def held_in_prefill(self):
+        """Meanwhile the engine stops in the next step that has media, once it is recorded."""
+        hold = self.temporary / "hold"
+        hold.touch()
+        try:
+            yield
+        finally:
+            hold.unlink()
 
     def idle(self):
         """Whether nothing is pinned, queued or running."""

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import random
+import re
 import subprocess
 
 import psutil
@@ -10,9 +11,8 @@ import pytest
 
 from omnipipe.protocol import metrics as declared
 from omnipipe.protocol.exchange import Accepted, End, Started, Tokens
-from omnipipe.protocol.prompt import Prompt
 from tests import needs
-from tests.thinker.client import Question, until
+from tests.thinker.client import until
 from tests.thinker.local import TEXT, local, picture
 from tests.thinker.oracle import agree, audio, image, video
 
@@ -23,6 +23,35 @@ async def test_only_the_shared_token_is_served(thinker):
     assert (await thinker.wire.ask(TEXT, offer={"token": "guess"})).last.code == "unauthorized"
     assert (await thinker.wire.ask(TEXT)).last == End("length")
     assert thinker.wire.token not in thinker.log()
+
+
+async def test_each_request_that_ends_is_one_line_in_the_log(thinker):
+    await thinker.wire.ask(picture(), 3, offer={"request_id": "whole"})
+    await thinker.wire.ask(TEXT, 2**20, offer={"request_id": "refused"})
+    async with thinker.wire.offer(picture(), offer={"request_id": "left"}):
+        pass
+    await until(lambda: "request=left" in thinker.log())
+    line = r"INFO thinker: ended \((\w+)\) in [\d.]+ s: (.*) request=(whole|refused|left)"
+    assert re.findall(line, thinker.log()) == [
+        ("length", "prompt_tokens=6 media=1 completion_tokens=3", "whole"),
+        ("invalid_prompt", "prompt_tokens=3 media=0 completion_tokens=0", "refused"),
+        ("interrupted", "prompt_tokens=6 media=1 completion_tokens=0", "left"),
+    ]
+
+
+async def test_concurrent_requests_all_make_progress(thinker):
+    """Each has tokens while all are still running, so none has waited for another's end."""
+    async with contextlib.AsyncExitStack() as stack:
+        calls = []
+        for question in (TEXT, picture(), picture(frames=4), TEXT):
+            calls.append(await stack.enter_async_context(thinker.wire.offer(question, 4000)))
+            await calls[-1].send_missing()
+        for call in calls:
+            assert isinstance(await call.receive(), Started)
+        for call in calls * 10:
+            assert isinstance(await call.receive(), Tokens)
+        assert thinker.metrics()("omnipipe_thinker_requests") == len(calls)
+    await until(thinker.idle)
 
 
 async def test_a_short_answer_finishes_while_a_long_one_runs(thinker):
@@ -41,9 +70,10 @@ async def test_a_hang_up_in_prefill_stops_it_and_spoils_no_later_answer(thinker,
     case = oracle.case(oracle.opening(), video(20, 16, 448), "what")
     await until(thinker.idle)
     thinker.steps()
-    async with thinker.wire.offer(case) as call:
-        await call.send_missing()
-        steps = await until(thinker.steps)
+    with thinker.held_in_prefill():
+        async with thinker.wire.offer(case) as call:
+            await call.send_missing()
+            steps = await until(thinker.steps)
     await until(thinker.idle)
     assert sum(step[0][1] for step in steps + thinker.steps()) < len(case.prompt.token_ids)
     await agree(thinker, oracle, case)
@@ -109,12 +139,6 @@ async def test_sglangs_own_series_pass_through_once_each(sglang):
     lines = sglang.http.get("/metrics").text.splitlines()
     types = [line.split()[2] for line in lines if line.startswith("# TYPE")]
     assert len(types) == len(set(types))
-
-
-@pytest.mark.sglang
-async def test_sglang_serves_the_whole_context(sglang):
-    answer = await sglang.wire.ask(Question(Prompt([9] * 4095)), max_tokens=1)
-    assert (len(answer.ids), answer.last) == (1, End("length"))
 
 
 @pytest.mark.sglang

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from omnipipe.protocol.exchange import Failed, Started
+from omnipipe.protocol.exchange import Failed
 from omnipipe.protocol.prompt import Span
 from tests.thinker.client import Question, until
 from tests.thinker.conftest import CHUNK
@@ -87,24 +87,38 @@ async def retraction_with_the_prompt_still_cached(thinker, oracle):
 
 
 async def mixed_batch(thinker, oracle):
-    decoding = oracle.case(oracle.opening(), image(10, 64, 64), "go on")
-    others = [
-        oracle.case(oracle.opening(), *media, "what")
-        for seed in (10, 11)
-        for media in ([], [image(seed, 64, 96)], [video(seed, 2, 64)], [audio(seed, 0.5)])
-    ]
-    async with thinker.wire.offer(decoding, 60, top_logprobs=20) as call:
-        await call.send_missing()
-        assert isinstance(started := await call.receive(), Started)
-        thinker.steps()
-        await agree_together(thinker, oracle, others)
-        oracle.check(decoding, await call.finish(started))
-    if thinker.engine == "sglang":
-        steps = thinker.steps()
-        prefills = [[media for _, length, media in step if length > 1] for step in steps]
-        assert any(sum(each) > 1 for each in prefills)
-        assert any(0 in each and 1 in each for each in prefills)
-        assert any({length == 1 for _, length, _ in step} == {True, False} for step in steps)
+    """Four prompts that fit one chunk gather during the prefill of a fifth, which then decodes.
+
+    SGLang keeps decoding out of a batch that asks for log-probabilities. So there they are asked
+    for afterwards, of the KV that the batch left in the prefix cache.
+    """
+    shown = [], [image(10, 32, 64)], [video(10, 2, 32)], [audio(10, 0.1)]
+    others = [oracle.case(oracle.opening(), *media) for media in shown]
+    decoding = oracle.case(oracle.opening(), image(11, 64, 64), "go on")
+    batches = thinker.engine == "sglang"
+
+    def ask(case, tokens):
+        top = None if batches else 20
+        return asyncio.create_task(thinker.wire.ask(case, tokens, top_logprobs=top))
+
+    await until(thinker.idle)
+    thinker.steps()
+    with thinker.held_in_prefill():
+        asked = [ask(decoding, 6)]
+        await until(thinker.steps)
+        before = thinker.metrics()("omnipipe_engine_requests")
+        asked += [ask(case, 1) for case in others]
+        await until(lambda: thinker.metrics()("omnipipe_engine_requests") == before + 4)
+    answers = await asyncio.gather(*asked)
+    if not batches:
+        for case, answer in zip([decoding, *others], answers, strict=True):
+            oracle.check(case, answer)
+        return
+    windows = sorted((length > 1, media) for _, length, media in thinker.steps()[0])
+    assert windows == [(False, 1), (True, 0), (True, 1), (True, 1), (True, 1)]
+    for case in (oracle.continued(decoding, answers[0].ids[:4]), *others):
+        again = await agree(thinker, oracle, case)
+        assert again.started.cached_tokens == len(case.prompt.token_ids) - 1
 
 
 async def audio_in_video(thinker, oracle):

@@ -9,14 +9,17 @@ import psutil
 import pytest
 import torch
 
+from omnipipe.families.qwen3_omni.towers import Towers
 from omnipipe.pod import quota
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.exchange import End
+from omnipipe.protocol.prompt import Prompt
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.thinker import hardware, model
 from omnipipe.thinker.hardware import Hardware
+from tests import tiny
 from tests.stack import eventually
-from tests.thinker.client import until
+from tests.thinker.client import Question, until
 from tests.thinker.local import local, picture
 from tests.thinker.oracle import Case, agree, video
 from tests.thinker.process import ThinkerProcess
@@ -77,6 +80,32 @@ def test_threads_follow_the_cpu_quota(monkeypatch):
     assert (threads, os.environ) == ([3], {"OMP_NUM_THREADS": "3"})
 
 
+def test_a_context_longer_than_the_models_is_a_start_error():
+    settings = {"source": str(tiny.checkpoint("qwen3_omni")), "context_length": 65537}
+    with pytest.raises(StartError, match="only 65536 positions"):
+        model.load(ThinkerSettings(model=settings, gpus=0), scratch=None)
+
+
+def test_with_a_gpu_the_towers_take_their_memory_before_sglang_sizes_its_cache(monkeypatch):
+    """The towers stay on the CPU here; what matters is what they have run when SGLang starts."""
+    largest = {}
+
+    def encode(towers, kind, pieces):
+        largest[kind] = sum(towers.rows(kind, tuple(piece.shape)) for piece in pieces)
+
+    def launch(order):
+        raise InterruptedError(dict(largest))
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(Hardware, "device", torch.device("cpu"))
+    monkeypatch.setattr(Towers, "encode", encode)
+    monkeypatch.setattr(model, "launch", launch)
+    source = {"source": str(tiny.checkpoint("qwen3_omni"))}
+    with pytest.raises(InterruptedError) as started:
+        model.load(ThinkerSettings(model=source, tower_batch_tokens=260), scratch=None)
+    assert started.value.args[0] == {"image": 520, "video": 520, "audio": 520}
+
+
 @pytest.mark.parametrize("argument", ["--chunk-size=8", "--chunked-prefill-size=0"])
 async def test_a_wrong_engine_argument_is_named(argument):
     with pytest.raises(StartError, match=argument.partition("=")[0]):
@@ -115,7 +144,8 @@ class TestSGLangWithItsOwnRotary:
     """The last test ends the thinker."""
 
     @pytest.fixture(scope="class")
-    def thinker(self):
+    @classmethod
+    def thinker(cls):
         with ThinkerProcess(
             "sglang", "--round-positions", flags=["--context-length=512"]
         ) as process:
@@ -127,6 +157,10 @@ class TestSGLangWithItsOwnRotary:
         assert rounded.tobytes() != case.prompt.positions
         inputs = case.inputs | {"position_ids": torch.from_numpy(rounded)}
         await agree(thinker, oracle, Case(case.prompt, case.data, inputs))
+
+    async def test_the_whole_context_is_served(self, thinker):
+        answer = await thinker.wire.ask(Question(Prompt([9] * 511)), max_tokens=1)
+        assert (len(answer.ids), answer.last) == (1, End("length"))
 
     async def test_positions_past_its_table_are_refused(self, thinker, oracle):
         answer = await thinker.wire.ask(oracle.case("a", video(1, 4), fps=0.0003))

@@ -34,7 +34,8 @@ async def retraction(thinker, oracle):
 
 class TestEmbedded:
     @pytest.fixture(scope="class")
-    def thinker(self):
+    @classmethod
+    def thinker(cls):
         flags = ["--drain-delay=2"]
         with ThinkerProcess("transformers", "--chunked-prefill-size=1", flags=flags) as process:
             yield process
@@ -72,7 +73,8 @@ class TestEmbedded:
 @pytest.mark.sglang
 class TestSGLang:
     @pytest.fixture(scope="class")
-    def thinker(self):
+    @classmethod
+    def thinker(cls):
         arguments = ["--chunked-prefill-size=1", "--disable-radix-cache"]
         flags = ["--context-length=4096", "--embedding-cache-bytes=1Mi"]
         with ThinkerProcess("sglang", *arguments, flags=flags, env=RETRACTING) as process:

@@ -1,13 +1,14 @@
 """Loaded by every process of a thinker under test: records injections, and plants faults on cue.
 
 The folder in $TAMPERING has `fault`, the name of the fault that is now on, and `steps`, a JSON line
-for each batch with media.
+for each batch with media. While it has `hold`, such a batch waits.
 """
 
 import importlib.machinery
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 FOLDER = Path(os.environ["TAMPERING"])
@@ -24,6 +25,8 @@ def tamper_with_injection(module):
         step = [(each.start, each.length, len(each.placements)) for each in windows]
         with (FOLDER / "steps").open("a") as steps:
             print(json.dumps(step), file=steps)
+        while (FOLDER / "hold").exists():
+            time.sleep(0.01)
         rows = [len(placement.rows) for window in windows for placement in window.placements]
         if planted("crash with a large medium") and max(rows, default=0) >= 64:
             raise RuntimeError("a planted crash")
