@@ -33,7 +33,7 @@ def log_mel(blocks: Iterable[Floats], target: AudioTarget) -> Floats:
         frames = frames[: len(features) - done]
         count = len(frames)
         np.multiply(frames, window, out=windowed[:count])
-        np.fft.rfft(windowed[:count], norm="forward", out=spectra[:count])
+        np.fft.rfft(windowed[:count], norm="forward", out=spectra[:count])  # type: ignore[arg-type]
         squares = spectra[:count].view(np.float32)
         squares *= squares
         for parts, bins, weights in bands:
