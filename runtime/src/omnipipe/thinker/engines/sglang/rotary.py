@@ -18,7 +18,8 @@ def encode(positions: Tensor) -> Tensor:
 
 
 def decode(encoded: Tensor) -> Tensor:
-    return (encoded & (2**_WHOLE_BITS - 1)).float() + (encoded >> _WHOLE_BITS).float() / _STEPS
+    whole: Tensor = encoded & (2**_WHOLE_BITS - 1)
+    return whole.float() + (encoded >> _WHOLE_BITS).float() / _STEPS
 
 
 class FractionalRotary(nn.Module):
