@@ -88,6 +88,18 @@ def test_a_second_question_sends_no_pixels_and_runs_no_tower(front, omni_thinker
     assert work() == between
 
 
+def test_simultaneous_requests_for_a_new_medium_probe_and_decode_it_once(front):
+    def work():
+        done = front.metrics()
+        probes = done("omnipipe_probe_cache_lookups_total", result="miss")
+        return probes, done("omnipipe_wire_bytes_total")
+
+    picture, (probes, sent) = part("image", new_picture((640, 640))), work()
+    with concurrent.futures.ThreadPoolExecutor(6) as threads:
+        list(threads.map(lambda _: answered(post(front, picture)), range(6)))
+    assert work() == (probes + 1, sent + 640 * 640 * 3)
+
+
 def test_simultaneous_requests_each_get_their_own_answer(front):
     pictures = [part("image", samples.photo(size=(64 + 32 * n, 64))) for n in range(4)]
     with concurrent.futures.ThreadPoolExecutor(12) as threads:

@@ -39,7 +39,7 @@ def test_a_range_admits_its_addresses_and_no_others():
         ("*.corp.example", "corp.example", False),
         ("*.corp.example", "evilcorp.example", False),
         ("*.corp.example", "a.corp.example.evil.example", False),
-        ("10.*", "10.0.0.1", False),
+        ("*.s3.*.amazonaws.com", "media.s3.eu-west-1.amazonaws.com", True),
         ("*", "10.0.0.1", True),
     ],
 )
@@ -47,7 +47,9 @@ def test_names_match_whole_or_by_wildcard(entry, host, listed):
     assert HostList([entry]).lists(host) == listed
 
 
-@pytest.mark.parametrize("entry", ["https://host", "host:9000", "10.0.0.0/99", ""])
-def test_an_entry_that_could_never_match_is_an_error(entry):
+@pytest.mark.parametrize(
+    "entry", ["https://host", "host:9000", "10.0.0.0/99", "", "192.168.*", "10.*.0.1", "store.*"]
+)
+def test_an_entry_that_cannot_match_as_it_reads_is_an_error(entry):
     with pytest.raises(ValueError, match="no host name or address range"):
         HostList([entry])

@@ -1,12 +1,13 @@
 import openai
 import pytest
 
+from omnipipe.preprocessor.api import keys
+from omnipipe.protocol.errors import RequestError
 from tests.preprocessor.asking import body, refused
 from tests.stack import eventually
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.slow
 def test_keys_guard_the_api_and_rotate_without_a_restart(start, tmp_path):
     def status(key):
         return tier.http.get("/v1/models", headers={"Authorization": f"Bearer {key}"}).status_code
@@ -32,3 +33,16 @@ def test_keys_guard_the_api_and_rotate_without_a_restart(start, tmp_path):
         eventually(lambda: status("sesame-5") == 401)
         assert tier.http.get("/v1/models", headers={"Authorization": "Bearer"}).status_code == 401
         assert "sesame" not in tier.log()
+
+
+def test_a_comment_is_no_key_and_a_deleted_file_admits_nobody(tmp_path, monkeypatch):
+    monkeypatch.setattr(keys, "_REREAD_SECONDS", 0)
+    file = tmp_path / "keys"
+    file.write_text("# team a\nsesame\n")
+    known = keys.Keys(str(file))
+    known.check("Bearer sesame")
+    with pytest.raises(RequestError, match="not valid"):
+        known.check("Bearer # team a")
+    file.unlink()
+    with pytest.raises(RequestError, match="not valid"):
+        known.check("Bearer sesame")

@@ -32,6 +32,11 @@ def test_smaller_jobs_do_not_starve_one_that_waits_for_memory():
     assert startable([video(95), photo()], [photo()], TWO) == []
 
 
+def test_a_brief_job_passes_one_that_waits_for_a_long_jobs_memory():
+    waiting = [video(60), video(5), photo(5)]
+    assert startable(waiting, [video(60)], Capacity(4, 100)) == [waiting[2]]
+
+
 def test_load_weighs_the_backlog_by_its_work():
     busy = [video(), video()]
     assert load([], [], TWO) == 0

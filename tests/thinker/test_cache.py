@@ -61,7 +61,7 @@ async def test_rows_stay_pinned_while_their_answer_is_generated():
         async with here.wire.offer(picture(), 60_000) as call:
             await call.send_missing()
             assert isinstance(await call.receive(), Started)
-            assert isinstance((await here.wire.ask(picture())).last, Busy)
+            assert (await here.wire.ask(picture())).last.others_fit
         await until(here.holds_nothing)
         assert (await here.wire.ask(picture())).last == LENGTH
 

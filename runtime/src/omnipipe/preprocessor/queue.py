@@ -51,6 +51,7 @@ class Place:
         self._folder: Path | None = None
         self._bytes = 0
         self._in_memory = 0
+        self._arriving = 0
         self._left = False
         queue.requests += 1
 
@@ -85,9 +86,12 @@ class Place:
             self.hold(len(chunk))
             size += len(chunk)
             pending += chunk
-            if len(pending) > IN_MEMORY_BYTES:
+            self._arriving += len(chunk)
+            if self._arriving > IN_MEMORY_BYTES:  # of all the request's downloads together
                 file = await self._spill(pending, hasher, file)
+                self._arriving -= len(pending)
                 pending = bytearray()
+        self._arriving -= len(pending)
         if file is None and self._in_memory + size <= IN_MEMORY_BYTES:
             self._in_memory += size
             return Stored(bytes(pending), hasher.update(pending).digest(), size)

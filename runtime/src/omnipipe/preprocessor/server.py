@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import socket
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -32,6 +31,7 @@ from omnipipe.preprocessor.pipeline import Pipeline
 from omnipipe.preprocessor.queue import Queue
 from omnipipe.preprocessor.routing.directory import Directory
 from omnipipe.preprocessor.routing.router import Router
+from omnipipe.preprocessor.scratch import scratch_folder
 from omnipipe.preprocessor.workers.pool import Pool
 from omnipipe.preprocessor.workers.reader import Reader
 from omnipipe.preprocessor.workers.schedule import Capacity
@@ -43,16 +43,17 @@ from omnipipe.protocol.settings import PreprocessorSettings
 log = logging.getLogger(__name__)
 
 _KEEP_ALIVE_SECONDS = 75  # longer than load balancers keep an idle connection
+_LAST_WORDS_SECONDS = 5
 _SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
 def run(settings: PreprocessorSettings) -> None:
     checkpoint = obtain(settings.model, weights=False)
     planner = Planner(checkpoint, settings.model.context_length)
-    with _setting("scratch"):
-        scratch = tempfile.TemporaryDirectory(prefix="omnipipe-", dir=settings.scratch)
-    with scratch as folder:
-        uvloop.run(_serve(settings, checkpoint, planner, Path(folder)))
+    with contextlib.ExitStack() as cleanup:
+        with _setting("scratch"):
+            folder = cleanup.enter_context(scratch_folder(settings.scratch))
+        uvloop.run(_serve(settings, checkpoint, planner, folder))
 
 
 async def _serve(
@@ -114,8 +115,9 @@ async def _listen(settings: PreprocessorSettings, chat: Chat) -> None:
         closing.cancel()
         chat.stopping.set()
         for server in servers:
-            server.config.timeout_graceful_shutdown = 5
             server.should_exit = True
+            # A client that has stopped reading would keep its connection, and this process, open.
+            asyncio.get_running_loop().call_later(_LAST_WORDS_SECONDS, server.give_up)
 
 
 class _Server(uvicorn.Server):
@@ -134,6 +136,11 @@ class _Server(uvicorn.Server):
         )
         super().__init__(config)
         self.socket = listener
+
+    def give_up(self) -> None:
+        self.force_exit = True
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:

@@ -43,6 +43,8 @@ class Busy(Message, frozen=True):
     reason: str
     weight: float = 0.0
     """What this request would add to a thinker's load; 0 when the thinker cannot tell."""
+    others_fit: bool = False
+    """It is this request's own needs that cannot be met, so those behind it should be offered."""
 
 
 class Accepted(Message, frozen=True):

@@ -111,7 +111,9 @@ class Exchange:
             return await self._serve(offer)
         except BusyError as error:
             self._thinker.offers.labels("busy").inc()
-            return Busy(str(error), self._thinker.workload.weight(len(offer.prompt.token_ids)))
+            workload = self._thinker.workload
+            others_fit = not (self._thinker.refusing or workload.full)
+            return Busy(str(error), workload.weight(len(offer.prompt.token_ids)), others_fit)
         except PromptError as error:
             return self._failed(Failed("invalid_prompt", str(error)))
         except (ConnectionError, TimeoutError):

@@ -40,9 +40,13 @@ class Workload:
         queued_tokens.set_function(lambda: self._status.queued_tokens)
         instruments.gauge(metrics.KV_USAGE).set_function(lambda: self._status.kv_usage)
 
+    @property
+    def full(self) -> bool:
+        return len(self._places) >= self.max_requests
+
     @contextlib.contextmanager
     def place(self) -> Iterator[Place]:
-        if len(self._places) >= self.max_requests:
+        if self.full:
             raise BusyError(f"all {self.max_requests} places are taken")
         place = Place()
         self._places.add(place)

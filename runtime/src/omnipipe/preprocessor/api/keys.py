@@ -11,6 +11,8 @@ from omnipipe.protocol.errors import RequestError
 log = logging.getLogger(__name__)
 
 _REREAD_SECONDS = 1.0
+_READ_TRIES = 3
+"""A read can fail for an instant while a mounted Secret is swapped."""
 
 
 class Keys:
@@ -37,10 +39,14 @@ class Keys:
         if time.monotonic() - self._read_at < _REREAD_SECONDS:
             return
         self._read_at = time.monotonic()
-        try:
-            self._hashes = _read(path)
-        except OSError as error:  # it happens for an instant while a mounted Secret is swapped
-            log.warning("keeping the API keys as they were: %s", error)
+        for _ in range(_READ_TRIES):
+            try:
+                self._hashes = _read(path)
+                return
+            except OSError as error:
+                cause = error
+        self._hashes = []
+        log.error("refusing every request, since the API keys cannot be read: %s", cause)
 
 
 def _read(path: Path) -> list[bytes]:
@@ -50,7 +56,7 @@ def _read(path: Path) -> list[bytes]:
         for file in files
         if file == path or (file.is_file() and not file.name.startswith("."))
         for line in file.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines()
-        if line.strip()
+        if line.strip() and not line.lstrip().startswith(b"#")
     ]
 
 

@@ -7,7 +7,8 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 Address = IPv4Address | IPv6Address
 
-_NAME = re.compile(r"[a-z0-9*_.-]+")
+# The last label has a letter and no star, or `192.168.*` would admit `192.168.evil.example`.
+_NAME = re.compile(r"\*|([a-z0-9*_-]+\.)*[0-9_-]*[a-z][a-z0-9_-]*\.?")
 _NAT64 = ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ip_network("2000::/3")
 # Public by Python's tables, in some or all versions, but never a server on the internet.
@@ -25,7 +26,8 @@ class HostList:
                 self._ranges.append(ip_network(entry.strip("[]"), strict=False))
             except ValueError:
                 if not _NAME.fullmatch(entry):
-                    message = f"{entry!r} is no host name or address range (give no scheme or port)"
+                    forms = "as in store.example, *.corp.example or 192.168.0.0/16"
+                    message = f"{entry!r} is no host name or address range, {forms}"
                     raise ValueError(message) from None
                 self._names.append(entry.rstrip("."))
 

@@ -32,8 +32,11 @@ class Web:
         if bundle := os.environ.get("REQUESTS_CA_BUNDLE"):
             tls.load_verify_locations(bundle)
         # Two pools, so that a connection made on trust is never reused for another host's sake.
-        self._trusting = _session(aiohttp.TCPConnector(ssl=tls))
-        self._guarded = _session(aiohttp.TCPConnector(ssl=tls, socket_factory=self._socket))
+        # The queue bounds them; a limit here would let one slow origin hold up all others.
+        self._trusting = _session(aiohttp.TCPConnector(ssl=tls, limit=0))
+        self._guarded = _session(
+            aiohttp.TCPConnector(ssl=tls, limit=0, socket_factory=self._socket)
+        )
 
     async def close(self) -> None:
         await self._trusting.close()

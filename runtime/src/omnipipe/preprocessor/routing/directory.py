@@ -31,9 +31,9 @@ class Directory:
     async def _resolve(self, name: Address) -> None:
         try:
             records = await asyncio.get_running_loop().getaddrinfo(*name, type=socket.SOCK_STREAM)
-        except socket.gaierror as error:
-            if error.errno == socket.EAI_AGAIN:
-                return  # DNS is down, which says nothing of the thinkers
+        except OSError as error:
+            if error.errno == socket.EAI_AGAIN or not isinstance(error, socket.gaierror):
+                return  # the lookup itself failed, which says nothing of the thinkers
             records = []
         # A dual-stack thinker has an address of each family, and should count once.
         records = [record for record in records if record[0] == socket.AF_INET] or records

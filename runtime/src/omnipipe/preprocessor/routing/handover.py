@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 _MAX_THINKERS = 3
 """A prompt that brings thinkers down must not get to try them all."""
+STALL_SECONDS = 60.0
+"""How long a thinker may take no data. Keep-alives rest meanwhile, and a worker is held."""
 
 Send = Callable[[Data], Awaitable[None]]
 Supply = Callable[[Iterable[bytes], Send], Awaitable[None]]
@@ -69,10 +71,17 @@ async def generating(
 async def _hand_over(placement: Placement, supply: Supply) -> Started:
     connection = placement.connection
 
+    async def send_data(data: Data) -> None:
+        try:
+            async with asyncio.timeout(STALL_SECONDS):
+                await connection.send(data)
+        except TimeoutError:
+            raise TimeoutError(f"it took no data for {STALL_SECONDS:g} s") from None
+
     async def send(keys: Iterable[bytes]) -> None:
         # A thinker that hangs up may have said why, which the loop below will read.
         with contextlib.suppress(ConnectionError):
-            await supply(keys, connection.send)
+            await supply(keys, send_data)
 
     try:
         async with asyncio.TaskGroup() as senders:

@@ -45,7 +45,7 @@ class _Search:
 
     offer: Offer
     reason: str = "no thinker is ready"
-    disowned_since: float | None = None
+    others_fit: bool = False
 
 
 class Router:
@@ -58,6 +58,8 @@ class Router:
         self._line = asyncio.Lock()
         self._waiting = 0
         self._weight = _UNKNOWN_WEIGHT
+        self._disowned: tuple[float, float] | None = None
+        """The first and the latest time of a spell in which all thinkers refuse this process."""
         self._room = asyncio.Event()
         meters.thinkers.set_function(lambda: len(directory.thinkers))
 
@@ -68,8 +70,8 @@ class Router:
             return placement
         try:
             with self._counted_as_waiting():
-                async with asyncio.timeout(self._timeout), self._line:
-                    while not (placement := await self._try_all(search)):
+                async with asyncio.timeout(self._timeout):
+                    while not (placement := await self._take_turn(search)):
                         await self._pause()
                     return placement
         except TimeoutError:
@@ -87,11 +89,18 @@ class Router:
         self._suspects[thinker] = now + _SUSPECT_SECONDS
         self._meters.retries.labels("broken").inc()
 
+    async def _take_turn(self, search: _Search) -> Placement | None:
+        """Wait in line, and stay at its head unless those behind could be served meanwhile."""
+        async with self._line:
+            while not (placement := await self._try_all(search)) and not search.others_fit:
+                await self._pause()
+            return placement
+
     async def _try_all(self, search: _Search) -> Placement | None:
         now = time.monotonic()
         order = preferred(search.offer.prompt, self._directory.thinkers, self._in_flight)
         order.sort(key=lambda thinker: self._suspects.get(thinker, 0) > now)
-        disowners = 0
+        disowners, search.others_fit = 0, False
         for thinker in order:
             try:
                 reply = await self._offer(thinker, search.offer)
@@ -105,6 +114,7 @@ class Router:
                 case Busy():
                     self._meters.retries.labels("busy").inc()
                     self._weight = reply.weight or self._weight
+                    search.others_fit |= reply.others_fit
                     search.reason = f"the thinkers are busy ({reply.reason})"
                 case Failed(code="unauthorized" | "fingerprint_mismatch"):
                     self._meters.retries.labels("mismatch").inc()
@@ -112,12 +122,20 @@ class Router:
                     disowners += 1
                 case Failed():
                     raise refusal(reply)
-        all_disown = order and disowners == len(order)
-        search.disowned_since = (search.disowned_since or now) if all_disown else None
-        if search.disowned_since and now - search.disowned_since > _MISMATCH_SECONDS:
-            log.error("%s", search.reason)
-            raise RequestError(search.reason, "no_thinker", 503)
+        if order and disowners == len(order):
+            self._disowned_by_all(search.reason)
+        else:
+            self._disowned = None
         return None
+
+    def _disowned_by_all(self, reason: str) -> None:
+        now = time.monotonic()
+        first, latest = self._disowned or (now, now)
+        first = first if now - latest < _MISMATCH_SECONDS else now
+        self._disowned = first, now
+        if now - first > _MISMATCH_SECONDS:
+            log.error("%s", reason)
+            raise RequestError(reason, "no_thinker", 503)
 
     async def _offer(self, thinker: Address, offer: Offer) -> Placement | Busy | Failed:
         with contextlib.ExitStack() as undo:

@@ -1,7 +1,9 @@
 """The probe and decode stages: what `media` does, in workers, with probes remembered by hash."""
 
+import asyncio
 from collections.abc import Sequence
 from functools import partial
+from weakref import WeakValueDictionary
 
 from omnipipe.media import reading
 from omnipipe.media.cost import peak_memory
@@ -32,20 +34,26 @@ class Reader:
         self._limits = limits
         self._lookups = meters.probe_cache
         self._probes: Recent[tuple[bytes, Kind], Probe] = Recent(_REMEMBERED_PROBES)
+        self._probing = WeakValueDictionary[tuple[bytes, Kind], asyncio.Lock]()
         self.at_once = pool.capacity.processes
         """More jobs than this from one request would only keep other requests waiting."""
 
     async def probe(self, file: File, kind: Kind) -> Probe:
-        known = self._probes.get((file.digest, kind))
-        self._lookups.labels("hit" if known else "miss").inc()
-        if known:
-            return known
+        key = file.digest, kind
+        async with self._probing.setdefault(key, asyncio.Lock()):
+            probe = self._probes.get(key)
+            self._lookups.labels("hit" if probe else "miss").inc()
+            if probe is None:
+                probe = await self._probe_anew(file, kind)
+                self._probes.put(key, probe)
+            return probe
+
+    async def _probe_anew(self, file: File, kind: Kind) -> Probe:
         source, seconds = await file.source(), file.size / _SCANNED_BYTES_A_SECOND
         probe: Probe | int = _PROBE_MEMORY
         while isinstance(probe, int):  # a worker may answer with the memory that it needs
             call = partial(reading.probe_within, probe, source, kind, self._limits)
             probe = await self._pool.run(call, Cost(seconds, probe))
-        self._probes.put((file.digest, kind), probe)
         return probe
 
     async def decode(self, files: Sequence[File], probe: Probe, target: Target, sink: Sink) -> None:

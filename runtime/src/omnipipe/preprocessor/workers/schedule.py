@@ -32,16 +32,24 @@ class Capacity:
 
 
 def startable(waiting: Sequence[Cost], running: Sequence[Cost], capacity: Capacity) -> list[Cost]:
-    active = list(running)
+    active, blocked = list(running), False
     for job in waiting:
         if len(active) >= capacity.processes:
             break
-        if not job.brief and sum(not other.brief for other in active) >= capacity.workers:
+        long = [other for other in active if not other.brief]
+        if not job.brief and (blocked or len(long) >= capacity.workers):
             continue
-        if sum(other.memory for other in active) + job.memory > capacity.memory:
-            break  # if smaller jobs went first, this one might never find room
-        active.append(job)
+        if _fit([*active, job], capacity):
+            active.append(job)
+        elif _fit([*long, job], capacity):
+            break  # only brief jobs are in its way, and with more it might never find room
+        else:
+            blocked = True  # it waits for a long job to end, which brief ones do not delay
     return active[len(running) :]
+
+
+def _fit(jobs: Sequence[Cost], capacity: Capacity) -> bool:
+    return sum(job.memory for job in jobs) <= capacity.memory
 
 
 def load(waiting: Sequence[Cost], running: Sequence[Cost], capacity: Capacity) -> float:
