@@ -5,7 +5,7 @@ PYTEST := $(BIN)/python -m pytest
 SGLANG := $(shell grep -o 'sglang==[0-9a-z.]*' pyproject.toml)
 
 .PHONY: help demo install test quick lint format e2e e2e-thorough e2e-sglang images bench \
-	tiny-models generate lock
+	bench-operator tiny-models generate lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## /{printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -16,7 +16,7 @@ demo: .venv/.demo ## Ask a real model about a real photo, on the CPU
 install: .venv/.development ## Install the whole development environment into .venv
 
 test: install ## Run every test that needs no cluster
-	$(PYTEST) --ignore tests/e2e $(ARGS)
+	OMP_NUM_THREADS=1 $(PYTEST) --ignore tests/e2e --numprocesses=2 --dist=loadgroup $(ARGS)
 
 quick: install ## Run the tests that load no model
 	$(PYTEST) --ignore tests/e2e -q -m "not slow and not sglang" $(ARGS)
@@ -45,6 +45,9 @@ images: ## Build the images (REGISTRY, TAG; see docs/images.md)
 
 bench: install ## Measure against the peers, and rewrite docs/performance.md
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-operator: install ## Measure the operator with 500 pipelines, on a control plane of its own
+	$(BIN)/python -m benchmarks.operator_scale
 
 tiny-models: install ## Write a seeded tiny checkpoint of each family to .cache/tiny
 	$(BIN)/python -m tests.tiny

@@ -18,6 +18,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`make test` runs two halves at once, each with whole folders, whose tests share servers."""
+    for item in items:
+        with_models = item.path.parent.name in ("families", "parity", "thinker")
+        item.add_marker(pytest.mark.xdist_group("models" if with_models else "rest"))
+
+
 @pytest.fixture(scope="session")
 def tiny_omni():
     from tests import tiny
