@@ -282,7 +282,7 @@ def test_an_animation_is_a_video(container):
     assert_plays(source, [0, 0.1, 0.4, 0.5, 1.0], 1.2)
 
 
-@pytest.mark.parametrize("container", ["GIF", "PNG", "WEBP"])
+@pytest.mark.parametrize("container", ["GIF", "PNG", "WEBP", "AVIF"])
 def test_an_animation_is_shown_over_white(container):
     first, second = (Image.new("RGBA", (96, 64)) for _ in range(2))
     first.paste((0, 0, 0, 255), (0, 0, 48, 32))

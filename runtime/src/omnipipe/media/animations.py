@@ -1,4 +1,4 @@
-"""Pictures sent as video that FFmpeg does not play: animated WebP, and stills."""
+"""Pictures sent as video that FFmpeg does not play: animated WebP, transparent AVIF, stills."""
 
 import struct
 from bisect import bisect_right
@@ -7,7 +7,7 @@ from itertools import accumulate, groupby, repeat
 
 from PIL import Image
 
-from omnipipe.media import images
+from omnipipe.media import images, jpeg
 from omnipipe.media.orientation import Pixels
 from omnipipe.media.pictures import stored_orientation
 from omnipipe.media.probes import Source, VideoProbe
@@ -16,23 +16,30 @@ from omnipipe.media.refusals import check_duration
 from omnipipe.media.sources import open_source
 from omnipipe.media.targets import ImageTarget, VideoTarget
 from omnipipe.media.timeline import ROUNDING
-from omnipipe.media.video import check_reach
+from omnipipe.media.video import check_reach, timeline_of
 from omnipipe.protocol.settings import MediaLimits
 
 DEFAULT_MILLISECONDS = 100
 """How long browsers show a frame that asks for 10 ms or less."""
+AV1_REFERENCE_BYTES = 64
+"""For each pixel: eight frames of four deep planes."""
 
 
-def is_for_ffmpeg(picture: Image.Image) -> bool:
+def is_for_ffmpeg(source: Source, picture: Image.Image) -> bool:
+    if picture.format == "JPEG":
+        return jpeg.is_motion_jpeg(source, picture)
+    if picture.format == "AVIF" and picture.has_transparency_data:
+        return False  # FFmpeg takes the transparency for a video of its own
     return picture.format in ("GIF", "PNG", "AVIF") and getattr(picture, "is_animated", False)
 
 
 def probe(source: Source, picture: Image.Image, limits: MediaLimits) -> VideoProbe:
     ends = _ends(source, picture, limits)
     still = images.probe(source, picture)
-    return VideoProbe(
-        still.width, still.height, ends[-1], len(ends), False, decoder_bytes=still.decoder_bytes
-    )
+    held = still.decoder_bytes
+    if _is_animated_avif(picture):
+        held += AV1_REFERENCE_BYTES * still.width * still.height
+    return VideoProbe(still.width, still.height, ends[-1], len(ends), False, decoder_bytes=held)
 
 
 def decode(
@@ -56,11 +63,18 @@ def decode(
 
 def _ends(source: Source, picture: Image.Image, limits: MediaLimits) -> list[float]:
     """When each frame stops being shown."""
+    if _is_animated_avif(picture):
+        timeline = timeline_of(source, limits)
+        return [*timeline.times[timeline.shown[1:]].tolist(), timeline.seconds]
     delays = list(_webp_delays(source)) if picture.format == "WEBP" else []
     shown = (delay if delay > 10 else DEFAULT_MILLISECONDS for delay in delays or [0])
     ends = [milliseconds / 1000 for milliseconds in accumulate(shown)]
     check_duration(ends[-1], limits)
     return ends
+
+
+def _is_animated_avif(picture: Image.Image) -> bool:
+    return picture.format == "AVIF" and getattr(picture, "is_animated", False)
 
 
 def _webp_delays(source: Source) -> Iterator[int]:

@@ -9,7 +9,7 @@ from omnipipe.media.orientation import Pixels
 
 Floats = NDArray[np.float32]
 
-PQ, HLG = 16, 18
+LINEAR, PQ, HLG = 8, 16, 18
 REFERENCE_WHITE = 203
 """The nits of a sheet of paper in HDR (ITU-R BT.2408)."""
 HLG_PEAK = 1000
@@ -25,7 +25,7 @@ _WIDE = {9: ((0.708, 0.292), (0.170, 0.797), (0.131, 0.046)), 11: _P3, 12: _P3}
 
 
 def is_like_srgb(primaries: int, transfer: int) -> bool:
-    return primaries not in _WIDE and transfer not in (PQ, HLG)
+    return primaries not in _WIDE and transfer not in (LINEAR, PQ, HLG)
 
 
 def to_srgb(pixels: NDArray[np.uint16] | Pixels, primaries: int, transfer: int) -> Pixels:
@@ -66,6 +66,8 @@ def _light_table(transfer: int, top: int) -> Floats:
     elif transfer == HLG:
         upper = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
         light = np.where(signal <= 0.5, signal**2 / 3, upper)
+    elif transfer == LINEAR:
+        light = signal
     else:
         light = np.where(signal <= 0.04045, signal / 12.92, ((signal + 0.055) / 1.055) ** 2.4)
     return light.astype(np.float32)

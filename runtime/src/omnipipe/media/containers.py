@@ -1,5 +1,6 @@
 """FFmpeg, confined to the bytes that it is given and to one thread."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -11,9 +12,10 @@ from av.container import InputContainer
 from av.stream import Discard, Disposition, Stream
 from av.video.stream import VideoStream
 
+from omnipipe.media import exr
 from omnipipe.media.probes import Source
 from omnipipe.media.refusals import invalid
-from omnipipe.media.sources import open_source
+from omnipipe.media.sources import open_source, size_of
 
 # Formats that hold their own data. Playlists, scripts and manifests name other files.
 FORMATS = (
@@ -22,6 +24,12 @@ FORMATS = (
     "wav,w64,aiff,caf,au,flac,mp3,aac,loas,ac3,eac3,dts,dtshd,truehd,amr,amrnb,amrwb,"
     "ape,wv,tta,tak,mpc,mpc8,dsf,iff,voc,nistsphere,ircam,sox,shn,qcp,oma,xwma,dss,ilbc"
 )
+STILLS = ("exr_pipe", "dpx_pipe", "tiff_pipe", "jpeg_pipe")
+"""Pictures that Pillow does not read, or not in every layout."""
+READ_WHOLE = (exr.SIGNATURE, b"SDPX", b"XPDS", b"II*\0", b"MM\0*")
+"""How the stills begin that FFmpeg reads as one packet, as soon as it opens them."""
+LONG_TAG = 2**18
+"""FFmpeg looks only so far for a format, and takes all that has a longer ID3 tag for MP3."""
 
 if TYPE_CHECKING:
     Packet = av.Packet[Any]
@@ -35,13 +43,28 @@ class _Input:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self.read = file.read
-        self.tell = file.tell
+        self._start = file.seek(_long_tag_bytes(file))
 
-    def seek(self, offset: int, whence: int = 0) -> int:
+    def tell(self) -> int:
+        return self._file.tell() - self._start
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         try:
-            return self._file.seek(offset, whence)
+            start = self._start if whence == os.SEEK_SET else 0
+            return self._file.seek(start + offset, whence) - self._start
         except (OSError, ValueError, OverflowError):
             return -1
+
+
+def _long_tag_bytes(file: BinaryIO) -> int:
+    """The length of an ID3 tag with large cover art at the start of the file, or 0."""
+    file.seek(0)
+    head = file.read(10)
+    if len(head) < 10 or not head.startswith(b"ID3"):
+        return 0
+    length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(reversed(head[6:])))
+    footer = 10 if head[5] & 0x10 else 0
+    return len(head) + length + footer if length > LONG_TAG else 0
 
 
 def _refuse_reference(url: str, flags: int, options: dict[str, str]) -> NoReturn:
@@ -63,12 +86,14 @@ def _audio_decoders() -> str:
 @contextmanager
 def open_container(source: Source) -> Iterator[InputContainer]:
     options = {
-        "format_whitelist": FORMATS,
+        "format_whitelist": ",".join((FORMATS, *STILLS)),
         "protocol_whitelist": "none",
         # Opening would otherwise decode pictures, before their size has been checked.
         "codec_whitelist": _audio_decoders(),
     }
     with open_source(source) as file:
+        if exr.is_cut_short(file):
+            raise invalid("the picture is damaged or cut short")
         try:
             container = av.open(
                 _Input(file),
@@ -83,6 +108,16 @@ def open_container(source: Source) -> Iterator[InputContainer]:
             ) from error
         with container:
             yield container
+
+
+def packet_bytes(source: Source) -> int:
+    """The memory that `open_container` takes, in the formats where it reads all of a file."""
+    with open_source(source) as file:
+        return 3 * size_of(source) if file.read(16).startswith(READ_WHOLE) else 0
+
+
+def is_still(container: InputContainer) -> bool:
+    return container.format.name in STILLS
 
 
 def video_track(container: InputContainer) -> VideoStream | None:

@@ -4,14 +4,15 @@ import errno
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import cast
+from typing import Final, cast
 
 import av
 from av.container import InputContainer
+from av.packet import PacketSideData
 from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
-from omnipipe.media.containers import Packet, open_container, packets, video_track
+from omnipipe.media.containers import Packet, is_still, open_container, packets, video_track
 from omnipipe.media.probes import Source
 from omnipipe.media.refusals import allowed_shortfall, check_pixels, invalid, too_many_pixels
 from omnipipe.media.timeline import Timeline
@@ -29,6 +30,8 @@ SEEK_PACKETS = 300
 SEEKABLE = ("mov", "matroska")
 SKIPPABLE = ("h264", "hevc", "mpeg2video", "mpeg1video", "mpeg4")
 """Decoders that can leave out a frame that no other draws on, packet by packet."""
+SETUP: Final = "new_extradata"
+"""Where clips were joined, one packet brings the decoder's settings for all that follow it."""
 
 
 class Player:
@@ -48,6 +51,7 @@ class Player:
         self.most_pixels = min(max(track.width * track.height, growth), limits.max_source_pixels)
         self.decoder = _decoder_for(track, self.most_pixels)
         self._packets = packets(container, track)
+        self._passed_setup: PacketSideData | None = None
         self.next = 0
 
     def read(self) -> Packet | None:
@@ -55,6 +59,9 @@ class Player:
         if packet is not None:
             packet.pts = packet.dts = self.next
             self.next += 1
+            if self._passed_setup is not None and not packet.has_sidedata(SETUP):
+                packet.set_sidedata(self._passed_setup)
+            self._passed_setup = None
         return packet
 
     def decode(self, packet: Packet | None) -> list[av.VideoFrame]:
@@ -83,9 +90,15 @@ class Player:
         if number - self.next > SEEK_PACKETS and self.container.format.name.startswith(SEEKABLE):
             return self._seek(timeline, entry)
         while self.next < number:
-            if self.read() is None:
+            if (packet := next(self._packets, None)) is None:
                 return False
+            self._pass_over(packet)
+            self.next += 1
         return True
+
+    def _pass_over(self, packet: Packet) -> None:
+        if packet.is_keyframe and packet.has_sidedata(SETUP):
+            self._passed_setup = packet.get_sidedata(SETUP)
 
     def _seek(self, timeline: Timeline, entry: int) -> bool:
         try:
@@ -99,6 +112,7 @@ class Player:
                 self._packets = itertools.chain([packet], self._packets)
                 self.next = int(timeline.keyframes[entry])
                 return bool(packet.pos == timeline.positions[entry])
+            self._pass_over(packet)
         return False
 
     def _check(self, width: int, height: int) -> None:
@@ -107,6 +121,13 @@ class Player:
             raise self._outgrown()
 
     def _outgrown(self) -> RequestError:
+        if is_still(self.container):
+            if self.most_pixels == self._limits.max_source_pixels:
+                return too_many_pixels("the picture is too large", self._limits)
+            return invalid(
+                f"the picture is damaged, or has over {self.most_pixels:,} pixels, "
+                "which is the most for its format; send it as PNG or JPEG"
+            )
         if self.most_pixels == self._limits.max_source_pixels:
             return too_many_pixels("the video's frames grow in mid-stream", self._limits)
         return invalid(

@@ -52,10 +52,14 @@ def decode(source: Source, picture: Image.Image, target: ImageTarget) -> Iterato
     largest = max(size[0] for size in sizes), max(size[1] for size in sizes)
     scaled = _decoded(source, picture, largest, target.filter)
     space = ColourSpace(source, picture)
-    for (rows, columns), size in zip(target.grids, sizes, strict=True):
-        pixels = orientation.upright(space.to_srgb(scaled(size)))
-        tiles = pixels.reshape(rows, height, columns, width, 3).swapaxes(1, 2)
-        yield tiles.reshape(-1, height, width, 3)
+    for grid, size in zip(target.grids, sizes, strict=True):
+        yield tiled(orientation.upright(space.to_srgb(scaled(size))), *grid)
+
+
+def tiled(pixels: Pixels, rows: int, columns: int) -> Pixels:
+    height, width = pixels.shape[0] // rows, pixels.shape[1] // columns
+    tiles = pixels.reshape(rows, height, columns, width, 3).swapaxes(1, 2)
+    return tiles.reshape(-1, height, width, 3)
 
 
 def resized(

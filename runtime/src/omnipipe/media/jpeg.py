@@ -1,5 +1,6 @@
-"""The two quick ways through a JPEG: decoding it small, or scaling its planes before colouring."""
+"""JPEG: decoding it small, scaling its planes before colouring, and telling it from a stream."""
 
+import io
 from math import ceil
 
 import av
@@ -7,7 +8,7 @@ from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
 from omnipipe.media.probes import Source
-from omnipipe.media.sources import content_of
+from omnipipe.media.sources import content_of, open_source
 
 Box = tuple[float, float, float, float]
 
@@ -15,6 +16,8 @@ SHORTEST_SIDE = 64
 PLANAR = ("yuvj420p", "yuvj422p", "yuvj440p", "yuvj444p")
 OVERSAMPLING = 1.5
 """A reduced decoding is a crude filter, so it stays this far above the size that is wanted."""
+LONGEST_FRAME = 4 * 2**20
+"""How far into a Motion JPEG stream its second frame is looked for."""
 
 
 def coefficient_bytes(picture: JpegImageFile) -> float:
@@ -49,3 +52,17 @@ def planes_of(source: Source, picture: Image.Image) -> av.VideoFrame | None:
         if frame.format.name in PLANAR and (frame.width, frame.height) == picture.size:
             return frame
     return None
+
+
+def is_motion_jpeg(source: Source, picture: Image.Image) -> bool:
+    """Whether a JPEG of the same size follows at once. A photo declares the pictures it adds."""
+    if "mp" in picture.info:
+        return False
+    with open_source(source) as file:
+        head = file.read(LONGEST_FRAME)
+    if (end := head.find(b"\xff\xd9\xff\xd8\xff")) < 0:
+        return False
+    try:
+        return JpegImageFile(io.BytesIO(head[end + 2 :])).size == picture.size
+    except (SyntaxError, OSError):
+        return False

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import pillow_heif
 from PIL import AvifImagePlugin, ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
-from omnipipe.media.canvases import animated_png_size
+from omnipipe.media import png
 from omnipipe.media.orientation import Orientation
 from omnipipe.media.probes import Source
 from omnipipe.media.refusals import check_pixels, too_many_pixels
@@ -42,10 +42,19 @@ PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY = 16 * MiB
 def open_picture(source: Source, limits: MediaLimits) -> Iterator[Image.Image | None]:
     """The picture with only its header read, or None if the source is in no picture format."""
     with open_source(source) as file, _pixel_guard(limits):
-        check_pixels(*animated_png_size(file), limits)
+        check_pixels(*png.animated_size(file), limits)
         if (picture := _opened(file)) is not None:
             check_pixels(picture.width, picture.height, limits)
+            if picture.format == "PNG" and "exif" not in picture.info:
+                _add_trailing_exif(file, picture)
         yield picture
+
+
+def _add_trailing_exif(file: BinaryIO, picture: Image.Image) -> None:
+    position = file.tell()
+    if exif := png.trailing_exif(file):
+        picture.info["exif"] = exif
+    file.seek(position)
 
 
 def _opened(file: BinaryIO) -> Image.Image | None:
@@ -65,7 +74,7 @@ def opening_bytes(source: Source, limits: MediaLimits) -> int:
         head = file.read(16)
         if _starts_as(head, READ_WHOLE):
             return 3 * size_of(source)
-        pixels = prod(animated_png_size(file))
+        pixels = prod(png.animated_size(file))
         if _starts_as(head, PAINTED_ON_OPENING):
             try:
                 with _at_most(SMALL_CANVAS), suppress(UnidentifiedImageError):

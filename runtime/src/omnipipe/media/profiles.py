@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image, ImageCms
 
-from omnipipe.media import colour
+from omnipipe.media import colour, png
 from omnipipe.media.orientation import Pixels
 from omnipipe.media.probes import Source
 from omnipipe.media.sources import open_source
@@ -65,6 +65,10 @@ class ColourSpace:
         profile = picture.info.get("icc_profile")
         self._profile = profile if isinstance(profile, bytes) else b""
         self._codes = _declared_codes(source, picture)
+        if picture.format == "PNG":
+            with open_source(source) as file:
+                if codes := png.colour_codes(file):  # these outrank a profile
+                    self._profile, self._codes = b"", codes
 
     def to_srgb(self, picture: Image.Image | Pixels) -> Pixels:
         mode = picture.mode if isinstance(picture, Image.Image) else "RGB"

@@ -5,10 +5,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
-from omnipipe.media import animations, audio, images, video
-from omnipipe.media.containers import audio_track, open_container, video_track
+from omnipipe.media import animations, audio, images, stills, video
+from omnipipe.media.containers import (
+    audio_track,
+    is_still,
+    open_container,
+    packet_bytes,
+    video_track,
+)
 from omnipipe.media.cost import FIXED
 from omnipipe.media.mel import log_mel
 from omnipipe.media.mixing import Samples
@@ -33,6 +38,8 @@ def kind_of(source: Source) -> Kind:
         if _is_picture(source):
             return "image"
         with open_container(source) as container:
+            if is_still(container):
+                return "image"
             if video_track(container) is not None:
                 return "video"
             if audio_track(container) is not None:
@@ -46,10 +53,13 @@ def probe(source: Source, kind: Kind, limits: MediaLimits) -> ImageProbe | Video
         if kind == "audio":
             return audio.probe(source, limits)
         with open_picture(source, limits) as picture:
-            if kind == "image":
-                return images.probe(source, _as_image(source, picture))
-            if picture is not None and not animations.is_for_ffmpeg(picture):
+            if picture is not None and kind == "image":
+                return images.probe(source, picture)
+            if picture is not None and not animations.is_for_ffmpeg(source, picture):
                 return animations.probe(source, picture, limits)
+        if kind == "image":
+            _check_image(source)
+            return stills.probe(source, limits)
         return video.probe(source, limits)
 
 
@@ -60,10 +70,17 @@ def probe_within(
     _check_present(source, kind)
     with blaming_the_file(kind):
         needed = FIXED // 2 + (0 if kind == "audio" else opening_bytes(source, limits))
-        if kind == "video" and needed <= memory:
+        played = kind == "audio"
+        if kind != "audio" and needed <= memory:
             with open_picture(source, limits) as picture:
-                played = picture is None or animations.is_for_ffmpeg(picture)
-            needed += video.probing_bytes(source, limits) if played else 0
+                if picture is not None and kind == "image":
+                    return images.probe(source, picture)
+                played = picture is None or animations.is_for_ffmpeg(source, picture)
+        needed += packet_bytes(source) if played else 0
+        if kind != "audio" and played and needed <= memory:
+            if kind == "image":
+                _check_image(source)
+            needed += video.probing_bytes(source, limits)
     return needed if needed > memory else probe(source, kind, limits)
 
 
@@ -89,7 +106,11 @@ def samples(source: Source, target: AudioTarget, limits: MediaLimits) -> Samples
 def _tiles(source: Source, target: ImageTarget, limits: MediaLimits) -> list[Pixels]:
     _check_present(source, "image")
     with blaming_the_file("image"), open_picture(source, limits) as picture:
-        grids = images.decode(source, _as_image(source, picture), target)
+        if picture is None:
+            _check_image(source)
+            grids = stills.decode(source, target, limits)
+        else:
+            grids = images.decode(source, picture, target)
         return [np.ascontiguousarray(tiles) for tiles in grids]
 
 
@@ -97,7 +118,7 @@ def _frames(source: Source, target: VideoTarget, limits: MediaLimits) -> Iterato
     _check_present(source, "video")
     with blaming_the_file("video"):
         with open_picture(source, limits) as picture:
-            if picture is not None and not animations.is_for_ffmpeg(picture):
+            if picture is not None and not animations.is_for_ffmpeg(source, picture):
                 yield from animations.decode(source, picture, target, limits)
                 return
         yield from video.decode(source, target, limits)
@@ -118,11 +139,9 @@ def _is_picture(source: Source) -> bool:
         return True
 
 
-def _as_image(source: Source, picture: Image.Image | None) -> Image.Image:
-    if picture is not None:
-        return picture
-    kind = kind_of(source)
-    raise invalid(f"the file is {kind}, not an image; send it as {kind}")
+def _check_image(source: Source) -> None:
+    if (kind := kind_of(source)) != "image":
+        raise invalid(f"the file is {kind}, not an image; send it as {kind}")
 
 
 def _check_present(source: Source, name: str) -> None:

@@ -42,10 +42,12 @@ class Scaler:
             frame.colorspace = UNSPECIFIED
         if frame.interlaced_frame:
             frame = filtered(frame, "field")  # one moment, rather than two woven together
+        clear = frame.format.has_palette or any(part.is_alpha for part in frame.format.components)
         if not colour.is_like_srgb(frame.color_primaries, frame.color_trc):
-            deep = self._convert(frame, "rgb48le")
-            return colour.to_srgb(deep, frame.color_primaries, frame.color_trc)
-        if frame.format.has_palette or any(part.is_alpha for part in frame.format.components):
+            deep = self._convert(frame, "rgba64le" if clear else "rgb48le")
+            pixels = colour.to_srgb(deep[..., :3], frame.color_primaries, frame.color_trc)
+            return _blended(pixels, (deep[..., 3] >> 8).astype(np.uint8)) if clear else pixels
+        if clear:
             return self._convert(self._over_white(frame), "rgb24")
         if self._keeps_its_colour_detail(frame):
             # Scaling the planes and converting them each have SIMD code; doing both has none.
@@ -94,6 +96,12 @@ class Scaler:
         flat = Image.new("RGB", picture.size, "white")
         flat.paste(picture, mask=picture)
         return av.VideoFrame.from_ndarray(np.asarray(flat), "rgb24")
+
+
+def _blended(pixels: Pixels, opacity: NDArray[np.uint8]) -> Pixels:
+    flat = Image.new("RGB", opacity.shape[::-1], "white")
+    flat.paste(Image.fromarray(pixels), mask=Image.fromarray(opacity))
+    return np.asarray(flat)
 
 
 def _rows_of(plane: VideoPlane) -> NDArray[np.uint8]:

@@ -6,7 +6,7 @@ from itertools import groupby, repeat
 import av
 
 from omnipipe.media.audio import AudioScan
-from omnipipe.media.containers import audio_track, packets
+from omnipipe.media.containers import audio_track, is_still, packet_bytes, packets
 from omnipipe.media.frames import Player, find_frames, open_player
 from omnipipe.media.orientation import Pixels, orientation_of
 from omnipipe.media.probes import Source, VideoProbe
@@ -41,6 +41,8 @@ def probe(source: Source, limits: MediaLimits) -> VideoProbe:
     # Rotation and the shape of the pixels may be known to the decoder alone.
     with open_player(source, limits) as player:
         if (first := next(player.play(), None)) is None:
+            if is_still(player.container):
+                raise invalid("the picture is damaged or cut short")
             raise invalid("the video is damaged: none of its frames can be decoded")
         width, height = _display_size(player, first)
         held = _held_bytes(player, max(first.format.padded_bits_per_pixel, USUAL_BITS))
@@ -51,7 +53,7 @@ def probe(source: Source, limits: MediaLimits) -> VideoProbe:
         len(timeline.shown),
         has_audio=audio_seconds > 0,
         audio_seconds=audio_seconds,
-        decoder_bytes=held + BYTES_PER_PACKET * len(timeline.times),
+        decoder_bytes=held + packet_bytes(source) + BYTES_PER_PACKET * len(timeline.times),
     )
 
 
