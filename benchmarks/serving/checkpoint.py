@@ -11,7 +11,7 @@ def write(folder: Path) -> None:
     config = qwen3_omni.write_configs(folder)
     thinker = config["thinker_config"]
     thinker["vision_config"] |= {"depth": 1, "deepstack_visual_indexes": [0], "num_heads": 1}
-    thinker["vision_config"] |= {"hidden_size": 8, "intermediate_size": 8}
+    thinker["vision_config"] |= {"hidden_size": 16, "intermediate_size": 16}
     thinker["text_config"] |= {"num_hidden_layers": 1, "num_attention_heads": 1}
     thinker["text_config"] |= {"num_key_value_heads": 1}
     config["enable_audio_output"] = False
