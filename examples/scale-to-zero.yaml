@@ -1,4 +1,5 @@
 # For a cluster with one GPU: it is freed when idle, and a change needs no second one.
+# Create the claim omni-weights first, as in qwen3-omni-production.yaml.
 apiVersion: omnipipe.dev/v1alpha1
 kind: OmniPipeline
 metadata:

@@ -17,7 +17,7 @@ class Images:
         self._pushed = "REGISTRY" in os.environ
         # Nodes would not pull a tag again that they already have.
         self.tag = os.environ.get("TAG", f"e2e-{time.time():.0f}" if self._pushed else "e2e")
-        self._kube = kube
+        self._context = kube.kubectl("config", "current-context").strip()
 
     def name(self, role, tag=None):
         return f"{self.registry}/omnipipe-{role}:{tag or self.tag}"
@@ -31,11 +31,11 @@ class Images:
         """Returns the image's name. `arguments` go to the builder."""
         name = self.name(role, tag)
         dockerfile = dockerfile or f"images/{role}/Dockerfile"
-        if not self._pushed and self._is_local():
+        if not self._pushed and self._context == "local" and _LOCAL_CLUSTER.exists():
             _run(_LOCAL_CLUSTER, "build", name, dockerfile, ".", *arguments)
             return name
-        builder, kind = os.environ.get("BUILDER", "docker"), self._kind_cluster()
-        if not (self._pushed or kind):
+        builder, kind = os.environ.get("BUILDER", "docker"), self._context.removeprefix("kind-")
+        if not self._pushed and kind == self._context:
             needs.missing("set REGISTRY to a registry that the cluster pulls from, or use kind")
         _run(builder, "build", f"--file={dockerfile}", f"--tag={name}", *arguments, ".")
         if self._pushed:
@@ -44,15 +44,7 @@ class Images:
             _run(needs.program("kind"), "load", "docker-image", f"--name={kind}", name)
         return name
 
-    def _is_local(self):
-        return _LOCAL_CLUSTER.exists() and self._kube.kubeconfig in _run(_LOCAL_CLUSTER, "env")
-
-    def _kind_cluster(self):
-        context = self._kube.kubectl("config", "current-context").strip()
-        return context.removeprefix("kind-") if context.startswith("kind-") else ""
-
 
 def _run(*command):
     done = subprocess.run(command, cwd=needs.ROOT, capture_output=True, text=True)
     assert done.returncode == 0, (done.stdout + done.stderr)[-4000:]
-    return done.stdout

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from omnipipe_operator.children.sizes import GPU
+from omnipipe_operator.api.spec import GPU
 from tests import needs, tiny
 from tests.checkpoint.hub import hub_server
 from tests.e2e.building import REUSE, ROLES, Images

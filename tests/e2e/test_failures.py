@@ -70,6 +70,7 @@ def test_a_standby_replaces_a_frozen_leader_within_20_seconds(omni, release, sto
     assert omni.processes() == processes
 
 
+@pytest.mark.thorough
 def test_with_no_operator_serving_goes_on_and_deleting_works(omni, release, space):
     processes = omni.processes()
     tiny(space, thinker={"replicas": 0})
@@ -101,7 +102,7 @@ def test_a_thinker_killed_outright_fails_only_the_answer_that_had_begun(omni, st
 
 
 def test_deleted_pods_of_both_tiers_finish_their_answers(omni, storage):
-    answer, *pods = long_answer(omni, 4000)
+    answer, *pods = long_answer(omni, 6000)
     with Traffic(omni):
         for pod in pods:
             omni.space.delete("Pod", name(pod))

@@ -4,9 +4,9 @@ import time
 
 import pytest
 
+from omnipipe_operator.api.spec import GPU
 from omnipipe_operator.children import names
 from omnipipe_operator.children.runtime import DRAIN_DELAY
-from omnipipe_operator.children.sizes import GPU
 from tests.e2e.building import ROLES
 from tests.e2e.pipelines import tiny
 from tests.e2e.traffic import Traffic, ask
@@ -32,6 +32,7 @@ def test_a_change_of_model_replaces_both_tiers(omni):
     assert revision not in {pod["metadata"]["labels"][names.REVISION] for pod in omni.pods()}
 
 
+@pytest.mark.thorough
 def test_a_change_of_settings_replaces_only_the_tier_that_has_them(omni):
     thinkers, preprocessors = omni.processes("thinker"), omni.processes("preprocessor")
     with Traffic(omni):
@@ -47,7 +48,10 @@ def test_a_change_of_settings_replaces_only_the_tier_that_has_them(omni):
 
 @pytest.mark.parametrize(
     ("folder", "reason", "words"),
-    [("absent", "ModelNotFound", "absent"), ("cut", "ModelBroken", "A thinker cannot start")],
+    [
+        ("absent", "ModelNotFound", "absent"),
+        pytest.param("cut", "ModelBroken", "A thinker cannot start", marks=pytest.mark.thorough),
+    ],
 )
 def test_a_change_that_cannot_start_leaves_the_old_model_serving(
     omni, storage, folder, reason, words
@@ -95,6 +99,7 @@ def test_a_helm_upgrade_to_another_runtime_rolls_out_all_but_pinned_pipelines(
         release.install()
 
 
+@pytest.mark.thorough
 def test_with_one_gpu_a_surge_is_reported_and_with_none_requests_wait(space, fake_gpus):
     fake_gpus(1)
     # The CPU image, which holds the one GPU as far as the scheduler knows.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from omnipipe_operator.children.sizes import GPU
+from omnipipe_operator.api.spec import GPU
 from tests import tiny as checkpoints
 from tests.e2e.pipelines import Pipeline, kill, tiny
 from tests.e2e.traffic import ask

@@ -36,7 +36,7 @@ def test_upgrading_the_operator_leaves_a_pinned_pipelines_pods_as_they_are():
     model = {"secretRef": {"name": "token"}, "cacheClaim": "cache", "contextLength": 4096}
     for version in ("1.0", "2.0"):
         pinned = revision(Images("r.test", version), runtimeVersion="0.1.0", model=model)
-        assert pods.template(pinned, "thinker")["metadata"]["labels"][names.TEMPLATE] == "591b497a"
+        assert pods.template(pinned, "thinker")["metadata"]["labels"][names.TEMPLATE] == "853a0c29"
 
 
 @pytest.mark.parametrize(
@@ -52,6 +52,22 @@ def test_upgrading_the_operator_leaves_a_pinned_pipelines_pods_as_they_are():
 )
 def test_what_the_tiers_must_agree_on_makes_a_new_revision(change):
     assert revision(**change).name != revision().name
+
+
+def test_with_images_of_its_own_a_pipeline_ignores_the_operators_version():
+    own = {tier: {"image": f"r.test/{tier}:mine"} for tier in TIERS}
+    assert revision(Images("r.test", "2.0"), **own).name == revision(**own).name
+
+
+@pytest.mark.parametrize(
+    ("model", "kept"), [({"contextLength": 9}, True), ({"version": "2"}, False)]
+)
+def test_a_new_revision_keeps_the_commit_unless_the_model_changes(model, kept):
+    old = {"name": "old", "source": "hf://acme/one", "commit": "c" * 40}
+    pipeline = Pipeline.of(resource(model=model) | {"status": {"revisions": [old]}})
+    wanted = plan.desired(pipeline, Observed(), {}, IMAGES)
+    pins = [each["data"] for each in wanted.apply if each["kind"] == "ConfigMap"]
+    assert pins == [{"commit": "c" * 40}] * kept
 
 
 def test_gpus_set_the_limit_the_toleration_the_parallelism_and_the_image():

@@ -7,6 +7,7 @@ from omnipipe_operator.children import names
 from omnipipe_operator.cluster.queue import Queue
 from omnipipe_operator.cluster.readings import parse
 from omnipipe_operator.cluster.store import Key, Store
+from omnipipe_operator.cluster.summaries import mount_failure
 from omnipipe_operator.decisions.observed import Reading
 
 KEY = Key("ns", "omni")
@@ -97,3 +98,16 @@ omnipipe_requests_received_total 7.0"""
 def test_a_load_that_is_no_load_is_unknown_rather_than_idle(value):
     with pytest.raises(ValueError, match=r"omnipipe_load|much"):
         parse(f'omnipipe_load{{tier="thinker"}} {value}\n'.encode() if value else b"<html>")
+
+
+@pytest.mark.parametrize(
+    ("counts", "told"),
+    [
+        ({"FailedMount": 2, "FailedScheduling": 9}, ""),
+        ({"FailedMount": 3}, "FailedMount"),
+        ({"FailedMount": 3, "FailedAttachVolume": 1}, "FailedAttachVolume"),
+    ],
+)
+def test_a_mount_that_fails_in_passing_is_no_failure(counts, told):
+    events = [{"reason": reason, "message": reason, "count": n} for reason, n in counts.items()]
+    assert mount_failure(events) == told

@@ -1,6 +1,6 @@
 """Pods' statuses, as the kubelet and the scheduler word them, and what is said of them.
 
-tests/e2e/test_causes.py produces the main causes for real; these are the cases between them.
+tests/e2e/test_status.py produces the main causes for real; these are the cases between them.
 """
 
 import pytest
@@ -10,7 +10,7 @@ from omnipipe_operator.children import names
 from omnipipe_operator.children.revision import Images, Revision
 from omnipipe_operator.cluster import summaries
 from omnipipe_operator.decisions import plan, problems
-from omnipipe_operator.decisions.observed import Child, Observed, Pod, Reading
+from omnipipe_operator.decisions.observed import Child, Exit, Observed, Pod, Reading
 from tests.operator.resources import resource
 
 PIPELINE = Pipeline.of(resource(thinker={"autoscaling": {"maxReplicas": 2}}))
@@ -131,12 +131,21 @@ def test_unread_load_is_reported_once_it_lasts(seconds, reasons):
     assert [each.reason for each in problems.of_load(PIPELINE.spec, observed)] == reasons
 
 
-@pytest.mark.parametrize(("others_run", "secret"), [(False, "omni-token"), (True, "omni-token-1")])
+@pytest.mark.parametrize(
+    ("others_run", "secret"), [(False, "omni-tier-token"), (True, "omni-tier-token-1")]
+)
 def test_a_deleted_token_is_made_again_and_no_two_tokens_share_a_revision(others_run, secret):
-    text = 'secret "omni-token" not found'
+    text = 'secret "omni-tier-token" not found'
     stuck = pod(containerStatuses=waiting("CreateContainerConfigError", text))
     other = Pod("p", "preprocessor", TARGET.name, ready=others_run, running=others_run)
     wanted = plan.desired(PIPELINE, Observed(children=DEPLOYED, pods=(stuck, other)), {}, Images())
     assert (wanted.create_token, wanted.revision.token_secret) == (True, secret)
     assert (wanted.revision.name != TARGET.name) == others_run
     assert said(stuck) is None
+
+
+@pytest.mark.parametrize(("running_for", "told"), [(50, True), (51, False)])
+def test_a_failure_is_forgotten_once_the_next_run_has_long_outlasted_it(running_for, told):
+    last = Exit(12, "Error", "the hub is down", seconds=10)
+    again = Pod("t", "thinker", "r", container="thinker", exit=last, running_since=100)
+    assert bool(problems.of_exit(again, 100 + running_for)) == told

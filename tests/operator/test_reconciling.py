@@ -131,6 +131,13 @@ class TestOneOperator:
         assert words in space.reported("omni", "ChildRefused")
         started(space)
 
+    def test_thinkers_still_scale_while_their_new_template_is_refused(self, space):
+        started(space)
+        wrong = {"volumes": [{"name": "a", "emptyDri": {}}]}
+        space.apply(resource(thinker={"replicas": 3, "pod": wrong}))
+        space.reported("omni", "ChildRefused")
+        assert thinkers(space)["spec"]["replicas"] == 3
+
     def test_a_spec_that_only_the_operator_can_fault_is_reported(self, space):
         space.apply(resource(media={"limits": {"maxBodyBytes": "0.5"}}))
         assert "spec.media.limits.maxBodyBytes" in space.reported("omni", "InvalidSpec")

@@ -225,15 +225,28 @@ def test_an_idle_pipeline_tries_one_new_thinker_and_goes_back_to_zero(surge):
     assert world.reason() == "ScaledToZero"
     keep_promises(world, 0)
     world.change(model=TWO)
+    ready = []
+    world.watchers.append(lambda world: ready.extend(p for p in world.pods("thinker") if p.ready))
     assert_settled(world.run(80), 0)
+    assert {pod.revision for pod in ready} == {world.status.revision}
 
 
-def test_an_idle_pipeline_still_wakes_its_old_model_when_the_new_cannot_start():
-    world = Simulation(thinker=IDLE).run(100)
-    world.change(model=HEAVY)
-    assert world.run(60).reason() == "OutOfMemory"
+@pytest.mark.parametrize("surge", [0, 1])
+@pytest.mark.parametrize(
+    ("model", "idle", "woken"),
+    [(HEAVY, "OutOfMemory", "ThinkerFailed"), (MISSING, "ModelNotFound", "ModelNotFound")],
+)
+def test_an_idle_pipeline_with_one_gpu_still_wakes_its_old_model_when_the_new_cannot_start(
+    surge, model, idle, woken
+):
+    world = Simulation(gpus=1, thinker=IDLE, rollout={"maxSurge": surge}).run(100)
+    world.change(model=model)
+    assert world.run(60).reason() == idle
     world.load = {"thinker": 0.2}
-    assert world.run(30).capacity() == 1
+    assert (world.run(40).capacity(), world.reason()) == (1, woken)
+    world.change(model=TWO)
+    world.load = {}
+    assert_settled(world.run(160), 0)
 
 
 def test_a_pipeline_held_at_zero_changes_model_without_starting_a_thinker():

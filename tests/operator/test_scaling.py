@@ -25,7 +25,12 @@ SCENARIOS = {
     "a restart does not scale down": (5, [(0, seen(), 5), (59, seen(), 5), (60, seen(), 0)]),
     "a cold start does not run away": (
         0,
-        [(1, seen(3, ready=0), 1), (200, seen(40, ready=0), 1), (201, seen(2), 3)],
+        [
+            (1, seen(3, ready=0), 1),
+            (200, seen(40, ready=0), 1),
+            (201, seen(40), 1),
+            (215, seen(2), 3),
+        ],
     ),
     "a cold start outlasts the delay": (1, [(500, seen(ready=0), 1), (559, seen(), 1)]),
     "losing every thinker keeps their number": (4, [(100, seen(30, ready=0), 4)]),
@@ -127,3 +132,12 @@ def test_each_tier_follows_its_own_load_through_a_restart_and_down_to_zero():
     world.run(30)
     assert sizes() == (1, 1)
     assert "Scaled thinkers from 0 to 1." in [event.message for event in world.events]
+
+
+def test_an_added_thinker_that_finds_no_gpu_is_told_of_and_the_pipeline_stays_ready():
+    world = Simulation(gpus=1, thinker={"autoscaling": {"maxReplicas": 2}}).run(60)
+    world.load = {"thinker": 1.4}
+    world.run(10)
+    holding = {each.type: each.reason for each in world.status.conditions if each.status == "True"}
+    assert holding == {"Ready": "Serving", "Available": "Serving", "Reconciling": "NoGPUFree"}
+    assert [event.reason for event in world.events if event.warning] == ["NoGPUFree"]

@@ -40,6 +40,7 @@ WRONG = [
     (resource(thinker={"gpus": "2"}), "spec.thinker.gpus"),
     (resource(thinker={"engine": "vllm"}), "spec.thinker.engine"),
     (resource(thinker={"engine": "transformers", "gpus": 2}), "gpus"),
+    (resource(thinker={"resources": {"limits": {"nvidia.com/gpu": 4}}}), "gpus"),
     (resource(thinker={"image": "two words"}), "spec.thinker.image"),
     (resource(thinker={"resources": {"limits": {"memory": "8GB"}}}), "limits.memory"),
     (resource(thinker={"pod": {"env": [{"value": "x"}]}}), "spec.thinker.pod.env[0].name"),
@@ -90,6 +91,12 @@ def test_the_api_servers_defaults_are_the_operators(space):
     filled = submit(space, bare).raise_for_status().json()
     assert filled["spec"]["thinker"]["replicas"] == 1
     assert Pipeline.of(filled).spec == Pipeline.of(bare).spec
+
+
+@pytest.mark.parametrize("limit", [2, "2"])
+def test_a_gpu_limit_may_repeat_gpus(space, limit):
+    repeated = resource(thinker={"gpus": 2, "resources": {"limits": {"nvidia.com/gpu": limit}}})
+    assert Pipeline.of(submit(space, repeated).raise_for_status().json()).spec.thinker.gpus == 2
 
 
 def test_scale_works_on_the_bare_resource(space):

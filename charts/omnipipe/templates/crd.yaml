@@ -400,6 +400,11 @@ spec:
                 - fieldPath: .gpus
                   message: 'must be 0 or 1 with the transformers engine: tensor parallelism needs sglang'
                   rule: '!(has(self.engine) && self.engine == ''transformers'' && self.gpus > 1)'
+                - fieldPath: .gpus
+                  message: must equal the nvidia.com/gpu of resources.limits, which it sets by itself
+                  rule: self.gpus == 0 || !has(self.resources) || !has(self.resources.limits) || !('nvidia.com/gpu'
+                    in self.resources.limits) || self.resources.limits['nvidia.com/gpu'] == self.gpus
+                    || self.resources.limits['nvidia.com/gpu'] == string(self.gpus)
                 default: {}
               preprocessor:
                 properties:
@@ -935,6 +940,9 @@ spec:
                     source:
                       description: The model that it serves.
                       type: string
+                    version:
+                      description: Its model.version.
+                      type: string
                     commit:
                       description: The commit to which a Hugging Face source was resolved.
                       type: string
@@ -945,6 +953,9 @@ spec:
                       description: Whether it has ever been able to serve. Only such a revision outlasts
                         a change of model.
                       type: boolean
+                    failure:
+                      description: Why its thinker failed, when that has cost it its claim on a GPU.
+                      type: string
                     readyThinkers:
                       description: Its thinkers that are ready.
                       type: integer

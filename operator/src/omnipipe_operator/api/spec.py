@@ -18,6 +18,8 @@ from omnipipe_operator.api.rules import (
     matches,
 )
 
+GPU = "nvidia.com/gpu"
+
 _HF = r"hf://[A-Za-z0-9_.-]+/[A-Za-z0-9_.-]+(?:@[A-Za-z0-9_./+-]+)?"
 _PVC = rf"pvc://{DNS_NAME}(?:/[^\x00-\x1f]*)?"
 _S3 = r"s3://[A-Za-z0-9_.-]+(?:/[^\x00-\x1f]*)?"
@@ -228,6 +230,15 @@ class Spec(Settings):
             "must be 0 or 1 with the transformers engine: tensor parallelism needs sglang",
             "!(has(self.engine) && self.engine == 'transformers' && self.gpus > 1)",
             lambda thinker: not (thinker.engine == "transformers" and thinker.gpus > 1),
+            "gpus",
+        ),
+        Rule(
+            "must equal the nvidia.com/gpu of resources.limits, which it sets by itself",
+            "self.gpus == 0 || !has(self.resources) || !has(self.resources.limits)"
+            f" || !('{GPU}' in self.resources.limits)"
+            f" || self.resources.limits['{GPU}'] == self.gpus"
+            f" || self.resources.limits['{GPU}'] == string(self.gpus)",
+            lambda t: not t.gpus or str(t.resources.limits.get(GPU, t.gpus)) == str(t.gpus),
             "gpus",
         ),
     ] = Thinker()

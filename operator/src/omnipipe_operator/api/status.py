@@ -48,12 +48,16 @@ class RevisionStatus(_Reported):
     """The pods' omnipipe.dev/revision label."""
     source: str = ""
     """The model that it serves."""
+    version: str = ""
+    """Its model.version."""
     commit: str = ""
     """The commit to which a Hugging Face source was resolved."""
     serving: bool = False
     """Whether the Service sends it requests."""
     proven: bool = False
     """Whether it has ever been able to serve. Only such a revision outlasts a change of model."""
+    failure: str = ""
+    """Why its thinker failed, when that has cost it its claim on a GPU."""
     ready_thinkers: int = 0
     """Its thinkers that are ready."""
     ready_preprocessors: int = 0

@@ -7,6 +7,7 @@ from omnipipe.protocol import ports
 from omnipipe.protocol.flags import to_flags, variable
 from omnipipe.protocol.metrics import Tier
 from omnipipe_operator.api.pipeline import Manifest
+from omnipipe_operator.api.spec import GPU
 from omnipipe_operator.children import names, runtime, sizes
 from omnipipe_operator.children.revision import Revision
 
@@ -77,7 +78,7 @@ def _pod(revision: Revision, tier: Tier) -> Manifest:
         restricted = {"securityContext": _RESTRICTED_CONTAINER}
         pod["initContainers"] = [restricted | each for each in options.init_containers]
     if tier == "thinker" and spec.thinker.gpus:
-        gpu_nodes = {"key": sizes.GPU, "operator": "Exists", "effect": "NoSchedule"}
+        gpu_nodes = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
         pod["tolerations"] = [gpu_nodes, *pod.get("tolerations", [])]
     return pod
 

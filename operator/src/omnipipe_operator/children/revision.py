@@ -36,7 +36,8 @@ class Revision:
         """Changes with whatever the two tiers must agree on. All else changes in place."""
         model = self.spec.model
         checkpoint = (model.source, model.version or "", model.context_length)
-        runtime = (self._version, self.image("thinker"))
+        own_images = self.spec.thinker.image and self.spec.preprocessor.image
+        runtime = ("" if own_images else self._version, self.image("thinker"))
         return names.digest((checkpoint, runtime, self.token_generation))
 
     @property
@@ -47,7 +48,7 @@ class Revision:
     def token_secrets(self) -> list[str]:
         """Every name that the token has had."""
         generations = range(self.token_generation + 1)
-        return [names.child(self.owner.name, "token", str(n or "")) for n in generations]
+        return [names.child(self.owner.name, "tier-token", str(n or "")) for n in generations]
 
     @property
     def unpinned(self) -> bool:

@@ -7,9 +7,8 @@ from kubernetes.utils import parse_quantity
 from omnipipe.protocol.metrics import Tier
 from omnipipe.protocol.units import GiB, MiB
 from omnipipe_operator.api.pipeline import Manifest
-from omnipipe_operator.api.spec import Resources, Spec
+from omnipipe_operator.api.spec import GPU, Resources, Spec
 
-GPU = "nvidia.com/gpu"
 _CPUS = 4
 _DISK = "ephemeral-storage"
 

@@ -12,7 +12,7 @@ from omnipipe_operator.children.revision import Images
 from omnipipe_operator.cluster.api import Api
 from omnipipe_operator.cluster.readings import Reader, Readings
 from omnipipe_operator.cluster.store import Key, Store
-from omnipipe_operator.cluster.summaries import Unusable
+from omnipipe_operator.cluster.summaries import Unusable, mount_failure
 from omnipipe_operator.cluster.writer import Applied, Writer
 from omnipipe_operator.decisions import plan, report
 from omnipipe_operator.decisions.observed import Child, Observed, Pod
@@ -24,7 +24,6 @@ _LOAD_SECONDS = 2.0
 _POLL_SECONDS = 5.0
 """For what no watch reports: Events, other people's objects, a pod that could not be read."""
 _DEADLINE_SECONDS = 60.0
-_MOUNT_REASONS = ("FailedAttachVolume", "FailedMount")
 
 
 @dataclass
@@ -86,7 +85,8 @@ class Reconciler:
             return _LOAD_SECONDS
         if refusals or memory.mounts or any(each.error for each in observed.readings.values()):
             return _POLL_SECONDS
-        return _DEADLINE_SECONDS if any(not pod.live for pod in observed.pods) else None
+        ageing = any(not pod.live or (pod.exit and not pod.ready) for pod in observed.pods)
+        return _DEADLINE_SECONDS if ageing else None
 
     def _resource(self, key: Key) -> Pipeline | Unusable | None:
         return next((s for s in self._store.of(key) if isinstance(s, Pipeline | Unusable)), None)
@@ -127,10 +127,7 @@ class Reconciler:
             return last or (now, "")
         selector = f"involvedObject.kind=Pod,involvedObject.name={pod.name},type=Warning"
         pages = self._api.pages("Event", key.namespace, fieldSelector=selector)
-        events = [event async for page in pages for event in page["items"]]
-        # The attacher's words come first: the kubelet only says that it has timed out.
-        told = (e["message"] for why in _MOUNT_REASONS for e in events if e["reason"] == why)
-        return now, next(told, "")
+        return now, mount_failure([event async for page in pages for event in page["items"]])
 
     async def _publish(self, owner: Identity, before: Status, after: Status) -> None:
         if after == before:

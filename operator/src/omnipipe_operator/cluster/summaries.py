@@ -69,6 +69,7 @@ def pod(manifest: Manifest) -> Pod:
     state = holding.get("state", {})
     waiting = state.get("waiting", {})
     last = state.get("terminated") or holding.get("lastState", {}).get("terminated")
+    started = state.get("running", {}).get("startedAt")
     unscheduled = _condition(manifest, "PodScheduled", "False")
     evicted = status.get("reason") == "Evicted"
     changes = (each.get("lastTransitionTime") for each in status.get("conditions", []))
@@ -89,11 +90,32 @@ def pod(manifest: Manifest) -> Pod:
         mounting=bool(waiting and _condition(manifest, "PodReadyToStartContainers", "False")),
         waiting=waiting.get("reason", ""),
         waiting_message=waiting.get("message", ""),
-        exit=last and Exit(last["exitCode"], last.get("reason", ""), last.get("message", "")),
+        exit=last and _exit(last),
         container=holding.get("name", ""),
+        running_since=_time(started) if started else None,
     )
 
 
+def _exit(ended: Manifest) -> Exit:
+    began, finished = ended.get("startedAt"), ended.get("finishedAt")
+    seconds = _time(finished) - _time(began) if began and finished else 0
+    return Exit(ended["exitCode"], ended.get("reason", ""), ended.get("message", ""), seconds)
+
+
+def mount_failure(events: list[Manifest]) -> str:
+    """What a pod's Events say holds up its volumes, if anything does."""
+    told = (
+        event["message"]
+        for reason, least in _MOUNT_FAILURES.items()
+        for event in events
+        if event["reason"] == reason and event.get("count", 1) >= least
+    )
+    return next(told, "")
+
+
+# The attacher's words come first: the kubelet only says that it has timed out. A healthy mount may
+# fail once or twice, until the node's caches and permissions have caught up with a new pod.
+_MOUNT_FAILURES = {"FailedAttachVolume": 1, "FailedMount": 3}
 _GATED = "SchedulingGated"  # held on purpose, by a queue such as Kueue
 
 

@@ -40,6 +40,11 @@ class Writer:
         for manifest in plan.apply:
             what = f"The {manifest['kind']} {manifest['metadata']['name']}"
             outcomes.append(await _refusal(what, self._apply(owner, manifest, observed, applied)))
+            # The pods of a Deployment whose new template is refused must still scale and wake.
+            child = observed.child(manifest["kind"], manifest["metadata"]["name"])
+            replicas = manifest.get("spec", {}).get("replicas")
+            if outcomes[-1] and child and replicas not in (None, child.replicas):
+                outcomes.append(await _refusal(what, self._resize(owner, child, replicas)))
         for child, replicas in plan.resize:
             what = f"The {child.kind} {child.name}"
             outcomes.append(await _refusal(what, self._resize(owner, child, replicas)))

@@ -31,6 +31,8 @@ class Exit:
     code: int
     reason: str = ""
     message: str = ""
+    seconds: float = 0
+    """How long the container had run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +59,8 @@ class Pod:
     """How the container that holds the pod up last ended."""
     container: str = ""
     """That container's name."""
+    running_since: float | None = None
+    """When its present run began."""
 
     @property
     def live(self) -> bool:

@@ -43,6 +43,7 @@ def desired(
     goal = Goal(size, spec.rollout.max_surge, wakes="thinker" in scalers)
     step = rollout.step(goal, new, olds)
     commits = {name: _commit(pipeline, observed, name) for name in step.sizes}
+    commits[new.name] = commits[new.name] or _inherited_commit(pipeline)
     deployments = [_deployment(revision, observed, new, step, tier) for tier in TIERS]
     return Plan(
         revision=revision,
@@ -115,7 +116,9 @@ def _state(pipeline: Pipeline, observed: Observed, name: str) -> RevisionState:
     else:
         serving = before.serving
     paired = len(observed.fingerprints(name)) <= 1
-    return RevisionState(name, thinkers, preprocessors, serving, before.proven, paired)
+    unchanged = pipeline.status.observed_generation == pipeline.id.generation
+    failed = bool(before.failure) and unchanged and not thinkers.ready
+    return RevisionState(name, thinkers, preprocessors, serving, before.proven, paired, failed)
 
 
 def _group(observed: Observed, tier: Tier, revision: str) -> Group:
@@ -134,6 +137,14 @@ def _commit(pipeline: Pipeline, observed: Observed, revision: str) -> str:
     reported = (reading.commit for reading in observed.readings_of(revision))
     recorded = pipeline.status.of_revision(revision).commit or (pinned.commit if pinned else "")
     return recorded or next(filter(None, reported), "")
+
+
+def _inherited_commit(pipeline: Pipeline) -> str:
+    """A new runtime or context length must not bring new weights with it."""
+    model = pipeline.spec.model
+    wanted = (model.source, model.version or "")
+    same = (r.commit for r in pipeline.status.revisions if (r.source, r.version) == wanted)
+    return next(filter(None, same), "")
 
 
 def _surroundings(revision: Revision, step: Step, commits: Mapping[str, str]) -> list[Manifest]:

@@ -9,10 +9,11 @@ from omnipipe.protocol.errors import StartFailure
 from omnipipe_operator.api.pipeline import TIERS
 from omnipipe_operator.api.spec import Spec
 from omnipipe_operator.children.revision import Revision
-from omnipipe_operator.decisions.observed import Exit, Observed, Pod
+from omnipipe_operator.decisions.observed import Observed, Pod
 from omnipipe_operator.decisions.scaling import PATIENCE_SECONDS
 
 _EVICTION_SECONDS = 600
+_MARGIN_SECONDS = 30
 _LONGEST_DETAIL = 600
 _IMAGE_REASONS = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
 _MORE_DISK = "Raise {tier}.resources for ephemeral-storage, or give thinkers model.cacheClaim."
@@ -95,7 +96,7 @@ def _of_pod(spec: Spec, observed: Observed, pod: Pod) -> Problem | None:
         what = f"A {pod.tier}'s container cannot be created"
         text = pod.waiting_message
         return _missing(pod, text) or problem("ContainerNotCreated", what, text)
-    return _exited(pod, pod.exit) if pod.exit else None
+    return of_exit(pod, observed.now)
 
 
 def _unschedulable(spec: Spec, observed: Observed, pod: Pod) -> Problem | None:
@@ -127,7 +128,11 @@ def _missing(pod: Pod, text: str) -> Problem | None:
     return None
 
 
-def _exited(pod: Pod, last: Exit) -> Problem | None:
+def of_exit(pod: Pod, now: float) -> Problem | None:
+    if not (last := pod.exit):
+        return None
+    if pod.running_since and now - pod.running_since > 2 * last.seconds + _MARGIN_SECONDS:
+        return None  # this run has got past what ended the last
     if last.reason == "OOMKilled":
         advice = f"Raise {pod.tier}.resources for memory."
         return problem("OutOfMemory", f"A {pod.tier} ran out of memory and was killed", "", advice)

@@ -15,6 +15,8 @@ from omnipipe_operator.decisions.plan import Plan
 from omnipipe_operator.decisions.problems import Problem
 from omnipipe_operator.decisions.rollout import RevisionState
 
+_NO_ROOM = ("NoGPUFree", "Unschedulable")
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -35,9 +37,8 @@ def status(
 ) -> Status:
     """`refusals` are the writes of `plan` that could not be made."""
     owner = pipeline.id
-    revisions = tuple(
-        _revision(pipeline, plan, state) for state in plan.states if state.name in plan.step.sizes
-    )
+    staying = [state for state in plan.states if state.name in plan.step.sizes]
+    revisions = tuple(_revision(pipeline, observed, plan, state) for state in staying)
     trouble = next(iter(refusals), None) or next(_problems(pipeline, observed, plan), None)
     verdicts = _verdicts(pipeline, observed, plan, trouble)
     return Status(
@@ -73,6 +74,9 @@ def events(before: Status, after: Status) -> Iterator[Event]:
     stalled = after.condition("Stalled")
     if ready and stalled and (old is None or old.reason != ready.reason):
         yield Event(ready.reason, ready.message, warning=stalled.status == "True")
+    old, busy = before.condition("Reconciling"), after.condition("Reconciling")
+    if old and busy and busy.status == "True" and old.reason != busy.reason in _NO_ROOM:
+        yield Event(busy.reason, busy.message, warning=True)
 
 
 def scalings(before: Status, after: Status) -> Iterator[tuple[Tier, int, int]]:
@@ -88,6 +92,9 @@ def scalings(before: Status, after: Status) -> Iterator[tuple[Tier, int, int]]:
 def _problems(pipeline: Pipeline, observed: Observed, plan: Plan) -> Iterator[Problem]:
     new, *olds = plan.states
     yield from problems.of_revision(plan.revision, observed, new.name, plan.templates)
+    if new.failed and olds:
+        again = "It is tried again when the pipeline is idle or the spec changes."
+        yield Problem("ThinkerFailed", f"{pipeline.status.of_revision(new.name).failure} {again}")
     for old in olds:
         if plan.step.serves(old.name):
             yield from problems.of_revision(plan.revision, observed, old.name)
@@ -98,13 +105,17 @@ def _verdicts(
     pipeline: Pipeline, observed: Observed, plan: Plan, trouble: Problem | None
 ) -> dict[str, Verdict]:
     available = _available(plan)
-    if trouble:
+    ready = _ready(pipeline, observed, plan)
+    if trouble and ready.holds and trouble.reason in _NO_ROOM:
+        # Only a replica that the autoscaler added is waiting, perhaps for a node to be added too.
+        reconciling = Verdict(True, trouble.reason, trouble.message)
+        stalled = Verdict(False, ready.reason)
+    elif trouble:
         message = trouble.message + _fallback(pipeline, observed, plan, available.holds)
         ready = Verdict(False, trouble.reason, message)
         reconciling = Verdict(False, trouble.reason)
         stalled = Verdict(True, trouble.reason, message)
     else:
-        ready = _ready(pipeline, observed, plan)
         reconciling = _reconciling(observed, plan, ready)
         stalled = Verdict(False, ready.reason)
     return {"Ready": ready, "Available": available, "Reconciling": reconciling, "Stalled": stalled}
@@ -203,16 +214,34 @@ def _tier(pipeline: Pipeline, observed: Observed, plan: Plan, tier: Tier) -> Tie
     )
 
 
-def _revision(pipeline: Pipeline, plan: Plan, state: RevisionState) -> RevisionStatus:
+def _failure(pipeline: Pipeline, observed: Observed, plan: Plan) -> str:
+    """Of the new revision's thinker, once it holds a GPU that an old revision may need."""
+    new, *olds = plan.states
+    if not olds or new.worked:
+        return ""
+    if new.failed:
+        return pipeline.status.of_revision(new.name).failure
+    waiting = any(p.unschedulable and p.revision != new.name for p in observed.pods_of("thinker"))
+    pods = [p for p in observed.pods_of("thinker", new.name) if p.template in plan.templates]
+    exits = (problems.of_exit(pod, observed.now) for pod in pods if pod.live and not pod.ready)
+    found = next(filter(None, exits), None)
+    return found.message if found and (waiting or not plan.size.thinkers) else ""
+
+
+def _revision(
+    pipeline: Pipeline, observed: Observed, plan: Plan, state: RevisionState
+) -> RevisionStatus:
     is_new, serving = state is plan.states[0], plan.step.serves(state.name)
-    source = (pipeline.spec.model if is_new else pipeline.status.of_revision(state.name)).source
+    model = pipeline.spec.model if is_new else pipeline.status.of_revision(state.name)
     idle = serving and state.preprocessors.ready > 0 and not plan.size.thinkers
     return RevisionStatus(
         name=state.name,
-        source=source,
+        source=model.source,
+        version=model.version or "",
         commit=plan.commits[state.name],
         serving=serving,
         proven=state.worked or idle,
+        failure=_failure(pipeline, observed, plan) if is_new else "",
         ready_thinkers=state.thinkers.ready,
         ready_preprocessors=state.preprocessors.ready,
     )

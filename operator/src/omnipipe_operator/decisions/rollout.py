@@ -34,6 +34,8 @@ class RevisionState:
     proven: bool = False
     paired: bool = True
     """False when its pods are known to have different fingerprints."""
+    failed: bool = False
+    """Its thinker could not start, and must not keep a GPU from a revision that works."""
 
     @property
     def able(self) -> bool:
@@ -99,6 +101,8 @@ def step(goal: Goal, new: RevisionState, olds: Sequence[RevisionState]) -> Step:
 
     taken = sum(max(old.thinkers.present, _thinkers_in(sizes, old.name)) for old in olds)
     thinkers = min(needed, max(new.thinkers.wanted, needed + goal.max_surge - taken))
+    if kept and _held_back(goal, new):
+        thinkers = 0
     if split and not new.thinkers.ready:
         preprocessors = 0  # the Service would send them requests at once
     elif not shares or moved >= needed:
@@ -114,13 +118,18 @@ def _worth_keeping(old: RevisionState) -> bool:
     return whole and old.serving and old.worked
 
 
+def _held_back(goal: Goal, new: RevisionState) -> bool:
+    """An idle pipeline lends its GPU to a model that exists, and takes it back from a failure."""
+    return new.failed if goal.size.thinkers else not new.preprocessors.ready
+
+
 def _moved(goal: Goal, new: RevisionState, *, crowded: bool) -> int:
     """How many old thinkers may go: one for each new one that works."""
     moved = new.thinkers.ready if new.able else 0
     # With no surge one goes ahead, once a preprocessor has shown that the model exists.
     shown = new.preprocessors.ready or new.thinkers.wanted or crowded
     ahead = not goal.max_surge and shown and new.paired and new.thinkers.deployed
-    return moved + bool(ahead)
+    return moved + bool(ahead and goal.size.thinkers and not new.failed)
 
 
 def _shares(kept: Sequence[RevisionState], thinkers: int) -> dict[str, int]:

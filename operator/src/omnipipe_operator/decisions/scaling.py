@@ -11,6 +11,9 @@ from omnipipe_operator.decisions.observed import Observed, Reading
 PATIENCE_SECONDS = 15
 """How long a pod may be unreadable before that is more than a hiccup."""
 
+_COLD_SECONDS = 15
+"""For DNS to name the first pod, and its backlog to leave the 10 s that load is averaged over."""
+
 _ROUNDING = 1e-6
 
 
@@ -32,6 +35,8 @@ class Scaler:
     peaks: tuple[tuple[float, int], ...]
     """(when, replicas) that were called for within the delay and not outdone since."""
     requests: Mapping[str, float] | None = None
+    cold_at: float = -math.inf
+    """When the tier last had no pod ready."""
 
     @classmethod
     def starting_at(cls, replicas: int, now: float) -> "Scaler":
@@ -44,22 +49,23 @@ class Scaler:
 
 
 def scale(policy: Autoscaling, scaler: Scaler, sample: Sample, now: float) -> Scaler:
-    called_for = _called_for(policy, scaler, sample)
+    cold_at = scaler.cold_at if sample.ready else now
+    called_for = _called_for(policy, scaler, sample, cold=now - cold_at < _COLD_SECONDS)
     recent = [peak for peak in scaler.peaks if now - peak[0] < policy.scale_down_delay]
     peaks = [peak for peak in recent if peak[1] > called_for] + [(now, called_for)]
     bounded = ((at, min(max(n, policy.min_replicas), policy.max_replicas)) for at, n in peaks)
     requests = sample.requests
     if sample.unread_for is not None and requests is not None:
         requests = {**(scaler.requests or {}), **requests}
-    return Scaler(tuple(bounded), requests)
+    return Scaler(tuple(bounded), requests, cold_at)
 
 
-def _called_for(policy: Autoscaling, scaler: Scaler, sample: Sample) -> int:
+def _called_for(policy: Autoscaling, scaler: Scaler, sample: Sample, *, cold: bool) -> int:
     by_load = math.ceil(sample.load / policy.target_load - _ROUNDING)
     # If no request can be seen, a pipeline at zero would never wake.
     blind = (sample.unread_for or 0) >= PATIENCE_SECONDS
     wanted = int(by_load > 0 or blind or _requested(scaler, sample))
-    if not sample.ready:  # the backlog of a cold start says nothing of the steady load
+    if cold:  # the backlog of a cold start says nothing of the steady load
         return max(wanted, scaler.replicas)
     if sample.unread_for is not None:
         return max(wanted, by_load, scaler.replicas)
