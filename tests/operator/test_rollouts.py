@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from tests.operator.resources import merged
 from tests.operator.simulation import Simulation
 
 TWO = {"source": "hf://acme/two"}
@@ -247,6 +248,23 @@ def test_an_idle_pipeline_with_one_gpu_still_wakes_its_old_model_when_the_new_ca
     world.change(model=TWO)
     world.load = {}
     assert_settled(world.run(160), 0)
+
+
+@pytest.mark.parametrize(
+    ("broken", "mended"),
+    [
+        ({"model": HEAVY}, {"model": TWO}),
+        ({"thinker": {"engineArgs": ["--bad"]}}, {"thinker": {"engineArgs": None}}),
+    ],
+)
+def test_a_pipeline_that_began_at_zero_and_fails_gives_its_only_gpu_to_the_mended_one(
+    broken, mended
+):
+    world = Simulation(gpus=1, **merged(broken, {"thinker": {"replicas": 0}})).run(20)
+    world.change(thinker={"replicas": 1})
+    assert world.run(40).reason() == "OutOfMemory"
+    world.change(**mended)
+    assert_settled(world.run(80), 1)
 
 
 def test_a_pipeline_held_at_zero_changes_model_without_starting_a_thinker():

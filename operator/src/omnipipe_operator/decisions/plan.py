@@ -7,7 +7,7 @@ from omnipipe.protocol.metrics import Tier
 from omnipipe_operator.api.pipeline import TIERS, Manifest, Pipeline
 from omnipipe_operator.children import manifests, names
 from omnipipe_operator.children.revision import Images, Revision
-from omnipipe_operator.decisions import rollout, scaling
+from omnipipe_operator.decisions import problems, rollout, scaling
 from omnipipe_operator.decisions.observed import Child, Observed, Pod
 from omnipipe_operator.decisions.rollout import ALL, Goal, Group, RevisionState, Size, Step
 from omnipipe_operator.decisions.scaling import Scaler
@@ -128,7 +128,13 @@ def _group(observed: Observed, tier: Tier, revision: str) -> Group:
         ready=sum(pod.serves for pod in pods),
         present=sum(pod.occupies(observed.now) for pod in pods),
         deployed=deployment is not None,
+        failing=_all_fail([pod for pod in pods if pod.live], observed.now),
+        waiting=any(pod.live and pod.unschedulable for pod in pods),
     )
+
+
+def _all_fail(pods: list[Pod], now: float) -> bool:
+    return bool(pods) and all(not pod.ready and problems.of_exit(pod, now) for pod in pods)
 
 
 def _commit(pipeline: Pipeline, observed: Observed, revision: str) -> str:
@@ -164,9 +170,10 @@ def _deployment(
     replicas = step.sizes[state.name].of(tier)
     rolling = manifests.deployment(revision, tier, replicas)
     pods = [pod for pod in observed.pods_of(tier, state.name) if pod.live]
-    outdated = any(pod.template != _template_label(rolling) for pod in pods)
-    # A pod that never worked would hold its GPU against the very change that mends it.
-    if outdated and not state.proven and not any(pod.ready for pod in pods):
+    outdated = [pod for pod in pods if pod.template != _template_label(rolling)]
+    # A pod that does not work would hold its GPU against the very change that mends it.
+    useless = not state.proven or _all_fail(outdated, observed.now)
+    if outdated and useless and not any(pod.ready for pod in pods):
         return manifests.deployment(revision, tier, replicas, at_once=True)
     return rolling
 

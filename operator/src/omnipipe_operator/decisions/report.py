@@ -221,7 +221,7 @@ def _failure(pipeline: Pipeline, observed: Observed, plan: Plan) -> str:
         return ""
     if new.failed:
         return pipeline.status.of_revision(new.name).failure
-    waiting = any(p.unschedulable and p.revision != new.name for p in observed.pods_of("thinker"))
+    waiting = any(old.thinkers.waiting for old in olds)
     pods = [p for p in observed.pods_of("thinker", new.name) if p.template in plan.templates]
     exits = (problems.of_exit(pod, observed.now) for pod in pods if pod.live and not pod.ready)
     found = next(filter(None, exits), None)

@@ -23,6 +23,10 @@ class Group:
     present: int = 0
     """Those that hold a place, which includes the ones that are starting or draining."""
     deployed: bool = False
+    failing: bool = False
+    """Whether it has pods, and every one of them fails to start."""
+    waiting: bool = False
+    """Whether one of its pods finds no node."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,11 @@ def step(goal: Goal, new: RevisionState, olds: Sequence[RevisionState]) -> Step:
     for old in olds:
         if old.name in shares:
             share = shares[old.name]
-            sizes[old.name] = Size(share, _preprocessors(goal, share, split or imminent))
+            # Thinkers that only crash make way, and queue behind the new one for their GPUs.
+            yields = old.thinkers.failing and new.thinkers.waiting and imminent
+            sizes[old.name] = Size(
+                0 if yields else share, _preprocessors(goal, share, split or imminent)
+            )
         elif any(group.wanted or group.present for group in (old.thinkers, old.preprocessors)):
             sizes[old.name] = _retiring(old, goal)
 
