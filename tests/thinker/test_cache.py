@@ -5,9 +5,10 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from omnipipe.protocol.exchange import Accepted, Busy, End, Need, Started
+from omnipipe.protocol.exchange import Accepted, Busy, End, Failed, Need, Started
 from omnipipe.protocol.prompt import Prompt, Span
 from omnipipe.thinker import cache
+from omnipipe.thinker.errors import EngineError
 from tests.thinker.client import Question, until
 from tests.thinker.local import ROW_BYTES, TEXT, key_of, local, picture
 
@@ -166,3 +167,18 @@ async def test_requests_that_share_media_and_hang_up_at_random_leave_the_books_b
             await asyncio.gather(*map(request, [here] * 5, questions, patiences))
         await until(here.holds_nothing)
         assert (await here.metrics())("omnipipe_thinker_requests") == 0
+
+
+@pytest.mark.parametrize("arrived", [True, False])
+async def test_a_request_that_joins_a_failed_encoding_gets_its_error(arrived):
+    question = picture()
+    (medium,) = question.prompt.media
+    async with local() as here:
+        with here.thinker.cache.claim([medium]) as first:
+            if arrived:
+                first.feed(medium.key, memoryview(question.data[medium.key]))
+            first.encodings[medium.key].fail(EngineError("planted"))
+            late = await asyncio.wait_for(here.wire.ask(question), 30)
+        assert late.last == Failed("engine_error", "planted")
+        await until(here.holds_nothing)
+        assert (await here.wire.ask(question)).last == LENGTH

@@ -131,6 +131,8 @@ class EmbeddingCache:
             self.pinned_bytes += size
         self._claims.setdefault(key, []).append(claim)
         claim.encodings[key] = self._pinned[key]
+        if self._pinned[key].error:  # it was announced before this claim came
+            claim.changed.set()
 
     def _unpin(self, key: bytes, claim: Claim) -> None:
         encoding, others = self._pinned[key], self._claims[key]
