@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from transformers import Cache, DynamicCache, PreTrainedModel
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families.loading import load
+from omnipipe.families.loading import load, places
 
 
 class Decoder:
@@ -15,6 +15,11 @@ class Decoder:
         self.model = model
         self.head = head
         self.vocab_size = len(head)
+
+    def shapes(self, prefix: str, head: str | None) -> dict[str, tuple[int, ...]]:
+        """Each tensor's shape, by its name in a published checkpoint."""
+        shapes = {name: tuple(place.shape) for name, place in places(self.model, prefix)}
+        return shapes | ({f"{head}.weight": tuple(self.head.shape)} if head else {})
 
     @torch.inference_mode()
     def embed(self, token_ids: Tensor) -> Tensor:

@@ -34,6 +34,11 @@ class Family:
         layout: Layout = self._module("layout").Layout(checkpoint, context_length)
         return layout
 
+    def language_shapes(self, checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
+        """The tensors that SGLang must find in the checkpoint."""
+        shapes: dict[str, tuple[int, ...]] = self._module("language").shapes(checkpoint)
+        return shapes
+
     def towers(
         self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
     ) -> Towers:

@@ -39,3 +39,8 @@ class Language(Decoder):
             deepstack_visual_embeds=layers,
         ).last_hidden_state
         return hidden
+
+
+def shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
+    """SGLang's Qwen3-MoE never ties its head to the embeddings, so it always needs one."""
+    return Language(checkpoint, "meta", torch.float32).shapes(TEXT, HEAD)

@@ -8,6 +8,9 @@ from omnipipe.families.decoder import Decoder, load_head
 from omnipipe.families.loading import load
 from omnipipe.families.smolvlm.towers import whole_config
 
+TEXT = "model.text_model"
+HEAD = "lm_head"
+
 
 class Language(Decoder):
     def __init__(
@@ -17,8 +20,13 @@ class Language(Decoder):
         model = load(
             lambda: AutoModel.from_config(whole.text_config, trust_remote_code=False),
             checkpoint,
-            "model.text_model",
+            TEXT,
             device,
             dtype,
         )
-        super().__init__(model, load_head(model, checkpoint, "lm_head", whole.tie_word_embeddings))
+        super().__init__(model, load_head(model, checkpoint, HEAD, whole.tie_word_embeddings))
+
+
+def shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
+    tied = whole_config(checkpoint).tie_word_embeddings
+    return Language(checkpoint, "meta", torch.float32).shapes(TEXT, None if tied else HEAD)

@@ -5,6 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
+from omnipipe.families import inventory
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.thinker.engines.arguments import Parser
 from omnipipe.thinker.engines.interface import Engine, Order
@@ -13,6 +14,7 @@ from omnipipe.thinker.engines.sglang.handover import Handover
 
 
 def launch(order: Order) -> Engine:
+    inventory.check(order.checkpoint, order.family.language_shapes(order.checkpoint))
     ours = Parser("sglang", allow_abbrev=False)
     ours.add_argument("--round-positions", action="store_true")
     ours.add_argument("--log-level", type=str.lower, default="warning", choices=_LEVELS)
