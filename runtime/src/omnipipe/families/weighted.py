@@ -31,6 +31,9 @@ class Towers(Protocol):
     def warm_up_shapes(self) -> dict[Kind, tuple[int, ...]]:
         """A small valid shape of data for each kind that the towers take."""
 
+    def largest_picture(self) -> tuple[int, ...]:
+        """The shape of the largest piece of an image, with the checkpoint's own media options."""
+
     def encode(self, kind: Kind, pieces: Sequence[Tensor]) -> list[Tensor]:
         """Each piece's rows, on the host, from one batched pass. Pieces are as on the wire."""
 

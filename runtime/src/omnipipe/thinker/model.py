@@ -17,6 +17,7 @@ from omnipipe.families.weighted import Towers
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.prompt import Kind
 from omnipipe.protocol.settings import ThinkerSettings
+from omnipipe.thinker import gpu_memory
 from omnipipe.thinker.engines.embedded.engine import EmbeddedEngine
 from omnipipe.thinker.engines.interface import Engine, Order
 from omnipipe.thinker.engines.sglang.launch import launch
@@ -58,7 +59,13 @@ def load(settings: ThinkerSettings, scratch: Path) -> Model:
         engine = launch(order) if hardware.engine == "sglang" else EmbeddedEngine(order)
     room = min(engine.capacity.request_tokens, context_length)
     if room < context_length:
-        log.warning("the KV cache holds %d tokens, so longer requests will be refused", room)
+        log.warning(
+            "the KV cache holds %d tokens, so longer requests will be refused; set contextLength "
+            "(--context-length) to at most that, so that media are sized to fit",
+            room,
+        )
+    if hardware.gpus and hardware.engine == "sglang":
+        gpu_memory.cap(hardware.device)  # last: what is loaded after it has only the headroom
     kinds = frozenset(towers.warm_up_shapes())
     bounds = Bounds(dimensions.vocab_size, room, dimensions.mrope, kinds)
     return Model(checkpoint, family.name, towers, engine, bounds)
@@ -70,10 +77,11 @@ def blank(kind: Kind, shape: tuple[int, ...]) -> torch.Tensor:
 
 @torch.inference_mode()
 def reserve_memory(towers: Towers, batch_tokens: int) -> None:
-    """Run the towers on twice a full batch, since one picture may be more than a batch.
+    """Run the towers on the largest default picture, and on twice a full batch of each kind.
 
     torch keeps the GPU memory that this takes, so an engine sizes its KV cache to the rest.
     """
+    towers.encode("image", [blank("image", towers.largest_picture())])
     for kind, shape in towers.warm_up_shapes().items():
         pieces = math.ceil(2 * batch_tokens / towers.rows(kind, shape))
         towers.encode(kind, [blank(kind, shape)] * pieces)

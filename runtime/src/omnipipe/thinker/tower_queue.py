@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 import time
+import traceback
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ from omnipipe.protocol.prompt import KINDS, Kind
 from omnipipe.protocol.units import MiB
 from omnipipe.thinker.encoding import Piece
 from omnipipe.thinker.errors import EngineError, PromptError
+from omnipipe.thinker.hardware import is_out_of_memory
 
 log = logging.getLogger(__name__)
 
@@ -85,6 +87,7 @@ class TowerQueue:
                 kind, [piece.data for piece in batch], [piece.rows for piece in batch]
             )
         except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # they hold the pass's device memory
             await self._blame(kind, batch, error)
             return
         rows = sum(len(piece.rows) for piece in batch)
@@ -103,7 +106,11 @@ class TowerQueue:
             batch[0].encoding.fail(error)
         else:
             log.error("the %s tower failed", kind, exc_info=error)
-            batch[0].encoding.fail(EngineError(f"the {kind} tower failed: {error}"))
+            reason = str(error)
+            if is_out_of_memory(error):
+                reason = f"out of memory for {len(batch[0].rows)} tokens at once"
+                reason += "" if kind == "audio" else f"; lower {kind}_max_pixels"
+            batch[0].encoding.fail(EngineError(f"the {kind} tower failed: {reason}"))
 
     def _drop_abandoned(self) -> None:
         wanted = {

@@ -1,5 +1,6 @@
 """Qwen3-Omni's vision and audio towers."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -28,6 +29,7 @@ class Towers:
         self._seeing = thinker.vision_config
         self._hearing = thinker.audio_config
         self._hidden_size = thinker.text_config.hidden_size
+        self._most_pixels = processor.max_pixels or processor.size.longest_edge
         self._device = device
         self._normalise = Normaliser(processor.image_mean, processor.image_std, device, dtype)
 
@@ -74,6 +76,11 @@ class Towers:
             "video": (self.grain("video"), side, side, 3),
             "audio": (self._hearing.chunk, self._hearing.num_mel_bins),
         }
+
+    def largest_picture(self) -> tuple[int, ...]:
+        cell = self._seeing.cell
+        side = math.ceil(math.sqrt(self._most_pixels) / cell) * cell
+        return (1, side, side, 3)
 
     @torch.inference_mode()
     def encode(self, kind: Kind, pieces: Sequence[Tensor]) -> list[Tensor]:

@@ -58,6 +58,9 @@ class Towers:
     def warm_up_shapes(self) -> dict[Kind, tuple[int, ...]]:
         return {"image": (1, *self._tile), "video": (1, *self._tile)}
 
+    def largest_picture(self) -> tuple[int, ...]:
+        return (1, *self._tile)
+
     @torch.inference_mode()
     def encode(self, kind: Kind, pieces: Sequence[Tensor]) -> list[Tensor]:
         tiles = self._normalise(torch.cat(list(pieces))).permute(0, 3, 1, 2)
