@@ -11,9 +11,8 @@ from tests.thinker.process import ThinkerProcess
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
 BFLOAT16_TOLERANCE = 0.25
-# The tiny model is for any card, and SGLang's default attention kernels take no float32.
+# The tiny model is for any card.
 SMALL = ("--max-total-tokens=8192", "--chunked-prefill-size=64")
-FLOAT32 = (*SMALL, "--attention-backend=triton")
 
 
 def needs_gpus(count, why):
@@ -44,7 +43,7 @@ async def test_bfloat16_stays_close_to_float32(oracle, engine):
 @needs_gpus(1, "replaying a CUDA graph")
 @pytest.mark.sglang
 async def test_decoding_replays_cuda_graphs_at_fractional_positions(oracle):
-    with on_gpu("sglang", "float32", *FLOAT32, "--decode-log-interval=1") as thinker:
+    with on_gpu("sglang", "float32", *SMALL, "--decode-log-interval=1") as thinker:
         await check_a_mixed_prompt(thinker, oracle, 10 * TOLERANCE)
         assert thinker.metrics()("sglang:cuda_graph_passes_total", mode="decode_cuda_graph") > 0
 
@@ -52,7 +51,7 @@ async def test_decoding_replays_cuda_graphs_at_fractional_positions(oracle):
 @needs_gpus(2, "tensor parallelism")
 @pytest.mark.sglang
 async def test_every_rank_gets_the_rows(oracle):
-    with on_gpu("sglang", "float32", *FLOAT32, gpus=2) as thinker:
+    with on_gpu("sglang", "float32", *SMALL, gpus=2) as thinker:
         await check_a_mixed_prompt(thinker, oracle, 10 * TOLERANCE)
 
 

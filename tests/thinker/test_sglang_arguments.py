@@ -16,6 +16,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.sglang]
 SCRIPT = """
 import json, sys
 from pathlib import Path
+import torch
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.families.registry import family_of
 from omnipipe.protocol.errors import StartError
@@ -27,8 +28,10 @@ from omnipipe.thinker.hardware import choose
 checkpoint = Checkpoint(Path(sys.argv[1]), "tiny", "")
 family = family_of(checkpoint)
 
-def parse(gpus, given):
-    settings = ThinkerSettings(engine="sglang", gpus=gpus)
+torch.cuda.mem_get_info = lambda device: (75 << 30, 80 << 30)
+
+def parse(gpus, given, dtype="auto"):
+    settings = ThinkerSettings(engine="sglang", gpus=gpus, dtype=dtype)
     hardware = choose(settings, visible_gpus=8).for_checkpoint("bfloat16")
     order = Order(settings, checkpoint, family, family.dimensions(checkpoint), hardware, None)
     try:
@@ -50,12 +53,17 @@ REFUSED = [
     "--allow-auto-truncate",
     "--dp-size=2",
     "--speculative-algorithm=NGRAM",
+    "--max-queued-requests=4",
+    "--cuda-graph-backend-prefill=breakable",
+    '--cuda-graph-config={"prefill": {"backend": "breakable"}}',
 ]
 
 
 @pytest.fixture(scope="module")
 def parsed():
     cases = {"cpu": (0, []), "gpus": (4, []), "given": (1, GIVEN)}
+    cases["float32"] = (1, [], "float32")
+    cases["float32 given"] = (1, ["--attention-backend=torch_native"], "float32")
     cases |= {argument: (1, [argument]) for argument in REFUSED}
     output = subprocess.check_output(
         [sys.executable, "-c", SCRIPT, tiny.checkpoint("qwen3_omni")],
@@ -74,6 +82,20 @@ def test_engine_arguments_pass_through_and_win_over_our_defaults(parsed):
     assert parsed["gpus"]["max_running_requests"] == 128
     assert parsed["given"]["max_running_requests"] == 5
     assert parsed["given"]["mem_fraction_static"] == 0.7
+
+
+def test_the_memory_fraction_follows_what_is_free_on_a_gpu(parsed):
+    assert parsed["gpus"]["mem_fraction_static"] == 0.92
+    assert parsed["cpu"]["mem_fraction_static"] is None
+
+
+def test_float32_on_a_gpu_gets_attention_kernels_that_take_it(parsed):
+    backends = [parsed[name]["attention_backend"] for name in ("gpus", "float32", "float32 given")]
+    assert backends == [None, "triton", "torch_native"]
+
+
+def test_a_valid_graph_config_is_refused_as_fixed(parsed):
+    assert "cannot be changed here" in parsed[REFUSED[-1]]["message"]
 
 
 @pytest.mark.parametrize("argument", REFUSED)

@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from sglang.srt.server_args import ServerArgs
 
+from omnipipe.thinker import gpu_memory
 from omnipipe.thinker.engines.arguments import Parser
 from omnipipe.thinker.engines.interface import Order
 from omnipipe.thinker.engines.sglang.margin import CONTEXT_MARGIN
@@ -19,6 +20,7 @@ _MUST_STAY_UNSET = (
     "language_only",
     "base_gpu_id",
     "config",
+    "cuda_graph_config",  # it would win over --cuda-graph-backend-prefill
 )
 
 
@@ -33,6 +35,11 @@ def command_line(order: Order, given: list[str]) -> Namespace:
     unset = vars(parser.parse_args(["--model-path="]))
     ours = vars(parser.parse_args(fixed))
     chosen = parser.parse_args([*_defaults(order), *fixed, *given])
+    if chosen.max_queued_requests is not None:
+        parser.error(
+            "--max-queued-requests would fail requests that the thinker has accepted; "
+            "use the thinker's --max-requests, past which it answers busy"
+        )
     locked = {name for name in ours if ours[name] != unset[name]}
     locked |= {*_MUST_STAY_UNSET, "dtype", "tp_size", "pp_size", "dp_size", "nnodes"}
     locked |= {"tokenizer_worker_num", "disaggregation_mode"}
@@ -65,6 +72,11 @@ def _defaults(order: Order) -> list[str]:
     requests = order.settings.max_requests or (_GPU_REQUESTS if gpus else _CPU_REQUESTS)
     defaults = ["--enable-metrics", "--sleep-on-idle", f"--max-running-requests={requests}"]
     if gpus:
+        # Its own default keeps back over 10 GiB of a large card, partly for towers it lacks.
+        fraction = gpu_memory.static_fraction(order.hardware.device)
+        defaults.append(f"--mem-fraction-static={fraction}")
+        if order.hardware.dtype_name == "float32":  # which its default kernels do not take
+            defaults.append("--attention-backend=triton")
         return defaults
     return [
         *defaults,
