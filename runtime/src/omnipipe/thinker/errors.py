@@ -11,3 +11,7 @@ class PromptError(Exception):
 
 class EngineError(Exception):
     """The towers or the engine failed a request that was valid."""
+
+
+class OverloadError(EngineError):
+    """The engine shed a request that it had taken, which says nothing of its health."""

@@ -13,6 +13,7 @@ from omnipipe.protocol.prompt import Medium, Prompt, Sampling, Span
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.thinker.cache import EmbeddingCache
 from omnipipe.thinker.engines.interface import Job
+from omnipipe.thinker.errors import OverloadError
 from omnipipe.thinker.hardware import is_out_of_memory
 from omnipipe.thinker.model import Model, blank
 from omnipipe.thinker.tower_queue import TowerQueue
@@ -74,6 +75,8 @@ class Thinker:
             self.suspect.clear()
             try:
                 await self._rehearse()
+            except OverloadError as error:
+                log.warning("the warm-up request was shed: %s", error)
             except Exception as error:
                 if not is_out_of_memory(error) and not self.dead:
                     self._broken = f"the warm-up request now fails: {error}"

@@ -1,11 +1,12 @@
 """Our sampling fields as SGLang's, and its stream as our outputs."""
 
 from collections.abc import Collection, Mapping
+from http import HTTPStatus
 from typing import Any
 
 from omnipipe.protocol.exchange import End, Tokens
 from omnipipe.protocol.prompt import Sampling
-from omnipipe.thinker.errors import EngineError, PromptError
+from omnipipe.thinker.errors import EngineError, OverloadError, PromptError
 
 Chunk = Mapping[str, Any]
 
@@ -50,7 +51,10 @@ def read(chunk: Chunk, sampling: Sampling) -> tuple[Tokens, End | None]:
     ids, meta = chunk["output_ids"], chunk["meta_info"]
     finish = meta["finish_reason"]
     if finish and finish["type"] == "abort":
-        raise EngineError(f"SGLang gave the request up: {finish['message']}")
+        shed = finish.get("status_code") == HTTPStatus.SERVICE_UNAVAILABLE
+        raise (OverloadError if shed else EngineError)(
+            f"SGLang gave the request up: {finish['message']}"
+        )
     end = End("length") if finish else None
     for index, token in enumerate(ids):
         if token in sampling.stop_token_ids:
