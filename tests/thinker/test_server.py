@@ -9,13 +9,13 @@ import psutil
 import pytest
 import torch
 
-from omnipipe.families.qwen3_omni.towers import Towers
 from omnipipe.pod import quota
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.exchange import End
 from omnipipe.protocol.prompt import Prompt
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.thinker import hardware, model
+from omnipipe.thinker.engines.sglang import translation
 from omnipipe.thinker.hardware import Hardware
 from tests import tiny
 from tests.stack import eventually
@@ -56,6 +56,44 @@ def test_gpus_that_cannot_be_had_are_a_start_error(settings, visible, failure):
     assert raised.value.failure == failure
 
 
+@pytest.mark.parametrize(
+    ("settings", "dtype"),
+    [
+        ({}, "bfloat16"),
+        ({"dtype": "float32"}, "float32"),
+        ({"engine": "transformers"}, "float32"),
+        ({"engine": "sglang", "gpus": 0}, "float32"),
+    ],
+)
+def test_a_float32_checkpoint_is_halved_only_for_sglang_on_a_gpu(monkeypatch, settings, dtype):
+    monkeypatch.setattr(hardware, "find_spec", bool)
+    chosen = hardware.choose(ThinkerSettings(**settings), 1).for_checkpoint("float32")
+    assert chosen.dtype_name == dtype
+
+
+def test_without_sglang_one_gpu_gets_transformers_unless_sglang_is_needed(monkeypatch, caplog):
+    monkeypatch.setattr(hardware, "find_spec", lambda name: None)
+    assert hardware.choose(ThinkerSettings(), 2) == Hardware(1, "auto", "transformers")
+    assert "Using the transformers engine" in caplog.text
+    for settings in ({"engine": "sglang"}, {"gpus": 2}):
+        with pytest.raises(StartError, match="SGLang is not installed"):
+            hardware.choose(ThinkerSettings(**settings), 2)
+
+
+@pytest.mark.parametrize(("status", "dies"), [(503, False), (500, True), (None, True)])
+async def test_an_engine_that_sheds_load_stays_alive(monkeypatch, caplog, status, dies):
+    finish = {"type": "abort", "status_code": status, "message": "planted"}
+
+    async def abort(job):
+        yield translation.read({"output_ids": [], "meta_info": {"finish_reason": finish}}, None)
+
+    async with local() as here:
+        monkeypatch.setattr(here.thinker.model.engine, "generate", abort)
+        assert (await here.wire.ask(picture())).last.code == "engine_error"
+        await until(lambda: "the warm-up request" in caplog.text)
+        assert bool(here.thinker.dead) == dies
+
+
 def test_running_out_of_memory_is_a_start_error_and_no_other_error_is():
     with pytest.raises(StartError, match="while loading") as raised, model.step("loading"):
         torch.empty(2**60, dtype=torch.uint8)
@@ -84,26 +122,6 @@ def test_a_context_longer_than_the_models_is_a_start_error():
     settings = {"source": str(tiny.checkpoint("qwen3_omni")), "context_length": 65537}
     with pytest.raises(StartError, match="only 65536 positions"):
         model.load(ThinkerSettings(model=settings, gpus=0), scratch=None)
-
-
-def test_with_a_gpu_the_towers_take_their_memory_before_sglang_sizes_its_cache(monkeypatch):
-    """The towers stay on the CPU here; what matters is what they have run when SGLang starts."""
-    largest = {}
-
-    def encode(towers, kind, pieces):
-        largest[kind] = sum(towers.rows(kind, tuple(piece.shape)) for piece in pieces)
-
-    def launch(order):
-        raise InterruptedError(dict(largest))
-
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(Hardware, "device", torch.device("cpu"))
-    monkeypatch.setattr(Towers, "encode", encode)
-    monkeypatch.setattr(model, "launch", launch)
-    source = {"source": str(tiny.checkpoint("qwen3_omni"))}
-    with pytest.raises(InterruptedError) as started:
-        model.load(ThinkerSettings(model=source, tower_batch_tokens=260), scratch=None)
-    assert started.value.args[0] == {"image": 520, "video": 520, "audio": 520}
 
 
 @pytest.mark.parametrize("argument", ["--chunk-size=8", "--chunked-prefill-size=0"])

@@ -162,7 +162,7 @@ class ThinkerSettings(ServerSettings):
     gpus: Annotated[int, Field(ge=0)] | None = None
     """GPUs to use, in tensor parallelism; 0 runs on the CPU. Default: 1 if there is one."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """The precision of the weights; auto is the checkpoint's on a GPU and float32 on the CPU."""
+    """The precision; auto is float32 on a CPU, else the checkpoint's (16 bits on sglang)."""
     max_requests: Count | None = None
     """Requests in flight; past this the thinker answers busy. Default: chosen by the engine."""
     embedding_cache_bytes: Bytes = 4 * GiB

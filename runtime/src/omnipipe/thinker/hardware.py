@@ -1,5 +1,6 @@
 """Where the model runs, in what precision, and on which engine."""
 
+import logging
 import os
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -9,6 +10,8 @@ import torch
 from omnipipe.pod import quota
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.settings import EngineName, ThinkerSettings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,11 @@ class Hardware:
         return dtype
 
     def for_checkpoint(self, dtype_name: str) -> "Hardware":
-        return replace(self, dtype_name=dtype_name) if self.dtype_name == "auto" else self
+        if self.dtype_name != "auto":
+            return self
+        if dtype_name == "float32" and self.engine == "sglang":
+            dtype_name = "bfloat16"  # its fast attention kernels take only 16 bits
+        return replace(self, dtype_name=dtype_name)
 
 
 def choose(settings: ThinkerSettings, visible_gpus: int) -> Hardware:
@@ -46,10 +53,12 @@ def choose(settings: ThinkerSettings, visible_gpus: int) -> Hardware:
             f"the transformers engine uses one GPU; --gpus={gpus} needs --engine=sglang",
         )
     if engine == "sglang" and not find_spec("sglang"):
-        raise StartError(
-            StartFailure.BAD_SETTINGS,
-            "SGLang is not installed; install omnipipe[sglang], or pass --engine=transformers",
-        )
+        missing = "SGLang is not installed; install omnipipe[sglang]"
+        if settings.engine or gpus > 1:
+            other = "--gpus=1 --engine=transformers" if gpus > 1 else "--engine=transformers"
+            raise StartError(StartFailure.BAD_SETTINGS, f"{missing}, or pass {other}")
+        log.warning("%s for speed. Using the transformers engine", missing)
+        engine = "transformers"
     dtype_name = "float32" if settings.dtype == "auto" and not gpus else settings.dtype
     return Hardware(gpus, dtype_name, engine)
 
