@@ -1,10 +1,12 @@
 """Carries out a plan, writing only what differs."""
 
+import asyncio
 import logging
 import secrets
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterable
 from datetime import UTC, datetime
 from http import HTTPStatus
+from itertools import groupby
 
 from omnipipe_operator.api.pipeline import API_VERSION, KIND, Identity, Manifest
 from omnipipe_operator.api.status import Status
@@ -37,14 +39,9 @@ class Writer:
         if plan.create_token:
             secret = manifests.token_secret(plan.revision, secrets.token_urlsafe(32))
             outcomes.append(await _refusal("The token's Secret", self._create_once(secret)))
-        for manifest in plan.apply:
-            what = f"The {manifest['kind']} {manifest['metadata']['name']}"
-            outcomes.append(await _refusal(what, self._apply(owner, manifest, observed, applied)))
-            # The pods of a Deployment whose new template is refused must still scale and wake.
-            child = observed.child(manifest["kind"], manifest["metadata"]["name"])
-            replicas = manifest.get("spec", {}).get("replicas")
-            if outcomes[-1] and child and replicas not in (None, child.replicas):
-                outcomes.append(await _refusal(what, self._resize(owner, child, replicas)))
+        # Traffic leaves before the pods that had it; no other order matters.
+        for _, batch in groupby(plan.apply, lambda manifest: manifest["kind"] == "Deployment"):
+            outcomes += await _together(self._converge(owner, m, observed, applied) for m in batch)
         for child, replicas in plan.resize:
             what = f"The {child.kind} {child.name}"
             outcomes.append(await _refusal(what, self._resize(owner, child, replicas)))
@@ -96,6 +93,18 @@ class Writer:
             if error.status != HTTPStatus.CONFLICT:
                 raise
 
+    async def _converge(
+        self, owner: Identity, manifest: Manifest, observed: Observed, applied: Applied
+    ) -> Problem | None:
+        kind, name = manifest["kind"], manifest["metadata"]["name"]
+        what = f"The {kind} {name}"
+        refusal = await _refusal(what, self._apply(owner, manifest, observed, applied))
+        # The pods of a Deployment whose new template is refused must still scale and wake.
+        child, replicas = observed.child(kind, name), manifest.get("spec", {}).get("replicas")
+        if refusal and child and replicas is not None and replicas != child.replicas:
+            await _refusal(what, self._resize(owner, child, replicas))
+        return refusal
+
     async def _apply(
         self, owner: Identity, manifest: Manifest, observed: Observed, applied: Applied
     ) -> Problem | None:
@@ -131,6 +140,13 @@ class Writer:
 
     def _count(self, kind: str) -> None:
         self._metrics.writes.labels(kind).inc()
+
+
+async def _together(writes: Iterable[Awaitable[Problem | None]]) -> list[Problem | None]:
+    """Raises only once all have ended, so that no write outlives its pass."""
+    tasks = [asyncio.ensure_future(write) for write in writes]
+    await asyncio.gather(*tasks, return_exceptions=True)
+    return [task.result() for task in tasks]
 
 
 async def _refusal(what: str, write: Awaitable[Problem | None]) -> Problem | None:
