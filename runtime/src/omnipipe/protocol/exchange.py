@@ -5,16 +5,16 @@
                                  ◀──      Busy | Failed | Accepted(missing keys)
     Data … (for missing keys)    ──▶
                                  ◀──      Need …
-                                 ◀──      Started, Tokens …, End | Failed
+                                 ◀──      Started, Tokens and Arrays …, End | Failed
 
 Closing the connection cancels the request and frees all that it holds.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from omnipipe.protocol.prompt import Index, Key, Prompt, Sampling
+from omnipipe.protocol.prompt import Index, Key, Outputs, Prompt, Sampling
 
 
 class Message(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -28,6 +28,7 @@ class Offer(Message, frozen=True):
     prompt: Prompt
     sampling: Sampling
     traceparent: str = ""
+    outputs: Outputs = Outputs()
 
 
 class Data(Message, frozen=True):
@@ -79,7 +80,27 @@ class Tokens(Message, frozen=True):
     top: list[list[tuple[Index, float]]] | None = None
 
 
+class Array(Struct, frozen=True):
+    """C-ordered and little-endian."""
+
+    dtype: Literal["float32", "int32"]
+    shape: Annotated[tuple[Index, ...], Meta(max_length=4)]
+    data: bytes
+
+
+class Arrays(Message, frozen=True):
+    """The next chunk of an answer's other outputs, by key. None comes before the first tokens.
+
+    `audio` is float32 of (samples,) and its first chunk brings the number `sample_rate`;
+    `codec_frames` is int32 of (frames, codebooks); `hidden_states` is float32 of (tokens, width).
+    """
+
+    values: dict[str, Array | int]
+
+
 class End(Message, frozen=True):
+    """Comes after all outputs, so with speech it can be long after the last token."""
+
     reason: Literal["stop", "length"]
 
 
@@ -89,5 +110,5 @@ class Failed(Message, frozen=True):
 
 
 ToThinker = Offer | Data
-Event = Started | Tokens | End | Failed
+Event = Started | Tokens | Arrays | End | Failed
 ToPreprocessor = Busy | Accepted | Need | Event

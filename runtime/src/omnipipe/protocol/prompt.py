@@ -75,3 +75,25 @@ class Sampling(Struct, frozen=True):
     """The only tokens that end the answer; an engine adds none of its own."""
     top_logprobs: Annotated[int, Meta(ge=0, le=MAX_TOP_LOGPROBS)] | None = None
     """None asks for no log-probabilities, and 0 for those of the chosen tokens alone."""
+    json_schema: str | None = None
+    """A JSON Schema, as JSON, that the answer must satisfy."""
+
+
+class Speech(Struct, frozen=True):
+    """How the talker speaks an answer. It shares the text's seed."""
+
+    voice: str
+    """In lower case."""
+    max_frames: Size = 4096
+    temperature: Annotated[float, Meta(ge=0, le=2)] = 0.9
+    """0 is greedy, in every codebook."""
+
+
+class Outputs(Struct, frozen=True):
+    """What a request wants beside its tokens. Each flag is a key of the `Arrays` that come."""
+
+    audio: bool = False
+    codec_frames: bool = False
+    hidden_states: bool = False
+    speech: Speech | None = None
+    """Needed for audio and for codec frames."""

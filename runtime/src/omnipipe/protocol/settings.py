@@ -163,6 +163,8 @@ class ThinkerSettings(ServerSettings):
     """GPUs to use, in tensor parallelism; 0 runs on the CPU. Default: 1 if there is one."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """The precision of the weights; auto is the checkpoint's on a GPU and float32 on the CPU."""
+    speech: bool = False
+    """Load the talker, so that answers can be spoken."""
     max_requests: Count | None = None
     """Requests in flight; past this the thinker answers busy. Default: chosen by the engine."""
     embedding_cache_bytes: Bytes = 4 * GiB
