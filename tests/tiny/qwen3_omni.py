@@ -15,22 +15,37 @@ ADDED_TOKENS = (
 PLAIN_TOKENS = ADDED_TOKENS[ADDED_TOKENS.index("<tool_call>") : ADDED_TOKENS.index("</think>") + 1]
 REAL_WORDS = 151643
 
+# Like the Thinking checkpoint's, it needs a system turn to be a string when there are tools.
 TEMPLATE = """\
 {%- set media = {
     'image': '<|vision_start|><|image_pad|><|vision_end|>',
     'video': '<|vision_start|><|video_pad|><|vision_end|>',
     'audio': '<|audio_start|><|audio_pad|><|audio_end|>',
 } %}
-{%- for turn in messages %}
-    {{- '<|im_start|>' ~ turn.role ~ '\\n' }}
+{%- set offered = tools | default([]) %}
+{%- set briefed = offered and messages[0].role == 'system' %}
+{%- if offered %}
+    {{- '<|im_start|>system\\n' + (messages[0].content + '\\n\\n' if briefed else '') }}
+    {{- 'Tools:\\n' ~ offered | map('tojson') | join('\\n') ~ '<|im_end|>\\n' }}
+{%- endif %}
+{%- for turn in messages[1 if briefed else 0:] %}
+    {{- '<|im_start|>' ~ ('user\\n<tool_response>' if turn.role == 'tool' else turn.role) ~ '\\n' }}
+    {%- if turn.reasoning_content %}
+        {{- '<think>\\n' ~ turn.reasoning_content ~ '\\n</think>\\n\\n' }}
+    {%- endif %}
     {%- if turn.content is string %}
         {{- turn.content }}
     {%- else %}
         {%- for part in turn.content %}{{ media.get(part.type, part.text) }}{% endfor %}
     {%- endif %}
-    {{- '<|im_end|>\\n' }}
+    {%- for call in turn.tool_calls | default([]) | map(attribute='function') %}
+        {{- '<tool_call>\\n{"name": "%s", "arguments": %s}' % (call.name, call.arguments) }}
+        {{- '\\n</tool_call>' }}
+    {%- endfor %}
+    {{- ('\\n</tool_response>' if turn.role == 'tool' else '') ~ '<|im_end|>\\n' }}
 {%- endfor %}
-{{- '<|im_start|>assistant\\n' if add_generation_prompt else '' }}"""
+{{- '<|im_start|>assistant\\n' if add_generation_prompt else '' }}
+{{- '<think>\\n\\n</think>\\n\\n' if enable_thinking is false else '' }}"""
 
 PREPROCESSOR = {
     "processor_class": "Qwen3OmniMoeProcessor",
@@ -57,6 +72,10 @@ def write(folder, seed):
     config = write_configs(folder)
     tensors = weights.draw(weights.shapes(Qwen3OmniMoeForConditionalGeneration, config), seed)
     tensors["thinker.lm_head.weight"][config["im_start_token_id"] - 1 :] = 0
+    # Or the waveform is nearly all clipped, and rounding errors grow a thousandfold.
+    for name, tensor in tensors.items():
+        if name.startswith("code2wav.") and name.endswith(("conv2.conv.weight", "6.conv.weight")):
+            tensor *= 0.3
     weights.write_shards(folder, tensors, 3)
 
 

@@ -16,24 +16,30 @@ class Draft:
     """A tokenised prompt, which may yet prove too long."""
 
     def __init__(
-        self, texts: Sequence[str], passages: Sequence[Passage], vocabulary: Vocabulary
+        self, texts: Sequence[str | list[int]], passages: Sequence[Passage], vocabulary: Vocabulary
     ) -> None:
-        """`texts` come before, between and after `passages`."""
+        """`texts` come before, between and after `passages`. Ids stay as they are."""
         self._passages = passages
         self._spans: list[list[list[Span]]] = [[[] for _ in each.feeds] for each in passages]
 
         # Tokens can merge across the edge of a passage, so text is cut only where rows stand.
-        stretches, runs = [texts[0]], []
+        pieces: list[tuple[int, str | list[int] | Run]] = [(0, texts[0])]
         for index, passage in enumerate(passages):
-            for piece in (*passage.pieces, texts[index + 1]):
-                if isinstance(piece, str):
-                    stretches[-1] += piece
-                else:
-                    runs.append((index, piece))
-                    stretches.append("")
+            pieces += ((index, piece) for piece in passage.pieces)
+            pieces.append((index, texts[index + 1]))
+        stretches, cuts = [""], []
+        for index, piece in pieces:
+            if isinstance(piece, str):
+                stretches[-1] += piece
+            else:
+                cuts.append((index, piece))
+                stretches.append("")
         self.token_ids, *encoded = vocabulary.encode(stretches)
-        for (index, run), ids in zip(runs, encoded, strict=True):
-            self._place(index, run)
+        for (index, cut), ids in zip(cuts, encoded, strict=True):
+            if isinstance(cut, Run):
+                self._place(index, cut)
+            else:
+                self.token_ids += cut
             self.token_ids += ids
 
     def finish(

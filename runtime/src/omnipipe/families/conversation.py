@@ -28,10 +28,43 @@ class Attachment:
         return "audio" if isinstance(self.probe, AudioProbe) else "video"
 
 
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: str
+    """As JSON."""
+
+
 @dataclass(frozen=True)
 class Turn:
-    role: Literal["system", "user", "assistant"]
+    role: Role
     parts: tuple[str | Attachment, ...]
+    reasoning: str = ""
+    calls: tuple[ToolCall, ...] = ()
+
+
+@dataclass(frozen=True)
+class Framing:
+    """What a chat template gets besides the turns, and how the answer is made to begin."""
+
+    tools: tuple[str, ...] = ()
+    """Each as JSON, in OpenAI's shape."""
+    thinking: bool | None = None
+    """The template's `enable_thinking`."""
+    begins: Literal["freely", "with_json", "with_call"] = "freely"
+
+
+@dataclass(frozen=True)
+class Verbatim:
+    """A prompt that no template touches. In text, control tokens are read as such."""
+
+    place: str
+    content: str | list[int]
+    has_media: bool = True
+    """False reads placeholders as any other token."""
 
 
 @dataclass(frozen=True)
@@ -50,3 +83,5 @@ class Plan:
     """One for each of `prompt.media`, in that order."""
     max_tokens: int
     """The longest answer: what was asked for, or the default cut to the room left."""
+    opening: str = ""
+    """Markup that the prompt leaves open for the answer."""

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from omnipipe.families.conversation import Attachment
+from omnipipe.families.habits import Habits
 from omnipipe.media.targets import Target
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.prompt import Kind
@@ -71,6 +72,7 @@ class Layout(Protocol):
     """The chat template for a checkpoint that has none."""
     end_of_turn: str
     """The token that ends an answer, whatever else the checkpoint names."""
+    habits: Habits
 
     def sizes(self, attachment: Attachment) -> Iterator[Size]:
         """The size that the options and default budgets give, then as these budgets are halved.

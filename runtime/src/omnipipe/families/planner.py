@@ -1,6 +1,7 @@
 """The plan stage: from a conversation of probed media to a prepared prompt, with no decoding."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from msgspec import Struct
 
@@ -8,8 +9,9 @@ from omnipipe.checkpoint import Checkpoint
 from omnipipe.families import configs
 from omnipipe.families.assembly import Draft
 from omnipipe.families.budget import Budget
-from omnipipe.families.conversation import Attachment, Plan, Turn
-from omnipipe.families.passage import Size
+from omnipipe.families.conversation import Attachment, Framing, Plan, Turn, Verbatim
+from omnipipe.families.habits import CALL, END_THINK, THINK
+from omnipipe.families.placeholders import Placeholders, Sized
 from omnipipe.families.registry import family_of
 from omnipipe.families.template import ChatTemplate
 from omnipipe.families.vocabulary import Vocabulary
@@ -17,6 +19,7 @@ from omnipipe.protocol.errors import RequestError, StartError, StartFailure
 
 _ANSWER_SHARE = 4
 """An answer with no maximum claims the room that media could give up, divided by this."""
+_UNFRAMED = Framing()
 
 
 class _Generation(Struct, frozen=True):
@@ -42,16 +45,60 @@ class Planner:
         self._layout = family.layout(checkpoint, self.context_length)
         self._vocabulary = Vocabulary(checkpoint, self._layout.placeholders.values())
         self._template = ChatTemplate(checkpoint, self._layout, self._vocabulary)
+        self._placeholders = Placeholders(self._layout.placeholders, self._vocabulary)
+        self.habits = self._layout.habits
+        self.takes_tools = self._template.takes_tools
         self.kinds = frozenset(self._layout.placeholders)
         self.tokenizer = self._vocabulary.tokenizer
         """Its `encode` reads a control token as text."""
         self.stop_token_ids = self._stop_token_ids(checkpoint)
 
-    def plan(self, turns: Sequence[Turn], max_tokens: int | None, default_max_tokens: int) -> Plan:
-        attachments = [part for turn in turns for part in turn.parts if not isinstance(part, str)]
-        budget = Budget([self._sizes(attachment) for attachment in attachments])
-        self._refuse_endless_text(turns)
-        texts = self._template.render(turns, attachments)
+    def plan(
+        self,
+        turns: Sequence[Turn],
+        max_tokens: int | None,
+        default_max_tokens: int,
+        framing: Framing = _UNFRAMED,
+    ) -> Plan:
+        attachments = attachments_of(turns)
+        media = list(map(self._sized, attachments))
+        try:
+            characters = sum(len(p) for turn in turns for p in turn.parts if isinstance(p, str))
+            self._refuse_endless_text(characters, len(turns))
+            texts = self._template.render(turns, attachments, framing)
+            texts[-1], opening = _opened(texts[-1], framing)
+            plan = self._fit(texts, media, max_tokens, default_max_tokens)
+        except RequestError as error:
+            raise error.at("messages") from None
+        return replace(plan, opening=opening) if opening else plan
+
+    def plan_verbatim(
+        self,
+        prompt: Verbatim,
+        attachments: Sequence[Attachment],
+        max_tokens: int | None,
+        default_max_tokens: int,
+    ) -> Plan:
+        media = list(map(self._sized, attachments))
+        texts: Sequence[str | list[int]] = [prompt.content]
+        try:
+            if isinstance(prompt.content, str):
+                self._refuse_endless_text(len(prompt.content), 0)
+            if prompt.has_media:
+                texts, media = self._placeholders.cut(prompt.content, media)
+            return self._fit(texts, media, max_tokens, default_max_tokens)
+        except RequestError as error:
+            raise error.at(prompt.place) from None
+
+    def _fit(
+        self,
+        texts: Sequence[str | list[int]],
+        media: Sequence[Sized],
+        max_tokens: int | None,
+        default_max_tokens: int,
+    ) -> Plan:
+        attachments = [medium.attachment for medium in media]
+        budget = Budget([medium.ladder for medium in media])
 
         def room_for_rows(text: int) -> int:
             left = self.context_length - text
@@ -61,7 +108,8 @@ class Planner:
         # The text is counted only once the rows alone fit, which bounds the work of a draft.
         budget.shrink_to(room_for_rows(0))
         if budget.rows > self.context_length:
-            text = sum(map(len, self._vocabulary.encode(texts)))
+            encoded = self._vocabulary.encode([text for text in texts if isinstance(text, str)])
+            text = sum(map(len, encoded or texts))
             raise self._too_long(text, attachments, budget, max_tokens)
         while True:
             draft = Draft(texts, [size.write() for size in budget.sizes], self._vocabulary)
@@ -75,20 +123,19 @@ class Planner:
         prompt, decodings = draft.finish(attachments, self._fingerprint)
         return Plan(prompt, decodings, max_tokens or min(default_max_tokens, room))
 
-    def _sizes(self, attachment: Attachment) -> list[Size]:
+    def _sized(self, attachment: Attachment) -> Sized:
         if attachment.kind not in self.kinds:
             taken = ", ".join(("text", *self._layout.placeholders))
             message = f"this model does not take {attachment.kind}; it takes {taken}"
             raise RequestError(message, "unsupported_modality", param=attachment.place)
         try:
-            return list(self._layout.sizes(attachment))
+            return Sized(attachment, list(self._layout.sizes(attachment)))
         except RequestError as error:
             raise error.at(attachment.place) from None
 
-    def _refuse_endless_text(self, turns: Sequence[Turn]) -> None:
+    def _refuse_endless_text(self, characters: int, turns: int) -> None:
         """Tokenising the largest body would take minutes and gigabytes."""
-        characters = sum(len(p) for turn in turns for p in turn.parts if isinstance(p, str))
-        fewest = len(turns) + characters // self._vocabulary.longest_token
+        fewest = turns + characters // self._vocabulary.longest_token
         if fewest > self.context_length:
             raise self._exceeded(f"at least {fewest} tokens of text ({characters} characters)")
 
@@ -107,7 +154,6 @@ class Planner:
             f"this model's maximum context length is {self.context_length} tokens, but the request "
             f"needs {needs}. Send less, lower the media options or ask for a shorter completion",
             "context_length_exceeded",
-            param="messages",
         )
 
     def _stop_token_ids(self, checkpoint: Checkpoint) -> tuple[int, ...]:
@@ -118,3 +164,16 @@ class Planner:
         ids = [*map(self.tokenizer.token_to_id, tokens)]
         ids += given if isinstance(given, list) else [given]
         return tuple(sorted({index for index in ids if index is not None}))
+
+
+def attachments_of(turns: Sequence[Turn]) -> list[Attachment]:
+    return [part for turn in turns for part in turn.parts if not isinstance(part, str)]
+
+
+def _opened(end: str, framing: Framing) -> tuple[str, str]:
+    """The end of a prompt, made to begin the answer as asked; and the markup left open."""
+    if end.endswith((THINK, f"{THINK}\n")):
+        if framing.begins == "freely":
+            return end, THINK
+        end += f"\n{END_THINK}\n\n"
+    return (f"{end}{CALL}\n", CALL) if framing.begins == "with_call" else (end, "")

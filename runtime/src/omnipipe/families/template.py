@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import NoReturn
 
 from jinja2 import TemplateError, nodes
@@ -13,7 +14,8 @@ from msgspec import Struct
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.families import configs
-from omnipipe.families.conversation import Attachment, Turn
+from omnipipe.families.conversation import Attachment, Framing, ToolCall, Turn
+from omnipipe.families.habits import CALL
 from omnipipe.families.passage import Layout
 from omnipipe.families.vocabulary import Vocabulary, any_of
 from omnipipe.protocol.errors import RequestError, StartError, StartFailure
@@ -34,15 +36,17 @@ class ChatTemplate:
         except TemplateError as error:
             message = f"the chat template in {checkpoint.folder} is not valid: {error}"
             raise StartError(StartFailure.MODEL_BROKEN, message) from None
+        # Qwen's templates take lists too, but with one they lose reasoning or fail beside tools.
+        trial = [Turn("user", ("A question.",))]
+        self._takes_strings = self._tried(trial, True) == self._tried(trial, False) != ""
+        self.takes_tools = self._writes_qwens_calls()
 
-    def render(self, turns: Sequence[Turn], attachments: Sequence[Attachment]) -> list[str]:
+    def render(
+        self, turns: Sequence[Turn], attachments: Sequence[Attachment], framing: Framing
+    ) -> list[str]:
         """The prompt's text before, between and after the turns' attachments."""
-        messages = [
-            {"role": turn.role, "content": [self._content(part) for part in turn.parts or ("",)]}
-            for turn in turns
-        ]
         try:
-            text = self._template.render(messages=messages, add_generation_prompt=True)
+            text = self._text(turns, framing, self._takes_strings)
         except (TemplateError, TypeError) as error:
             message = f"the model's chat template refuses this conversation: {error}"
             raise RequestError(message, param="messages") from None
@@ -56,6 +60,54 @@ class ChatTemplate:
                 param="messages",
             )
         return cut[::2]
+
+    def _text(self, turns: Sequence[Turn], framing: Framing, strings: bool) -> str:
+        given: dict[str, object] = {}
+        if framing.tools:
+            given["tools"] = [self._guarded(json.loads(tool)) for tool in framing.tools]
+        if framing.thinking is not None:
+            given["enable_thinking"] = framing.thinking
+        messages = [
+            self._message(turn, strings and (len(turn.parts) < 2 or bool(framing.tools)))
+            for turn in turns
+        ]
+        return self._template.render(messages=messages, add_generation_prompt=True, **given)
+
+    def _message(self, turn: Turn, as_string: bool) -> dict[str, object]:
+        parts = [self._content(part) for part in turn.parts or ("",)]
+        message: dict[str, object] = {"role": turn.role, "content": parts}
+        if as_string and all(isinstance(part, str) for part in turn.parts):
+            message["content"] = "".join(part["text"] for part in parts)
+        if turn.reasoning:
+            message["reasoning_content"] = self._vocabulary.guard(turn.reasoning)
+        if turn.calls:
+            calls = [{"type": "function", "function": asdict(call)} for call in turn.calls]
+            message["tool_calls"] = self._guarded(calls)
+        return message
+
+    def _guarded(self, value: object) -> object:
+        if isinstance(value, dict):
+            return {self._guarded(key): self._guarded(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._guarded(item) for item in value]
+        return self._vocabulary.guard(value) if isinstance(value, str) else value
+
+    def _writes_qwens_calls(self) -> bool:
+        tool = json.dumps({"type": "function", "function": {"name": "on_offer"}})
+        turns = [
+            Turn("user", ("A question.",)),
+            Turn("assistant", (), calls=(ToolCall("f", '{"a": 1}'),)),
+            Turn("tool", ("A result.",)),
+        ]
+        text = self._tried(turns, self._takes_strings, (tool,))
+        call = CALL + '\n{"name": "f", "arguments": {"a": 1}}'
+        return all(shown in text for shown in ("on_offer", call, "A result."))
+
+    def _tried(self, turns: Sequence[Turn], strings: bool, tools: tuple[str, ...] = ()) -> str:
+        try:
+            return self._text(turns, Framing(tools), strings)
+        except (TemplateError, TypeError):
+            return ""
 
     def _content(self, part: str | Attachment) -> dict[str, str]:
         if isinstance(part, str):

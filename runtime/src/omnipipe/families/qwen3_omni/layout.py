@@ -14,6 +14,7 @@ from omnipipe.families.clip import SLACK, Clip
 from omnipipe.families.conversation import Attachment
 from omnipipe.families.passage import Feed, Passage, Run, Size, unsupported_option
 from omnipipe.families.qwen3_omni import config
+from omnipipe.families.qwen3_omni.habits import HABITS
 from omnipipe.families.qwen3_omni.sampling import FPS, Sampling, samplings
 from omnipipe.media.probes import AudioProbe, FramesProbe, ImageProbe, VideoProbe
 from omnipipe.media.targets import AudioTarget, ImageTarget
@@ -41,6 +42,7 @@ class Layout:
     untemplated: frozenset[Kind] = frozenset()
     template = _CHATML
     end_of_turn = "<|im_end|>"
+    habits = HABITS
 
     def __init__(self, checkpoint: Checkpoint, context_length: int) -> None:
         self._thinker = config.thinker(checkpoint)

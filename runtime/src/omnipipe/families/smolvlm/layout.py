@@ -13,6 +13,7 @@ from omnipipe.families.budget import VIDEO_SHARE, halvings
 from omnipipe.families.cells import Grid
 from omnipipe.families.clip import SLACK, Clip
 from omnipipe.families.conversation import Attachment
+from omnipipe.families.habits import Habits
 from omnipipe.families.passage import Feed, Passage, Run, Size, check_range, unsupported_option
 from omnipipe.families.smolvlm import config
 from omnipipe.media.probes import FramesProbe, ImageProbe, VideoProbe
@@ -40,6 +41,7 @@ class Layout:
     untemplated: frozenset[Kind] = frozenset({"video"})
     template = _TEMPLATE
     end_of_turn = "<end_of_utterance>"
+    habits = Habits()
 
     def __init__(self, checkpoint: Checkpoint, context_length: int) -> None:
         model, processor = config.model(checkpoint), config.processor(checkpoint)

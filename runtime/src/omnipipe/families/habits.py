@@ -1,0 +1,21 @@
+"""What a family's answers can hold besides plain text."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from omnipipe.families.outputs import Rule
+
+THINK, END_THINK = "<think>", "</think>"
+CALL, END_CALL = "<tool_call>", "</tool_call>"
+
+
+@dataclass(frozen=True)
+class Habits:
+    reasons: bool = False
+    """Whether an answer may open with reasoning between THINK and END_THINK."""
+    voice: str | None = None
+    """The default voice; None for a family that has no talker."""
+    transcribing: Mapping[str, str] = field(default_factory=dict)
+    """The words that ask for a transcript, by language code; under "" for any language."""
+    rules: Mapping[str, Rule] = field(default_factory=dict)
+    """How its own outputs join, by key."""
