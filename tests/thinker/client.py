@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from omnipipe.protocol import wire
-from omnipipe.protocol.exchange import Accepted, Data, Need, Offer, Started, Tokens
+from omnipipe.protocol.exchange import Accepted, Array, Arrays, Data, Need, Offer, Started, Tokens
 from omnipipe.protocol.prompt import Prompt, Sampling
 
 PATIENCE = 240
@@ -24,6 +26,15 @@ class Answer:
     ids: list = field(default_factory=list)
     logprobs: list = field(default_factory=list)
     top: list = field(default_factory=list)
+    arrays: list = field(default_factory=list)
+    """The values of each Arrays."""
+
+    def joined(self, key):
+        return np.concatenate([unpacked(values[key]) for values in self.arrays if key in values])
+
+
+def unpacked(array: Array):
+    return np.frombuffer(array.data, array.dtype).reshape(array.shape)
 
 
 @dataclass(frozen=True)
@@ -93,6 +104,9 @@ class Call:
                     answer.ids += ids
                     answer.logprobs += logprobs or []
                     answer.top += top or []
+                case Arrays(values):
+                    assert answer.started
+                    answer.arrays.append(values)
                 case last:
                     answer.last = last
         return answer

@@ -68,8 +68,8 @@ class Local:
 
 
 @contextlib.asynccontextmanager
-async def local(warm=True, **settings):
-    model = {"source": str(tiny.checkpoint("qwen3_omni"))}
+async def local(warm=True, source=None, **settings):
+    model = {"source": str(source or tiny.checkpoint("qwen3_omni"))}
     settings = ThinkerSettings(model=model, port=0, gpus=0, thinker_token="secret", **settings)
     thinker = Thinker(settings, load(settings, scratch=None))
     if warm:

@@ -70,6 +70,13 @@ class ThinkerProcess(Tier):
         self._steps.write_text("")
         return [json.loads(line) for line in lines]
 
+    def captures(self):
+        """The steps since the last call: their windows, and the rows kept of each that had any."""
+        file = self.temporary / "captures"
+        lines = file.read_text().splitlines() if file.exists() else []
+        file.write_text("")
+        return [json.loads(line) for line in lines]
+
     def children(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 

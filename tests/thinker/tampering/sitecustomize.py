@@ -56,6 +56,28 @@ def tamper_with_parcel(module):
     module.Run.identity = lambda run, positions: (
         bytes(32) if planted("one identity") else identity(run, positions)
     )
+    unique = module.unique_identity
+    module.unique_identity = lambda: bytes(32) if planted("prefix cache used") else unique()
+
+
+def tamper_with_capture(module):
+    wanted, keep = module.wanted, module.keep
+
+    def recorded_wanted(windows):
+        copies = wanted(windows)
+        with (FOLDER / "captures").open("a") as captures:
+            print(json.dumps([len(windows), [len(slots) for slots, _ in copies]]), file=captures)
+        return [] if planted("nothing captured") else copies
+
+    module.wanted = recorded_wanted
+    module.keep = lambda hidden, copies: keep(
+        hidden.roll(1, 0) if planted("hidden rows shifted") else hidden, copies
+    )
+
+
+def tamper_with_waveform(module):
+    left_context = module.left_context
+    module.left_context = lambda stages: 2 if planted("little context") else left_context(stages)
 
 
 class AfterImport:
@@ -64,6 +86,8 @@ class AfterImport:
     def find_spec(self, name, path, target=None):
         tamper = {
             "omnipipe.thinker.injection": tamper_with_injection,
+            "omnipipe.thinker.capture": tamper_with_capture,
+            "omnipipe.families.qwen3_omni.speech_waveform": tamper_with_waveform,
             "omnipipe.thinker.engines.sglang.parcel": tamper_with_parcel,
         }.get(name)
         if not tamper:

@@ -20,6 +20,10 @@ class Dimensions:
     context_length: int
     vocab_size: int
     hidden_size: int
+    hidden_layer: int
+    """Hidden states are the output of this many layers."""
+    speaks: bool
+    """Whether the checkpoint has a talker."""
     mrope: bool
     dtype: str
     """The name of the checkpoint's precision, such as `bfloat16`."""
@@ -40,6 +44,7 @@ class TextConfig(Precision, frozen=True):
     max_position_embeddings: int
     vocab_size: int
     hidden_size: int
+    num_hidden_layers: int = 32  # Llama's default, which a saved config may leave out
 
 
 def read(checkpoint: Checkpoint, filename: str, schema: type[T]) -> T:

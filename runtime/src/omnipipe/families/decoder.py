@@ -1,5 +1,8 @@
 """One of transformers' decoders and its head, as the embedded engine's language model."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
 import torch
 from torch import Tensor, nn
 from transformers import Cache, DynamicCache, PreTrainedModel
@@ -23,6 +26,10 @@ class Decoder:
 
     def new_cache(self) -> Cache:
         return DynamicCache(config=self.model.config)
+
+    def tapped(self, layers: int, tap: Callable[[Tensor], None]) -> AbstractContextManager[object]:
+        layer: nn.Module = self.model.layers[layers - 1]
+        return layer.register_forward_hook(lambda _, inputs, output: tap(output[0]))
 
     @torch.inference_mode()
     def forward(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.families.configs import Dimensions
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import torch
 
     from omnipipe.families.passage import Layout
-    from omnipipe.families.weighted import LanguageModel, Towers
+    from omnipipe.families.weighted import LanguageModel, Talker, Towers
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,13 @@ class Family:
     ) -> LanguageModel:
         language: LanguageModel = self._module("language").Language(checkpoint, device, dtype)
         return language
+
+    def talker(
+        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
+    ) -> Talker[Any]:
+        """Only for a checkpoint whose dimensions say that it speaks."""
+        talker: Talker[Any] = self._module("speech").Talker(checkpoint, device, dtype)
+        return talker
 
     def _module(self, part: str) -> ModuleType:
         return import_module(f"omnipipe.families.{self.name}.{part}")

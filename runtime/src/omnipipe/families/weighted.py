@@ -1,12 +1,18 @@
 """The torch half of a family, as the thinker uses it."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 from transformers import Cache
 
-from omnipipe.protocol.prompt import Kind
+from omnipipe.protocol.prompt import Kind, Prompt, Speech
+
+Frame = NDArray[np.int32]
+"""One code from each codebook."""
 
 
 class Towers(Protocol):
@@ -45,6 +51,9 @@ class LanguageModel(Protocol):
 
     def new_cache(self) -> Cache: ...
 
+    def tapped(self, layers: int, tap: Callable[[Tensor], None]) -> AbstractContextManager[object]:
+        """Meanwhile `tap` is given the output of the first `layers`, of (tokens, hidden)."""
+
     def forward(
         self, embeddings: Tensor, positions: Tensor, deepstack: Tensor | None, cache: Cache
     ) -> Tensor:
@@ -53,3 +62,49 @@ class LanguageModel(Protocol):
         `positions` is float32 of (3, tokens). `deepstack` is (tokens, layers * hidden), and zero
         where a token is not visual.
         """
+
+
+class Utterance(Protocol):
+    """One answer that is being spoken."""
+
+    speech: Speech
+    prompt_tokens: int
+    """How many of them the talker reads."""
+    begun: list[int]
+    """The tokens of the answer that are already in the prompt."""
+
+
+U = TypeVar("U", bound=Utterance)
+
+
+class Waveform(Protocol):
+    def extend(self, frames: NDArray[np.int32]) -> NDArray[np.float32]:
+        """The samples that these next frames, of (frames, codebooks), add."""
+
+
+class Talker(Protocol[U]):
+    """Turns an answer's tokens into codec frames, and those into sound."""
+
+    voices: list[str]
+    codebooks: int
+    sample_rate: int
+    end_of_text: int
+    """The token that follows the answer's."""
+    no_text: int
+    """The token for every step after that."""
+    token_bytes: int
+    """The device memory that each token or frame of an utterance takes."""
+    warm_up_prompt: Prompt
+
+    def begin(self, prompt: Prompt, speech: Speech, seed: int | None) -> U:
+        """Computes nothing yet. Raises ValueError for a prompt whose answer cannot be spoken."""
+
+    def prefill(self, utterance: U, hidden: Tensor) -> bool:
+        """Read the next window of the prompt, given the thinker's hidden states; True when done."""
+
+    def step(
+        self, utterances: Sequence[U], tokens: Sequence[int]
+    ) -> list[Frame | FloatingPointError | None]:
+        """Give each utterance its next token, for its next frame; None where it has ended."""
+
+    def waveform(self) -> Waveform: ...

@@ -27,10 +27,11 @@ from omnipipe.protocol.exchange import (
 from omnipipe.thinker.cache import Claim
 from omnipipe.thinker.engines.interface import Job
 from omnipipe.thinker.errors import BusyError, EngineError, PromptError
-from omnipipe.thinker.tasks import first_of
+from omnipipe.thinker.outputs import OtherOutputs
+from omnipipe.thinker.tasks import both, first_of
 from omnipipe.thinker.thinker import Thinker
 from omnipipe.thinker.validation import validate
-from omnipipe.thinker.workload import Place
+from omnipipe.thinker.workload import Needs, Place
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +56,7 @@ class Exchange:
         self._accepted = False
         self._started = False
         self._generated = 0
+        self._needs = Needs()
         # So that a send returns only once the kernel has it, and closing loses nothing.
         writer.transport.set_write_buffer_limits(0)
 
@@ -111,7 +113,8 @@ class Exchange:
             return await self._serve(offer)
         except BusyError as error:
             self._thinker.offers.labels("busy").inc()
-            return Busy(str(error), self._thinker.workload.weight(len(offer.prompt.token_ids)))
+            weight = self._thinker.workload.weight(len(offer.prompt.token_ids), self._needs)
+            return Busy(str(error), weight)
         except PromptError as error:
             return self._failed(Failed("invalid_prompt", str(error)))
         except (ConnectionError, TimeoutError):
@@ -131,11 +134,16 @@ class Exchange:
         validate(offer.prompt, offer.sampling, model.bounds, model.towers)
         model.engine.check(offer.prompt, offer.sampling)
         thinker.cache.check_fits(offer.prompt.media)
-        with thinker.workload.place() as place, thinker.cache.claim(offer.prompt.media) as claim:
-            self._accepted = True
-            thinker.offers.labels("accepted").inc()
-            await self._send(Accepted(claim.ask()))
-            return await first_of(self._take_data(claim), self._answer(offer, claim, place))
+        others = OtherOutputs(offer, model)
+        self._needs = others.needs
+        with thinker.workload.place(self._needs) as place:
+            await thinker.schemas.check(offer.sampling)
+            with thinker.cache.claim(offer.prompt.media) as claim:
+                self._accepted = True
+                thinker.offers.labels("accepted").inc()
+                await self._send(Accepted(claim.ask()))
+                answer = self._answer(offer, claim, place, others)
+                return await first_of(self._take_data(claim), answer)
 
     async def _take_data(self, claim: Claim) -> NoReturn:
         """Also what notices a hang-up, at any stage."""
@@ -147,7 +155,7 @@ class Exchange:
                 self._thinker.towers.add(claim, claim.feed(data.key, data.chunk))
                 await self._thinker.towers.room(claim)
 
-    async def _answer(self, offer: Offer, claim: Claim, place: Place) -> End:
+    async def _answer(self, offer: Offer, claim: Claim, place: Place, others: OtherOutputs) -> End:
         workload = self._thinker.workload
         accepted = time.perf_counter()
         while not claim.arrived:
@@ -158,16 +166,24 @@ class Exchange:
             await self._follow(claim)
         encoded = time.perf_counter()
         rows = {key: encoding.rows for key, encoding in claim.encodings.items()}
-        job = Job(offer.prompt, offer.sampling, rows)
+        job = Job(offer.prompt, offer.sampling, rows, others.hidden_memory())
+        text = self._write(job, place, others, (accepted, arrived, encoded))
+        return others.end(await both(text, others.send(self._send)))
+
+    async def _write(
+        self, job: Job, place: Place, others: OtherOutputs, times: tuple[float, float, float]
+    ) -> End:
         async with contextlib.aclosing(self._thinker.model.engine.generate(job)) as outputs:
             while not isinstance(output := await anext(outputs), End):
                 if isinstance(output, Started):
                     self._started = True
-                    workload.count(place, unprefilled=0)
-                    output = _timed(output, accepted, arrived, encoded)
+                    self._thinker.workload.count(place, unprefilled=0)
+                    await self._send(_timed(output, *times))
                 else:
                     self._generated += len(output.ids)
-                await self._send(output)
+                    await self._send(output)
+                    others.follow(output)
+        others.finish()
         return output
 
     async def _follow(self, claim: Claim) -> None:

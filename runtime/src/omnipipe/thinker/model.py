@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from omnipipe.checkpoint import Checkpoint, obtain
+from omnipipe.families.configs import Dimensions
 from omnipipe.families.registry import family_of
 from omnipipe.families.weighted import Towers
 from omnipipe.protocol.errors import StartError, StartFailure
@@ -21,6 +22,7 @@ from omnipipe.thinker.engines.embedded.engine import EmbeddedEngine
 from omnipipe.thinker.engines.interface import Engine, Order
 from omnipipe.thinker.engines.sglang.launch import launch
 from omnipipe.thinker.hardware import choose, is_out_of_memory, size_threads
+from omnipipe.thinker.speaker import Speaker
 from omnipipe.thinker.validation import Bounds
 
 log = logging.getLogger(__name__)
@@ -35,6 +37,9 @@ class Model:
     towers: Towers
     engine: Engine
     bounds: Bounds
+    dimensions: Dimensions
+    dtype: torch.dtype
+    speaker: Speaker | None
 
 
 def load(settings: ThinkerSettings, scratch: Path) -> Model:
@@ -53,14 +58,40 @@ def load(settings: ThinkerSettings, scratch: Path) -> Model:
         towers = family.towers(checkpoint, hardware.device, hardware.dtype)
         if hardware.gpus:
             reserve_memory(towers, settings.tower_batch_tokens)
-    with step(f"loading the language model into {hardware.engine} as {hardware.dtype_name}"):
+    speaker = _load_speaker(order) if settings.speech else None
+    with (
+        step(f"loading the language model into {hardware.engine} as {hardware.dtype_name}"),
+        kept_free(speaker.room_bytes if speaker and hardware.gpus else 0, hardware.device),
+    ):
         engine = launch(order) if hardware.engine == "sglang" else EmbeddedEngine(order)
     room = min(engine.capacity.request_tokens, order.context_length)
     if room < order.context_length:
         log.warning("the KV cache holds %d tokens, so longer requests will be refused", room)
     kinds = frozenset(towers.warm_up_shapes())
     bounds = Bounds(dimensions.vocab_size, room, dimensions.mrope, kinds)
-    return Model(checkpoint, family.name, towers, engine, bounds)
+    return Model(
+        checkpoint, family.name, towers, engine, bounds, dimensions, hardware.dtype, speaker
+    )
+
+
+def _load_speaker(order: Order) -> Speaker | None:
+    checkpoint, hardware = order.checkpoint, order.hardware
+    if not order.dimensions.speaks:
+        log.warning("--speech has no effect: %s has no talker", checkpoint.name)
+        return None
+    with step(f"loading the talker on {hardware.device}"):
+        talker = order.family.talker(checkpoint, hardware.device, hardware.dtype)
+    if not talker.voices:
+        raise StartError(StartFailure.MODEL_BROKEN, f"the talker of {checkpoint.name} has no voice")
+    return Speaker(talker, order.context_length)
+
+
+@contextlib.contextmanager
+def kept_free(nbytes: int, device: torch.device) -> Iterator[None]:
+    """Hold memory while an engine sizes its KV cache to what is left."""
+    held = torch.empty(nbytes, dtype=torch.uint8, device=device)
+    yield
+    del held
 
 
 def blank(kind: Kind, shape: tuple[int, ...]) -> torch.Tensor:

@@ -13,12 +13,16 @@ from omnipipe.protocol.prompt import Medium, Prompt, Sampling, Span
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.thinker.cache import EmbeddingCache
 from omnipipe.thinker.engines.interface import Job
+from omnipipe.thinker.grammar.vetting import Vetting
 from omnipipe.thinker.hardware import is_out_of_memory
 from omnipipe.thinker.model import Model, blank
 from omnipipe.thinker.tower_queue import TowerQueue
-from omnipipe.thinker.workload import Workload
+from omnipipe.thinker.workload import Needs, Workload
 
 log = logging.getLogger(__name__)
+
+_HIDDEN_SHARE = 4
+"""Hidden states may take the size of the embedding cache, divided by this, beside it."""
 
 
 class Thinker:
@@ -35,7 +39,12 @@ class Thinker:
             settings.embedding_cache_bytes, towers, engine.allocate, instruments
         )
         self.towers = TowerQueue(towers, settings.tower_batch_tokens, instruments)
-        self.workload = Workload(engine, settings.max_requests, instruments)
+        room = Needs(
+            speech_tokens=model.speaker.room_tokens if model.speaker else 0,
+            hidden_bytes=settings.embedding_cache_bytes // _HIDDEN_SHARE,
+        )
+        self.workload = Workload(engine, settings.max_requests, room, instruments)
+        self.schemas = Vetting()
         self.offers = instruments.counter(metrics.OFFERS)
         self.suspect = asyncio.Event()
         """Set when a valid request has failed."""
@@ -92,3 +101,5 @@ class Thinker:
         async with contextlib.aclosing(engine.generate(job)) as outputs:
             async for _ in outputs:
                 pass
+        if self.model.speaker:
+            await self.model.speaker.warm_up()

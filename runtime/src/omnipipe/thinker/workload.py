@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from omnipipe.pod.instruments import Instruments
@@ -10,21 +10,35 @@ from omnipipe.pod.load import LoadMeter
 from omnipipe.protocol import metrics
 from omnipipe.thinker.engines.interface import Engine, Status
 from omnipipe.thinker.errors import BusyError
+from omnipipe.thinker.speaker import UTTERANCES
 
 _POLL_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a request's other outputs take."""
+
+    speech_tokens: int = 0
+    """The most KV in the talker."""
+    hidden_bytes: int = 0
 
 
 @dataclass(eq=False)
 class Place:
     """What one accepted request adds to the load."""
 
+    needs: Needs
     counted: bool = False
     """False while its media are being decoded, which is the preprocessors' load."""
     unprefilled: int = 0
 
 
 class Workload:
-    def __init__(self, engine: Engine, max_requests: int | None, instruments: Instruments) -> None:
+    def __init__(
+        self, engine: Engine, max_requests: int | None, room: Needs, instruments: Instruments
+    ) -> None:
+        self._room = room
         self._engine = engine
         self.max_requests = max_requests or engine.capacity.requests
         self._slots = min(self.max_requests, engine.capacity.requests)
@@ -41,10 +55,11 @@ class Workload:
         instruments.gauge(metrics.KV_USAGE).set_function(lambda: self._status.kv_usage)
 
     @contextlib.contextmanager
-    def place(self) -> Iterator[Place]:
+    def place(self, needs: Needs) -> Iterator[Place]:
         if len(self._places) >= self.max_requests:
             raise BusyError(f"all {self.max_requests} places are taken")
-        place = Place()
+        self._check_room(needs)
+        place = Place(needs)
         self._places.add(place)
         try:
             yield place
@@ -60,11 +75,12 @@ class Workload:
     def level(self) -> float:
         requests = sum(place.counted for place in self._places) / self._slots
         prefill = sum(self._prefill_share(place.unprefilled) for place in self._places)
-        return max(requests, prefill, self._status.kv_usage)
+        speech = self._speech_share(place.needs for place in self._places if place.counted)
+        return max(requests, prefill, speech, self._status.kv_usage)
 
-    def weight(self, prompt_tokens: int) -> float:
+    def weight(self, prompt_tokens: int, needs: Needs) -> float:
         """The load of an idle thinker that is given this one request."""
-        return max(1 / self._slots, self._prefill_share(prompt_tokens))
+        return max(1 / self._slots, self._prefill_share(prompt_tokens), self._speech_share([needs]))
 
     async def refresh(self) -> None:
         self._status = await self._engine.status()
@@ -74,6 +90,20 @@ class Workload:
         while True:
             await self.refresh()
             await asyncio.sleep(_POLL_SECONDS)
+
+    def _check_room(self, needs: Needs) -> None:
+        """A request that is alone always has room."""
+        others = [place.needs for place in self._places]
+        if needs.speech_tokens and self._speech_share([*others, needs]) > 1:
+            raise BusyError("the talker is full")
+        held = sum(each.hidden_bytes for each in others)
+        if needs.hidden_bytes and held and held + needs.hidden_bytes > self._room.hidden_bytes:
+            raise BusyError("the memory for hidden states is taken")
+
+    def _speech_share(self, needs: Iterable[Needs]) -> float:
+        if not (lengths := [each.speech_tokens for each in needs if each.speech_tokens]):
+            return 0
+        return len(lengths) * max(1 / UTTERANCES, max(lengths) / self._room.speech_tokens)
 
     def _prefill_share(self, tokens: int) -> float:
         # A prompt runs on one replica however long it is, so none counts for more than one.

@@ -43,8 +43,14 @@ class Thinker(configs.Precision, frozen=True):
     position_id_per_seconds: float
 
 
+class Talker(Struct, frozen=True):
+    accept_hidden_layer: int = 0
+
+
 class Model(configs.Precision, frozen=True):
     thinker_config: Thinker
+    talker_config: Talker | None = None
+    enable_audio_output: bool = True
 
 
 class Areas(Struct, frozen=True):
@@ -83,10 +89,13 @@ def feature_extractor(checkpoint: Checkpoint) -> FeatureExtractor:
 def dimensions(checkpoint: Checkpoint) -> configs.Dimensions:
     config = configs.read(checkpoint, "config.json", Model)
     text = config.thinker_config.text_config
+    layer = config.talker_config.accept_hidden_layer if config.talker_config else 0
     return configs.Dimensions(
         context_length=text.max_position_embeddings,
         vocab_size=text.vocab_size,
         hidden_size=text.hidden_size,
+        hidden_layer=layer if 0 < layer < text.num_hidden_layers else text.num_hidden_layers // 2,
+        speaks=config.enable_audio_output and config.talker_config is not None,
         mrope=True,
         dtype=config.precision or config.thinker_config.precision or text.precision or "bfloat16",
     )

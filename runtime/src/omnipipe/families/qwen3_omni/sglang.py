@@ -31,6 +31,10 @@ class Decoder(nn.Module):
     def embed_tokens(self) -> Any:
         return self.thinker.model.embed_tokens
 
+    @property
+    def decoder_layers(self) -> Any:
+        return self.thinker.model.layers
+
     def logits(
         self,
         input_ids: Tensor,

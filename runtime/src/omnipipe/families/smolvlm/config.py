@@ -54,6 +54,8 @@ def dimensions(checkpoint: Checkpoint) -> configs.Dimensions:
         context_length=text.max_position_embeddings,
         vocab_size=text.vocab_size,
         hidden_size=text.hidden_size,
+        hidden_layer=text.num_hidden_layers // 2,
+        speaks=False,
         mrope=False,
         dtype=config.precision or text.precision or "float32",
     )

@@ -23,6 +23,10 @@ class Decoder(nn.Module):
     def embed_tokens(self) -> Any:
         return self.language_model.model.embed_tokens
 
+    @property
+    def decoder_layers(self) -> Any:
+        return self.language_model.model.layers
+
     def logits(
         self,
         input_ids: Tensor,

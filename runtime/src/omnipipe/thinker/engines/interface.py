@@ -41,6 +41,9 @@ class Job:
     sampling: Sampling
     rows: Mapping[bytes, torch.Tensor]
     """Each medium's rows by its key, in memory from `Engine.allocate`."""
+    hidden: torch.Tensor | None = None
+    """Memory from `Engine.allocate_output`, in which the hidden states of the prompt's media tokens
+    are by the time of Started."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,9 @@ class Engine(Protocol):
 
     def allocate(self, rows: int, width: int) -> torch.Tensor:
         """Host memory for one medium's rows, of a kind that reaches the model without a copy."""
+
+    def allocate_output(self, rows: int, width: int) -> torch.Tensor:
+        """Host memory that the model can write to."""
 
     def check(self, prompt: Prompt, sampling: Sampling) -> None:
         """Raises PromptError, naming the field, for what this engine cannot honour."""

@@ -14,6 +14,7 @@ from omnipipe.protocol.prompt import Prompt, Sampling
 from omnipipe.thinker.engines.arguments import Parser
 from omnipipe.thinker.engines.embedded.sequence import Sequence
 from omnipipe.thinker.engines.interface import Capacity, Job, Order, Output, Status
+from omnipipe.thinker.grammar.constraint import Compiler, tokenizer_of
 
 _REQUESTS = 8
 _PREFILL_TOKENS = 4096
@@ -43,6 +44,8 @@ class EmbeddedEngine:
         self._options = options = Options.parse(order.settings.engine_args, order.context_length)
         self._hardware = hardware = order.hardware
         self._model = order.family.language(order.checkpoint, hardware.device, hardware.dtype)
+        self._hidden_layer = order.dimensions.hidden_layer
+        self._compiler = Compiler(tokenizer_of(order.checkpoint), self._model.vocab_size)
         self._thread = ThreadPoolExecutor(1, "engine")
         self._queued: deque[Sequence] = deque()
         self._running: dict[Sequence, int] = {}
@@ -55,13 +58,21 @@ class EmbeddedEngine:
     def allocate(self, rows: int, width: int) -> torch.Tensor:
         return torch.empty(rows, width, dtype=self._hardware.dtype)
 
+    allocate_output = allocate
+
     def check(self, prompt: Prompt, sampling: Sampling) -> None:
         """Every field is honoured."""
 
     async def generate(self, job: Job) -> AsyncGenerator[Output, None]:
         loop = asyncio.get_running_loop()
         chunk = self._options.chunked_prefill_size
-        sequence = Sequence(job, self._model, self._hardware.device, chunk)
+        constraint = None
+        if (schema := job.sampling.json_schema) is not None:
+            stops = job.sampling.stop_token_ids
+            constraint = await asyncio.to_thread(self._compiler.compile, schema, stops)
+        sequence = Sequence(
+            job, self._model, self._hardware.device, chunk, self._hidden_layer, constraint
+        )
         async with self._room(sequence, len(job.prompt.token_ids) + job.sampling.max_tokens):
             generated = 0
             while generated < job.sampling.max_tokens:

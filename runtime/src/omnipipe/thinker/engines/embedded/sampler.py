@@ -4,13 +4,18 @@ import torch
 
 from omnipipe.protocol.exchange import Tokens
 from omnipipe.protocol.prompt import Sampling
+from omnipipe.thinker.errors import PromptError
+from omnipipe.thinker.grammar.constraint import Constraint, forbidden
 
 _GREEDY_BELOW = 1e-6
 
 
 class Sampler:
-    def __init__(self, sampling: Sampling, vocab_size: int) -> None:
+    def __init__(
+        self, sampling: Sampling, vocab_size: int, constraint: Constraint | None = None
+    ) -> None:
         self._sampling = sampling
+        self._constraint = constraint
         self._counts = torch.zeros(vocab_size)
         self._bias = torch.zeros(vocab_size)
         self._bias[list(sampling.logit_bias)] = torch.tensor(
@@ -26,7 +31,7 @@ class Sampler:
         logits = logits.to("cpu", torch.float32)
         if not logits.max().isfinite():
             raise FloatingPointError("the model's logits are not finite; try a wider --dtype")
-        token = self._draw(self._penalised(logits) + self._bias)
+        token = self._draw_allowed(self._penalised(logits) + self._bias)
         self._counts[token] += 1
         if self._sampling.top_logprobs is None:
             return Tokens([token])
@@ -43,6 +48,17 @@ class Sampler:
             scaled = torch.where(logits < 0, logits * repetition, logits / repetition)
             logits = torch.where(self._counts > 0, scaled, logits)
         return logits
+
+    def _draw_allowed(self, logits: torch.Tensor) -> int:
+        if not self._constraint:
+            return self._draw(logits)
+        allowed = torch.from_numpy(self._constraint.allowed())
+        token = self._draw(logits.masked_fill(forbidden(allowed, len(logits)), -torch.inf))
+        try:
+            self._constraint.accept(token)
+        except ValueError as error:
+            raise PromptError(str(error)) from error
+        return token
 
     def _draw(self, logits: torch.Tensor) -> int:
         if self._sampling.temperature < _GREEDY_BELOW:

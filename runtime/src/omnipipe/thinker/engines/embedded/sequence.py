@@ -1,23 +1,41 @@
 """One request inside the embedded engine: its KV cache, and the step that advances it."""
 
+import contextlib
+
 import torch
 
 from omnipipe.families.weighted import LanguageModel
 from omnipipe.protocol.exchange import Tokens
+from omnipipe.thinker import capture
 from omnipipe.thinker.engines.embedded.sampler import Sampler
 from omnipipe.thinker.engines.interface import Job
+from omnipipe.thinker.grammar.constraint import Constraint
 from omnipipe.thinker.injection import Placement, Window, inject, positions_of, spans_of
 
 
 class Sequence:
-    def __init__(self, job: Job, model: LanguageModel, device: torch.device, chunk: int) -> None:
+    def __init__(
+        self,
+        job: Job,
+        model: LanguageModel,
+        device: torch.device,
+        chunk: int,
+        hidden_layer: int,
+        constraint: Constraint | None,
+    ) -> None:
         self._model = model
         self._device = device
         self._chunk = chunk
         self._ids = list(job.prompt.token_ids)
         self._positions = torch.from_numpy(positions_of(job.prompt))
         self._placements = [Placement(spans_of(m), job.rows[m.key]) for m in job.prompt.media]
-        self._sampler = Sampler(job.sampling, model.vocab_size)
+        self._hidden_layer = hidden_layer
+        self._captured = (
+            []
+            if job.hidden is None
+            else [Placement(capture.spans_in_order(job.prompt), job.hidden)]
+        )
+        self._sampler = Sampler(job.sampling, model.vocab_size, constraint)
         self._cache = model.new_cache()
         self._prompt_length = len(self._ids)
         self._last_position = self._positions.max()
@@ -39,10 +57,18 @@ class Sequence:
         else:
             deepstack = None
             positions = (self._last_position + (stop - self._prompt_length)).expand(3, 1)
-        logits = self._model.forward(embeddings, positions.to(self._device), deepstack, self._cache)
+        with self._capturing(Window(start, stop - start, self._captured)):
+            logits = self._model.forward(
+                embeddings, positions.to(self._device), deepstack, self._cache
+            )
         self.computed = stop
         if self.unprefilled:
             return None
         tokens = self._sampler.choose(logits)
         self._ids += tokens.ids
         return tokens
+
+    def _capturing(self, window: Window) -> contextlib.AbstractContextManager[object]:
+        if not (copies := capture.wanted([window])):
+            return contextlib.nullcontext()
+        return self._model.tapped(self._hidden_layer, lambda hidden: capture.keep(hidden, copies))

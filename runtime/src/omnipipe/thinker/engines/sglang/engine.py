@@ -55,6 +55,9 @@ class SGLangEngine:
     def allocate(self, rows: int, width: int) -> torch.Tensor:
         return self._memory.allocate(rows, width)
 
+    def allocate_output(self, rows: int, width: int) -> torch.Tensor:
+        return self._memory.allocate_shared(rows, width)
+
     def check(self, prompt: Prompt, sampling: Sampling) -> None:
         translation.check(sampling, on_gpu=bool(self._order.hardware.gpus))
         if self._handover.round_positions and prompt.positions:
@@ -129,7 +132,8 @@ class SGLangEngine:
     def _parcel(self, job: Job) -> object:
         rows = {key: self._memory.share(tensor) for key, tensor in job.rows.items()}
         mrope, rounded = self._order.dimensions.mrope, self._handover.round_positions
-        return parcel.pack(job.prompt, rows, mrope=mrope, rounded=rounded)
+        hidden = None if job.hidden is None else self._memory.share(job.hidden)
+        return parcel.pack(job.prompt, rows, hidden, mrope=mrope, rounded=rounded)
 
     def _listen(self) -> None:
         """Start receiving from the scheduler, and take back the signals that this claims."""

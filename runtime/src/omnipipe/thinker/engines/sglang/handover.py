@@ -11,6 +11,7 @@ _VARIABLE = "SGLANG_OMNIPIPE_HANDOVER"
 class Handover(msgspec.Struct, frozen=True):
     family: str
     architecture: str
+    hidden_layer: int
     round_positions: bool
     log_level: str
     scratch: str
@@ -19,6 +20,11 @@ class Handover(msgspec.Struct, frozen=True):
     def last_error(self) -> Path:
         """Where a scheduler leaves the reason that it died."""
         return Path(self.scratch, "last-error")
+
+    @property
+    def tokenizer(self) -> Path:
+        """For grammars."""
+        return Path(self.scratch, "tokenizer.json")
 
     def publish(self) -> None:
         os.environ[_VARIABLE] = msgspec.json.encode(self).decode()

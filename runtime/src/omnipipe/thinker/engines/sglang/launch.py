@@ -9,6 +9,7 @@ from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.thinker.engines.arguments import Parser
 from omnipipe.thinker.engines.interface import Engine, Order
 from omnipipe.thinker.engines.sglang.handover import Handover
+from omnipipe.thinker.grammar.constraint import tokenizer_of
 
 
 def launch(order: Order) -> Engine:
@@ -19,10 +20,12 @@ def launch(order: Order) -> Engine:
     handover = Handover(
         order.family.name,
         _architecture(order),
+        order.dimensions.hidden_layer,
         options.round_positions,
         options.log_level,
         str(order.scratch),
     )
+    handover.tokenizer.write_text(tokenizer_of(order.checkpoint), encoding="utf-8")
     handover.publish()
     _prepare_environment(order, handover)
     try:

@@ -1,5 +1,6 @@
 """A prompt's media as SGLang carries them from the thinker to the runner."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -15,11 +16,13 @@ from sglang.srt.managers.req_types import (
 from sglang.srt.multimodal.modality import Modality
 
 from omnipipe.protocol.prompt import Medium, Prompt, Span
+from omnipipe.thinker import capture
 from omnipipe.thinker.engines.sglang import rotary
 from omnipipe.thinker.engines.sglang.shared_rows import SharedRows
 from omnipipe.thinker.injection import Placement, positions_of, spans_of
 
-_FIELD = "omnipipe_placements"
+INJECTED = "omnipipe_placements"
+CAPTURED = "omnipipe_hidden_states"
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,19 @@ class Run:
 
 
 def pack(
-    prompt: Prompt, rows: Mapping[bytes, SharedRows], *, mrope: bool, rounded: bool
+    prompt: Prompt,
+    rows: Mapping[bytes, SharedRows],
+    hidden: SharedRows | None,
+    *,
+    mrope: bool,
+    rounded: bool,
 ) -> MultimodalProcessorOutput:
     positions = positions_of(prompt)
-    items = [_item(run, positions) for run in runs(prompt)]
-    items[0].set(_FIELD, [(spans_of(medium), rows[medium.key]) for medium in prompt.media])
+    items = [
+        _item(run, unique_identity() if hidden else run.identity(positions)) for run in runs(prompt)
+    ]
+    items[0].set(INJECTED, [(spans_of(medium), rows[medium.key]) for medium in prompt.media])
+    items[0].set(CAPTURED, [(capture.spans_in_order(prompt), hidden)] if hidden else [])
     parcel = MultimodalProcessorOutput(
         mm_items=items,
         padded_input_ids=MultimodalProcessorOutput.build_padded_input_ids(prompt.token_ids, items),
@@ -64,8 +75,16 @@ def pack(
     return parcel
 
 
-def placements(inputs: MultimodalInputs | None) -> list[Placement]:
-    packed = inputs.mm_items[0].model_specific_data[_FIELD] if inputs else ()
+def unique_identity() -> bytes:
+    """For media whose hidden states are wanted, since a prefix hit would skip them.
+
+    The text before them is still shared, and a retracted request hits only what it has captured.
+    """
+    return os.urandom(32)
+
+
+def placements(inputs: MultimodalInputs | None, field: str) -> list[Placement]:
+    packed = inputs.mm_items[0].model_specific_data[field] if inputs else ()
     return [Placement(spans, rows.tensor) for spans, rows in packed]
 
 
@@ -81,10 +100,10 @@ def runs(prompt: Prompt) -> Iterator[Run]:
     yield run
 
 
-def _item(run: Run, positions: NDArray[np.float32]) -> MultimodalDataItem:
+def _item(run: Run, identity: bytes) -> MultimodalDataItem:
     modality = Modality[run.spans[0][1].kind.upper()]
     item = MultimodalDataItem(modality=modality, offsets=[(run.start, run.stop - 1)])
-    item.set_identity(run.identity(positions))
+    item.set_identity(identity)
     return item
 
 

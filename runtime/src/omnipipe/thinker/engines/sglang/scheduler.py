@@ -8,7 +8,12 @@ from omnipipe.thinker.engines.sglang.handover import Handover
 
 
 def run(*arguments: object, **options: object) -> None:
+    from sglang.srt.managers import scheduler
     from sglang.srt.managers.scheduler import run_scheduler_process
+
+    from omnipipe.thinker.engines.sglang.grammars import Grammars
+
+    scheduler.GrammarManager = Grammars
 
     # A signal to the whole process group is for the thinker, which drains before it ends this.
     signal.signal(signal.SIGINT, signal.SIG_IGN)

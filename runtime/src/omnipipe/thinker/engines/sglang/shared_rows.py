@@ -34,9 +34,12 @@ class RowMemory:
         self._paths: dict[int, str] = {}
 
     def allocate(self, rows: int, width: int) -> torch.Tensor:
-        nbytes = rows * width * self._dtype.itemsize
-        if nbytes < self._least_shared_bytes:
+        if rows * width * self._dtype.itemsize < self._least_shared_bytes:
             return torch.empty(rows, width, dtype=self._dtype)
+        return self.allocate_shared(rows, width)
+
+    def allocate_shared(self, rows: int, width: int) -> torch.Tensor:
+        nbytes = rows * width * self._dtype.itemsize
         # Unlike a file in /dev/shm, it has no quota of its own and cannot outlive its users.
         descriptor = os.memfd_create("omnipipe-rows")
         path = f"/proc/{os.getpid()}/fd/{descriptor}"

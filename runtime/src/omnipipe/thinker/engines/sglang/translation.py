@@ -3,9 +3,12 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import msgspec
+
 from omnipipe.protocol.exchange import End, Tokens
 from omnipipe.protocol.prompt import Sampling
 from omnipipe.thinker.errors import EngineError, PromptError
+from omnipipe.thinker.grammar.constraint import DEAD_END
 
 Chunk = Mapping[str, Any]
 
@@ -16,6 +19,7 @@ def check(sampling: Sampling, *, on_gpu: bool) -> None:
         "presence_penalty": sampling.presence_penalty != 0,
         "repetition_penalty": sampling.repetition_penalty != 1,
         "logit_bias": any(sampling.logit_bias.values()),
+        "a JSON schema": sampling.json_schema is not None,
     }
     if sampling.top_logprobs is not None and any(adjustments.values()):
         names = ", ".join(name for name, used in adjustments.items() if used)
@@ -39,6 +43,7 @@ def parameters(sampling: Sampling, model_stop_ids: Collection[int]) -> dict[str,
         "repetition_penalty": sampling.repetition_penalty,
         "logit_bias": {str(token): bias for token, bias in sampling.logit_bias.items()} or None,
         "sampling_seed": _seed(sampling),
+        "json_schema": _grammar(sampling),
         "stop_token_ids": list(sampling.stop_token_ids),
         # SGLang stops at the checkpoint's tokens too, or else at none; then `read` finds the end.
         "ignore_eos": not set(model_stop_ids) <= set(sampling.stop_token_ids),
@@ -50,6 +55,8 @@ def read(chunk: Chunk, sampling: Sampling) -> tuple[Tokens, End | None]:
     ids, meta = chunk["output_ids"], chunk["meta_info"]
     finish = meta["finish_reason"]
     if finish and finish["type"] == "abort":
+        if DEAD_END in (message := finish["message"] or ""):
+            raise PromptError(message[message.index(DEAD_END) :])
         raise EngineError(f"SGLang gave the request up: {finish['message']}")
     end = End("length") if finish else None
     for index, token in enumerate(ids):
@@ -62,6 +69,13 @@ def read(chunk: Chunk, sampling: Sampling) -> tuple[Tokens, End | None]:
     steps = meta["output_top_logprobs"][: len(ids)] if sampling.top_logprobs else [()] * len(ids)
     top = [[(token, logprob) for logprob, token, _ in step] for step in steps]
     return Tokens(ids, chosen, top), end
+
+
+def _grammar(sampling: Sampling) -> str | None:
+    """All that `grammars.Backend` compiles, since SGLang caches by this text."""
+    if sampling.json_schema is None:
+        return None
+    return msgspec.json.encode([sampling.json_schema, sampling.stop_token_ids]).decode()
 
 
 def _seed(sampling: Sampling) -> int | None:

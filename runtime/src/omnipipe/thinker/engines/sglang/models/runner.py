@@ -8,8 +8,8 @@ from sglang.srt.layers.logits_processor import LogitsProcessorOutput
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 from torch import Tensor
 
-from omnipipe.thinker import injection
-from omnipipe.thinker.engines.sglang import parcel
+from omnipipe.thinker import capture, injection
+from omnipipe.thinker.engines.sglang import parcel, tap
 from omnipipe.thinker.engines.sglang.handover import Handover
 from omnipipe.thinker.engines.sglang.rotary import FractionalRotary
 
@@ -27,23 +27,27 @@ class Runner(Decoder):  # type: ignore[misc]
     def forward(
         self, input_ids: Tensor, positions: Tensor, forward_batch: ForwardBatch
     ) -> LogitsProcessorOutput:
-        embeddings = deepstack = None
+        embeddings = deepstack = copies = None
         if forward_batch.forward_mode.is_extend() and any(forward_batch.mm_inputs or ()):
             # In place of a medium's tokens, the prefix cache has words of its identity.
             embeddings = self.embed_tokens(
                 input_ids.clamp(max=self.embed_tokens.org_vocab_size - 1)
             )
-            deepstack = injection.inject(embeddings, windows(forward_batch))
+            deepstack = injection.inject(embeddings, windows(forward_batch, parcel.INJECTED))
+            copies = capture.wanted(windows(forward_batch, parcel.CAPTURED))
         if self.mrope:
             positions = forward_batch.mrope_positions
         if self.rotary:
             positions = self.rotary.turns(positions, self.embed_tokens.weight.dtype)
-        return self.logits(input_ids, positions, forward_batch, embeddings, deepstack)
+        if not copies:
+            return self.logits(input_ids, positions, forward_batch, embeddings, deepstack)
+        with tap.capturing(self.decoder_layers, _handover.hidden_layer, deepstack, copies):
+            return self.logits(input_ids, positions, forward_batch, embeddings, deepstack)
 
 
-def windows(batch: ForwardBatch) -> list[injection.Window]:
+def windows(batch: ForwardBatch, field: str) -> list[injection.Window]:
     return [
-        injection.Window(prefix, length, parcel.placements(inputs))
+        injection.Window(prefix, length, parcel.placements(inputs, field))
         for prefix, length, inputs in zip(
             batch.extend_prefix_lens_cpu, batch.extend_seq_lens_cpu, batch.mm_inputs, strict=True
         )

@@ -1,0 +1,35 @@
+"""Hidden states out of one prefill step. No other step, and so no CUDA graph, has the hook."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sglang.srt.runtime_context import get_parallel
+from torch import Tensor, nn
+
+from omnipipe.thinker import capture
+
+
+@contextlib.contextmanager
+def capturing(
+    layers: Sequence[nn.Module], depth: int, deepstack: Tensor | None, copies: list[capture.Copy]
+) -> Iterator[None]:
+    """SGLang completes a layer's output, residual and all, as the next layer's input."""
+    taken: list[Tensor] = []
+
+    def take(hidden: Tensor, *, owned: bool = False) -> None:
+        taken.append(hidden if owned else hidden.clone())
+
+    def ask(_: nn.Module, arguments: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        return arguments, options | {"capture_output": take}
+
+    with layers[depth].register_forward_pre_hook(ask, with_kwargs=True):
+        yield
+    if get_parallel().tp_rank:  # every rank has the same rows
+        return
+    (hidden,) = taken
+    width = hidden.shape[1]
+    if deepstack is not None and deepstack.shape[1] >= depth * width:
+        # The talker reads a layer's output from before its deepstack is added.
+        hidden = hidden - deepstack[:, (depth - 1) * width : depth * width]
+    capture.keep(hidden, copies)
