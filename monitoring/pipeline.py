@@ -93,6 +93,7 @@ def _first_token() -> list[Panel]:
 
 def _whole_answer() -> list[Panel]:
     gap, whole = metrics.TOKEN_GAP_SECONDS, metrics.REQUEST_SECONDS
+    audio = metrics.FIRST_AUDIO_SECONDS
     return [
         graph(
             "Each stage, p95",
@@ -100,6 +101,7 @@ def _whole_answer() -> list[Panel]:
             "s",
             {"{{stage}}": ONE.quantile(0.95, metrics.STAGE_SECONDS, "stage")},
         ),
+        graph("Time to first audio", audio.help, "s", ONE.percentiles(audio)),
         graph("Time between tokens", gap.help, "s", ONE.percentiles(gap)),
         graph("Time to the last token", whole.help, "s", ONE.percentiles(whole)),
     ]

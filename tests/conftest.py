@@ -28,5 +28,5 @@ def tiny_omni():
 @pytest.fixture(scope="session")
 def omni_thinker(tiny_omni):
     """One thinker for every test that needs nothing special of it; preprocessors start quickly."""
-    with Tier("thinker", tiny_omni, "--engine=transformers", "--gpus=0") as thinker:
+    with Tier("thinker", tiny_omni, "--engine=transformers", "--gpus=0", "--speech") as thinker:
         yield thinker

@@ -7,15 +7,23 @@ import socket
 import subprocess
 import sys
 import wave
+from typing import Literal
 
 import psutil
+import pydantic
 import pytest
 from PIL import Image
 
 from omnipipe.cli.terminal import printable
 from omnipipe.protocol.errors import StartFailure
 from tests import samples
+from tests.preprocessor.asking import body, part
 from tests.stack import Tier, ended, eventually
+
+
+class Sighting(pydantic.BaseModel):
+    animal: Literal["dog", "cat", "bird"]
+    indoors: bool
 
 
 def omnipipe(*arguments):
@@ -127,6 +135,12 @@ def test_serve_answers_ask_about_a_real_photo_and_ctrl_c_leaves_nothing(clip, tm
         assert "cat" in answer.stdout.lower()
         deaf = omnipipe("ask", "What is this?", cat, sound, "--url", f"{server.url}/v1/")
         assert deaf.stderr.startswith(f"omnipipe: {sound}: {model} does not take audio")
+        mute = omnipipe("ask", "Hello?", "--url", server.url, f"--speak={tmp_path}/answer.wav")
+        assert "does not speak" in mute.stderr
+
+        question = body(part("image", cat.read_bytes()), model=model, max_tokens=40)
+        reply = server.client.chat.completions.parse(**question, response_format=Sighting)
+        assert reply.choices[0].message.parsed.animal == "cat"
 
         family = psutil.Process(server.process.pid).children(recursive=True)
         server.process.send_signal(signal.SIGINT)

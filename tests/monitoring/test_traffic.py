@@ -42,7 +42,7 @@ def tiers(tiny_omni):
     subnet = f"127.{1 + secrets.randbelow(254)}.{secrets.randbelow(256)}"
     metrics = f"--metrics-port={ports.METRICS}"
     with ExitStack() as stack:
-        thinker = Tier("thinker", tiny_omni, metrics, "--gpus=0", host=f"{subnet}.1")
+        thinker = Tier("thinker", tiny_omni, metrics, "--gpus=0", "--speech", host=f"{subnet}.1")
         stack.callback(thinker.stop)
         flags = (metrics, f"--thinkers={thinker.address}")
         preprocessor = Tier("preprocessor", tiny_omni, *flags, host=f"{subnet}.2")

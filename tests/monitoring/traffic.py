@@ -23,10 +23,11 @@ def send_traffic(client):
         {"type": "text", "text": "What is here?"},
     ]
     messages = [{"role": "user", "content": parts}]
+    spoken = {"modalities": ["text", "audio"], "audio": {"voice": "ethan", "max_frames": 2}}
     for _ in range(ANSWERED):
         list(
             client.chat.completions.create(
-                model=model, messages=messages, max_tokens=8, stream=True
+                model=model, messages=messages, max_tokens=8, stream=True, **spoken
             )
         )
     broken = {"type": "image_url", "image_url": _data_url("image/png", b"no picture")}

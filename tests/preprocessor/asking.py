@@ -3,6 +3,7 @@
 import base64
 import itertools
 
+import numpy as np
 import psutil
 
 from tests import samples
@@ -38,6 +39,10 @@ def refused(response, status, code):
     assert error["code"] == code, error
     assert set(error) == {"message", "type", "param", "code"}
     return error["message"]
+
+
+def unpacked(output):
+    return np.frombuffer(base64.b64decode(output["data"]), output["dtype"]).reshape(output["shape"])
 
 
 def first_logprob(tier, *parts, **fields):

@@ -3,8 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from omnipipe.preprocessor.answer import Piece, Vocabulary, Writer
-from omnipipe.protocol.exchange import End, Tokens
+from omnipipe.preprocessor.accumulator import Accumulator
+from omnipipe.preprocessor.answer import Vocabulary, Wording, Writer
+from omnipipe.preprocessor.piece import Piece
+from omnipipe.protocol.errors import RequestError
+from omnipipe.protocol.exchange import Array, Arrays, End, Tokens
+from omnipipe.protocol.prompt import Outputs
 
 ALPHABET = sorted(pre_tokenizers.ByteLevel.alphabet())
 TOKENIZER = Tokenizer(models.BPE({c: i for i, c in enumerate([*ALPHABET, "ab"])}, [("a", "b")]))
@@ -14,13 +18,14 @@ TOKENIZER.add_special_tokens(["<end>"])
 TOKENIZER.add_tokens(["<think>"])
 
 
-def written(ids, stop=(), batch=1, stop_token_ids=()):
-    writer, pieces = Writer(Vocabulary(TOKENIZER), stop, stop_token_ids), []
+def written(ids, stops=(), batch=1, stop_token_ids=(), **wording):
+    writer = Writer(Vocabulary(TOKENIZER), stops, stop_token_ids, Wording(**wording))
+    answer = Accumulator()
     events = [Tokens(ids[at : at + batch]) for at in range(0, len(ids), batch)]
     for event in [*events, End("length")]:
-        pieces.append(writer.write(event))
-        if pieces[-1].finish_reason:
-            return Piece.join(pieces)
+        answer.add((piece := writer.write(event)).chunks())
+        if piece.finish_reason:
+            return Piece.of(answer.whole())
     raise AssertionError("the answer never finished")
 
 
@@ -46,6 +51,52 @@ def test_a_stop_token_is_counted_but_not_shown():
 def test_a_logprob_keeps_the_bytes_of_half_a_character_and_is_finite():
     first = TOKENIZER.encode("é").ids[0]
     event = Tokens([first], [-0.5], [[(first, -0.5), (0, float("-inf"))]])
-    (entry,) = Writer(Vocabulary(TOKENIZER), (), ()).write(event).logprobs
+    vocabulary = Vocabulary(TOKENIZER)
+    (score,) = Writer(vocabulary, (), ()).write(event).scores
+    entry = vocabulary.logprob(*score)
     assert entry.bytes == [0xC3]
     assert [top.logprob for top in entry.top_logprobs] == pytest.approx([-0.5, -9999])
+
+
+def test_control_tokens_and_what_stopped_the_answer_show_on_request():
+    ids = TOKENIZER.encode("a<end>b!c").ids
+    assert written(ids, ["!"]).text == "ab"
+    assert written(ids, ["!"], control_tokens=True, stop=True).text == "a<end>b!"
+
+
+@given(st.integers(1, 200))
+def test_an_answer_that_may_make_one_call_ends_with_it(batch):
+    call = '<tool_call>\n{"name": "f", "arguments": {}}\n</tool_call>'
+    answer = written(TOKENIZER.encode(f"{call}\n{call}").ids, batch=batch, calls="one")
+    assert (answer.finish_reason, answer.token_ids) == ("stop", TOKENIZER.encode(call).ids)
+    assert {part.number for part in answer.calls} == {0}
+
+
+def rows(count):
+    return Arrays({"hidden_states": Array("float32", (count, 2), bytes(8 * count))})
+
+
+def expecting(**outputs):
+    writer = Writer(Vocabulary(TOKENIZER), ["a"], ())
+    writer.expect(Outputs(**outputs), media_rows=3)
+    return writer
+
+
+def test_a_stop_string_does_not_cut_off_hidden_states():
+    writer, stop = expecting(hidden_states=True), Tokens(TOKENIZER.encode("a").ids)
+    pieces = [writer.write(event) for event in (stop, rows(2), stop, rows(1))]
+    assert [piece.finish_reason for piece in pieces] == [None, None, None, "stop"]
+    assert [len(piece.token_ids) for piece in pieces] == [1, 0, 0, 0]
+
+
+@pytest.mark.parametrize("key", ["hidden_states", "audio", "codec_frames"])
+def test_an_answer_that_lacks_an_output_is_an_error_that_names_it(key):
+    writer = expecting(**{key: True})
+    writer.write(rows(2))
+    with pytest.raises(RequestError, match=key):
+        writer.write(End("stop"))
+
+
+def test_bytes_that_do_not_fill_their_shape_are_an_error_that_names_the_key():
+    with pytest.raises(RequestError, match=r"'audio'.* 7 bytes"):
+        expecting(audio=True).write(Arrays({"audio": Array("float32", (2,), bytes(7))}))

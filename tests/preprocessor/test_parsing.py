@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from omnipipe.preprocessor.api.parsing import Served, parse_chat
-from omnipipe.preprocessor.api.schema import UNSUPPORTED, ChatRequest
+from omnipipe.preprocessor.api.parsing import parse_chat
+from omnipipe.preprocessor.api.schema import ChatRequest
+from omnipipe.preprocessor.api.served import Served
 from omnipipe.preprocessor.api.validation import MAX_JSON_VALUES
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.prompt import KINDS, Sampling
@@ -112,13 +113,13 @@ def test_a_body_on_disk_reads_the_same_and_leaves_its_media_beside_it(tmp_path):
         ({"mm_processor_kwargs": {"max_pixel": 2}}, "mm_processor_kwargs.max_pixel: unknown"),
         ({"video_fps": 0}, "video_fps: input should be greater"),
         ({"n": 2}, "n: a value other than 1 is not supported"),
-        ({"tools": [{"type": "function"}]}, "tools: a value other than [] is not supported"),
-        ({"audio": {"voice": "x"}}, "audio: spoken answers are not supported"),
+        ({"tools": [{"type": "function"}]}, "tools[0].function: field required"),
+        ({"audio": {"voice": "x"}}, 'audio: it needs "audio" in modalities'),
         ({"top_logprobs": 2}, "top_logprobs: it needs logprobs to be true"),
         ({"logit_bias": {"100": 1}}, "logit_bias: token 100 is outside the vocabulary of 100"),
         ({"model": "other"}, "model: 'other' is not served here; the model is 'm'"),
         ({"messages": []}, "messages: list should have at least 1 item"),
-        ({"messages": [{"role": "tool", "content": ""}]}, "messages[0].role: input should be"),
+        ({"messages": [{"role": "function", "content": ""}]}, "messages[0].role: input should be"),
         (saying({"type": "file"}), "messages[0].content[0]: a content part's type must be one of"),
         (saying({"type": "image_url"}), "messages[0].content[0].image_url: field required"),
         (saying({"type": "video", "video": ["AA", "?"]}), "messages[0].content[0].video[1]: the"),
@@ -158,7 +159,7 @@ JSON = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=3),
     max_leaves=8,
 )
-FIELDS = st.sampled_from([*ChatRequest.model_fields, *UNSUPPORTED])
+FIELDS = st.sampled_from([*ChatRequest.model_fields, *ChatRequest.refused])
 
 
 @settings(max_examples=600)

@@ -7,8 +7,9 @@ import re
 import sys
 import urllib.error
 import urllib.request
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from omnipipe.cli.terminal import printable
 from omnipipe.protocol.errors import RequestError
@@ -30,12 +31,25 @@ def content_part(file: Path, detail: str) -> dict[str, object]:
     return {"type": f"{kind}_url", f"{kind}_url": location}
 
 
-def stream(server: str, api_key: str, body: Mapping[str, object], files: Sequence[Path]) -> None:
+def stream(
+    server: str,
+    api_key: str,
+    body: Mapping[str, object],
+    files: Sequence[Path],
+    hear: Callable[[Mapping[str, Any]], None] | None = None,
+) -> None:
+    """Prints the answer, and its reasoning to stderr. `hear` gets each delta's audio."""
     server = server if "://" in server else f"http://{server}"
     url = server.rstrip("/").removesuffix("/v1") + "/v1/chat/completions"
-    begun = False
+    begun = reasoned = False
     try:
-        for text in _texts(url, api_key, body):
+        for delta in _deltas(url, api_key, body):
+            if hear:
+                hear(delta.get("audio", {}))
+            reasoning, text = delta.get("reasoning_content", ""), delta.get("content", "")
+            pause = "\n\n" if reasoned and text and not begun else ""
+            print(printable(reasoning) + pause, end="", file=sys.stderr, flush=True)
+            reasoned = reasoned or bool(reasoning)
             if shown := text if begun else text.lstrip():
                 print(printable(shown), end="", flush=True)
                 begun = True
@@ -43,11 +57,11 @@ def stream(server: str, api_key: str, body: Mapping[str, object], files: Sequenc
         names = [*map(str, files), "the question"]
         raise RequestError(_PLACE.sub(lambda m: names[int(m[1])], str(error))) from None
     finally:
-        if begun:
+        if begun or reasoned:
             print()
 
 
-def _texts(url: str, api_key: str, body: Mapping[str, object]) -> Iterator[str]:
+def _deltas(url: str, api_key: str, body: Mapping[str, object]) -> Iterator[dict[str, Any]]:
     headers = {"Content-Type": "application/json"}
     if api_key:
         headers["Authorization"] = f"Bearer {api_key}"
@@ -60,7 +74,7 @@ def _texts(url: str, api_key: str, body: Mapping[str, object]) -> Iterator[str]:
                 if line.strip() == b"data: [DONE]":
                     return
                 if line.startswith(b"data:"):
-                    yield _text(line.removeprefix(b"data:"))
+                    yield _delta(line.removeprefix(b"data:"))
     except urllib.error.HTTPError as error:
         raise RequestError(_message(error.read()) or f"{url} answered {error}") from None
     except (OSError, ValueError, http.client.HTTPException) as error:
@@ -69,13 +83,13 @@ def _texts(url: str, api_key: str, body: Mapping[str, object]) -> Iterator[str]:
     raise RequestError("the answer broke off")
 
 
-def _text(event: bytes) -> str:
+def _delta(event: bytes) -> dict[str, Any]:
     if message := _message(event):
         raise RequestError(message)
     choice = json.loads(event)["choices"][0]
     if choice["finish_reason"] == "length":
         print("\n(cut at the token limit; see --max-tokens)", end="", file=sys.stderr)
-    return str(choice["delta"].get("content", ""))
+    return dict(choice["delta"])
 
 
 def _message(body: bytes) -> str:

@@ -19,7 +19,7 @@ from omnipipe.protocol import ports
 from omnipipe.protocol.errors import RequestError, StartError
 from omnipipe.protocol.flags import POSITIONAL
 from omnipipe.protocol.metrics import Tier
-from omnipipe.protocol.prompt import KINDS
+from omnipipe.protocol.prompt import KINDS, Speech
 from omnipipe.protocol.settings import (
     DEFAULT_MODEL,
     MediaLimits,
@@ -106,6 +106,16 @@ def ask(
     max_tokens: Annotated[int | None, typer.Option(help="The longest answer.")] = None,
     temperature: Annotated[float, typer.Option(help="0 gives the likeliest answer.")] = 0.0,
     detail: Annotated[Detail, typer.Option(help="How closely to look at images.")] = Detail.auto,
+    speak: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", dir_okay=False, help="Save it as speech: .wav, .mp3, .flac, .opus."
+        ),
+    ] = None,
+    voice: Annotated[str, typer.Option(help="For --speak. Default: the model's own.")] = "",
+    max_speech_frames: Annotated[
+        int | None, typer.Option(help="For --speak: the longest speech, in codec frames.")
+    ] = None,
 ) -> None:
     """Stream an answer about local files."""
     from omnipipe.cli import ask
@@ -117,7 +127,20 @@ def ask(
         "max_completion_tokens": max_tokens,
         "temperature": temperature,
     }
-    ask.stream(url, api_key, body, files or [])
+    if speak is None:
+        if voice or max_speech_frames:
+            raise RequestError("--voice and --max-speech-frames need --speak")
+        ask.stream(url, api_key, body, files or [])
+        return
+    with needing("preprocessor"):
+        from omnipipe.cli.speak import Recording
+    recording = Recording(speak)
+    # The talker samples even when the text is greedy, as its makers run it.
+    temperature = Speech(voice).temperature
+    audio = {"voice": voice, "max_frames": max_speech_frames, "temperature": temperature}
+    spoken = {**body, "modalities": ["text", "audio"], "audio": audio}
+    ask.stream(url, api_key, spoken, files or [], recording.add)
+    recording.save()
 
 
 @app.command()

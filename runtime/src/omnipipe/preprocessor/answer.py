@@ -1,16 +1,20 @@
-"""From a thinker's tokens to the pieces of an answer: text, stop strings, log-probabilities."""
+"""From a thinker's events to the pieces of an answer: text, stop strings, scores, arrays."""
 
 import codecs
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass
 
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from omnipipe.protocol.exchange import End, Tokens
-
-FinishReason = Literal["stop", "length"]
+from omnipipe.preprocessor.accumulator import bad_output
+from omnipipe.preprocessor.markup import Calls, Markup
+from omnipipe.preprocessor.piece import Piece, Score
+from omnipipe.protocol.exchange import Array, Arrays, End, Tokens
+from omnipipe.protocol.prompt import Outputs
 
 _UNLIKELY = -9999.0
 """OpenAI's log-probability for a token that cannot come; JSON has no infinity."""
@@ -28,23 +32,18 @@ class Logprob(Struct, omit_defaults=True):
     top_logprobs: list["Logprob"] | None = None
 
 
-@dataclass
-class Piece:
-    """A stretch of an answer. A whole answer is the sum of its pieces."""
+@dataclass(frozen=True)
+class Wording:
+    """What of the tokens shows in the text, and what is taken out of it."""
 
-    text: str = ""
-    token_ids: list[int] = field(default_factory=list)
-    logprobs: list[Logprob] = field(default_factory=list)
-    finish_reason: FinishReason | None = None
+    reasoning: bool = False
+    calls: Calls = "none"
+    control_tokens: bool = False
+    stop: bool = False
+    """Whether the stop string or token shows."""
 
-    @classmethod
-    def join(cls, pieces: Sequence["Piece"]) -> "Piece":
-        return cls(
-            "".join(piece.text for piece in pieces),
-            [token for piece in pieces for token in piece.token_ids],
-            [logprob for piece in pieces for logprob in piece.logprobs],
-            pieces[-1].finish_reason,
-        )
+
+_PLAIN = Wording()
 
 
 class Vocabulary:
@@ -63,51 +62,100 @@ class Vocabulary:
             self._bytes[token_id] = spelling.translate(_UNSPELL).encode("latin-1")
         return self._bytes[token_id]
 
-    def logprob(self, token_id: int, value: float, top: list[Logprob] | None = None) -> Logprob:
+    def logprob(
+        self, token_id: int, value: float, rivals: Sequence[tuple[int, float]] | None = None
+    ) -> Logprob:
         content = self.bytes_of(token_id)
-        return Logprob(content.decode(errors="replace"), max(value, _UNLIKELY), list(content), top)
+        top = None if rivals is None else [self.logprob(*rival) for rival in rivals]
+        return Logprob(content.decode(errors="replace"), value, list(content), top)
 
 
 class Writer:
     """Turns one answer's events into pieces. How tokens are batched makes no difference."""
 
     def __init__(
-        self, vocabulary: Vocabulary, stop: Sequence[str], stop_token_ids: Sequence[int]
+        self,
+        vocabulary: Vocabulary,
+        stop: Sequence[str],
+        stop_token_ids: Sequence[int],
+        wording: Wording = _PLAIN,
+        opening: str = "",
     ) -> None:
         self._vocabulary = vocabulary
         self._stop = stop
-        self._stop_token_ids = stop_token_ids
+        self._shows_stop = wording.stop
+        self._unseen_control = () if wording.control_tokens else vocabulary.control
+        self._unseen_stops = () if wording.stop else stop_token_ids
+        self._markup = Markup(wording.reasoning, wording.calls, opening)
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
+        self._stopped = False
+        self._owed: dict[str, int] = {}
 
-    def write(self, event: Tokens | End) -> Piece:
+    def expect(self, outputs: Outputs, media_rows: int) -> None:
+        """The answer is not finished until these have come, however early its text stops."""
+        owed = {
+            "audio": (outputs.audio, 0),
+            "sample_rate": (outputs.audio, 0),
+            "codec_frames": (outputs.codec_frames, 0),
+            "hidden_states": (outputs.hidden_states, media_rows),
+        }
+        self._owed = {key: rows for key, (wanted, rows) in owed.items() if wanted}
+
+    def write(self, event: Tokens | Arrays | End) -> Piece:
         piece = Piece()
-        if isinstance(event, End):
-            self._add(piece, self._utf8.decode(b"", final=True))
-            if not piece.finish_reason:
-                piece.text += self._held
-                piece.finish_reason = event.reason
-            return piece
+        if isinstance(event, Arrays):
+            piece.outputs = {key: self._take(key, value) for key, value in event.values.items()}
+        elif isinstance(event, End):
+            self._end(piece, event)
+        elif not self._stopped:
+            self._tokens(piece, event)
+        if self._stopped and not self._owed:
+            piece.finish_reason = "stop"
+        return piece
+
+    def _tokens(self, piece: Piece, event: Tokens) -> None:
         for index, token in enumerate(event.ids):
             piece.token_ids.append(token)
             if event.logprobs:
-                rivals = event.top[index] if event.top else []
-                top = [self._vocabulary.logprob(*rival) for rival in rivals]
-                piece.logprobs.append(self._vocabulary.logprob(token, event.logprobs[index], top))
-            if token not in self._vocabulary.control and token not in self._stop_token_ids:
+                top = event.top[index] if event.top else []
+                rivals = [(rival, max(value, _UNLIKELY)) for rival, value in top]
+                piece.scores.append(Score(token, max(event.logprobs[index], _UNLIKELY), rivals))
+            if token not in self._unseen_control and token not in self._unseen_stops:
                 self._add(piece, self._utf8.decode(self._vocabulary.bytes_of(token)))
-            if piece.finish_reason:
+            if self._stopped:
                 break
-        return piece
+
+    def _end(self, piece: Piece, event: End) -> None:
+        if self._owed:
+            raise bad_output(min(self._owed), "the answer ended before all of it came")
+        self._add(piece, self._utf8.decode(b"", final=True))
+        if not self._stopped:
+            self._markup.add(piece, self._held, last=True)
+            piece.finish_reason = event.reason
 
     def _add(self, piece: Piece, text: str) -> None:
         """Pass text on, holding back an end that may turn out to begin a stop string."""
         text = self._held + text
-        if stops := [at for stop in self._stop if (at := text.find(stop)) >= 0]:
-            piece.text += text[: min(stops)]
-            piece.finish_reason = "stop"
+        if stops := [(at, stop) for stop in self._stop if (at := text.find(stop)) >= 0]:
+            end, stop = min(stops)
+            self._markup.add(piece, text[: end + len(stop) * self._shows_stop], last=True)
+            piece.stopped_by, self._stopped = stop, True
             return
         starts = (at for at in range(len(text)) if any(s.startswith(text[at:]) for s in self._stop))
         safe = next(starts, len(text)) if self._stop else len(text)
-        piece.text += text[:safe]
-        self._held = text[safe:]
+        self._markup.add(piece, text[:safe])
+        self._held, self._stopped = text[safe:], self._markup.done
+
+    def _take(self, key: str, value: Array | int) -> object:
+        rows = sum(value.shape[:1]) if isinstance(value, Array) else 0
+        if (owed := self._owed.pop(key, 0) - rows) > 0:
+            self._owed[key] = owed
+        return array_of(key, value) if isinstance(value, Array) else value
+
+
+def array_of(key: str, array: Array) -> NDArray[np.generic]:
+    dtype = np.dtype(array.dtype).newbyteorder("<")
+    if len(array.data) != math.prod(array.shape) * dtype.itemsize:
+        raise bad_output(key, f"{len(array.data)} bytes are not {dtype} of shape {array.shape}")
+    return np.ndarray(array.shape, dtype, array.data)

@@ -15,6 +15,7 @@ class Meters(Instruments):
         self.requests = self.counter(metrics.REQUESTS)
         self.request_seconds = self.histogram(metrics.REQUEST_SECONDS)
         self.first_token_seconds = self.histogram(metrics.FIRST_TOKEN_SECONDS)
+        self.first_audio_seconds = self.histogram(metrics.FIRST_AUDIO_SECONDS)
         self.token_gap_seconds = self.histogram(metrics.TOKEN_GAP_SECONDS)
         self.stage_seconds = self.histogram(metrics.STAGE_SECONDS)
         self.in_flight = self.gauge(metrics.IN_FLIGHT)

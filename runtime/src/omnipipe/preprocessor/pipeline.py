@@ -12,13 +12,14 @@ from blake3 import blake3
 from msgspec.structs import replace
 
 from omnipipe.families.conversation import Attachment, Decoding, Plan, Turn
-from omnipipe.families.planner import Planner
-from omnipipe.media.probes import FramesProbe, ImageProbe, Probe
+from omnipipe.families.planner import Planner, attachments_of
+from omnipipe.media.probes import AudioProbe, FramesProbe, ImageProbe, Probe
 from omnipipe.pod import tracing
 from omnipipe.preprocessor import tasks
-from omnipipe.preprocessor.answer import Piece, Vocabulary, Writer
+from omnipipe.preprocessor.answer import Vocabulary, Writer
 from omnipipe.preprocessor.fetch.files import Allowance, Fetcher, File
 from omnipipe.preprocessor.meters import Meters
+from omnipipe.preprocessor.piece import Piece
 from omnipipe.preprocessor.progress import Progress
 from omnipipe.preprocessor.question import Mention, Question
 from omnipipe.preprocessor.queue import Place
@@ -26,7 +27,7 @@ from omnipipe.preprocessor.routing.handover import Send, generating
 from omnipipe.preprocessor.routing.router import Router
 from omnipipe.preprocessor.workers.reader import Reader
 from omnipipe.protocol.errors import RequestError
-from omnipipe.protocol.exchange import Data, Offer, Tokens
+from omnipipe.protocol.exchange import Data, Offer
 from omnipipe.protocol.prompt import Prompt
 from omnipipe.protocol.settings import PreprocessorSettings
 
@@ -71,12 +72,10 @@ class Pipeline:
         async with generating(self.router, offer, decode, progress) as generation:
             place.leave()
             await reply.begin(plan.prompt, generation.started.cached_tokens)
-            writer = Writer(self.vocabulary, question.stop, offer.sampling.stop_token_ids)
+            writer = self._writer(question, plan)
             while True:
-                event = await generation.next()
-                piece = writer.write(event)
-                if isinstance(event, Tokens):
-                    progress.tokens(len(piece.token_ids))
+                piece = writer.write(await generation.next())
+                progress.made(piece)
                 if piece.finish_reason:
                     break
                 await reply.add(piece)
@@ -116,12 +115,24 @@ class Pipeline:
             return Attachment(mention.place, digest, probe, question.options, mention.detail)
 
         return [
-            Turn(message.role, tuple(p if isinstance(p, str) else attach(p) for p in message.parts))
+            Turn(
+                message.role,
+                tuple(part if isinstance(part, str) else attach(part) for part in message.parts),
+                message.reasoning,
+                message.calls,
+            )
             for message in question.messages
         ]
 
     async def _plan(self, question: Question, turns: list[Turn]) -> Plan:
-        make = partial(self.planner.plan, turns, question.max_tokens, question.sampling.max_tokens)
+        attachments = attachments_of(turns)
+        heard = sum(a.probe.seconds for a in attachments if isinstance(a.probe, AudioProbe))
+        default = max(question.sampling.max_tokens, int(heard * question.tokens_a_second))
+        lengths = question.max_tokens, default
+        if question.verbatim:
+            make = partial(self.planner.plan_verbatim, question.verbatim, attachments, *lengths)
+        else:
+            make = partial(self.planner.plan, turns, *lengths, question.framing)
         if question.mentions or question.characters + 32 * len(turns) > _PLANNED_INLINE_CHARACTERS:
             plan = await asyncio.get_running_loop().run_in_executor(self._planning, make)
         else:
@@ -141,7 +152,14 @@ class Pipeline:
             prompt=plan.prompt,
             sampling=replace(question.sampling, max_tokens=plan.max_tokens),
             traceparent=tracing.traceparent(),
+            outputs=question.outputs,
         )
+
+    def _writer(self, question: Question, plan: Plan) -> Writer:
+        stop_ids = question.sampling.stop_token_ids
+        writer = Writer(self.vocabulary, question.stop, stop_ids, question.wording, plan.opening)
+        writer.expect(question.outputs, sum(medium.rows for medium in plan.prompt.media))
+        return writer
 
     async def _decode(
         self, plan: Plan, files: Files, progress: Progress, keys: Iterable[bytes], send: Send

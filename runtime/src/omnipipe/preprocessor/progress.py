@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from omnipipe.pod.tracing import tracer
 from omnipipe.preprocessor.meters import Meters
+from omnipipe.preprocessor.piece import Piece
 from omnipipe.protocol.exchange import Started
 from omnipipe.protocol.metrics import Outcome, Stage, State
 
@@ -17,6 +18,7 @@ class Progress:
         self._meters = meters
         self._arrival = time.monotonic()
         self._last_token: float | None = None
+        self._has_spoken = False
         self._seconds: dict[Stage, float] = defaultdict(float)
         self._state: State = "preparing"
         meters.in_flight.labels(self._state).inc()
@@ -48,7 +50,14 @@ class Progress:
             self._meters.stage_seconds.labels(stage).observe(seconds)
         self.enter("generating")
 
-    def tokens(self, count: int) -> None:
+    def made(self, piece: Piece) -> None:
+        if piece.token_ids:
+            self._tokens(len(piece.token_ids))
+        if not self._has_spoken and "audio" in piece.outputs:
+            self._has_spoken = True
+            self._meters.first_audio_seconds.observe(time.monotonic() - self._arrival)
+
+    def _tokens(self, count: int) -> None:
         now = time.monotonic()
         if self._last_token is None:
             self._meters.first_token_seconds.observe(now - self._arrival)

@@ -1,10 +1,12 @@
 """A request in the pipeline's own terms, whatever route it came by."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from omnipipe.families.conversation import Framing, Role, ToolCall, Verbatim
+from omnipipe.preprocessor.answer import Wording
 from omnipipe.preprocessor.fetch.files import Origin
-from omnipipe.protocol.prompt import Kind, Sampling
+from omnipipe.protocol.prompt import Kind, Outputs, Sampling
 from omnipipe.protocol.settings import MediaOptions
 
 
@@ -25,8 +27,10 @@ class Mention:
 
 @dataclass(frozen=True)
 class Message:
-    role: Literal["system", "user", "assistant"]
+    role: Role
     parts: tuple[str | Mention, ...]
+    reasoning: str = ""
+    calls: tuple[ToolCall, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,13 @@ class Question:
     """Its `max_tokens` is the default, which the plan may lower, unless `max_tokens` is set."""
     max_tokens: int | None
     stop: tuple[str, ...]
+    framing: Framing = field(default_factory=Framing)
+    verbatim: Verbatim | None = None
+    """When it is set, the messages only list its media."""
+    wording: Wording = field(default_factory=Wording)
+    outputs: Outputs = field(default_factory=Outputs)
+    tokens_a_second: int = 0
+    """The default length of the answer is at least this for each second of audio."""
 
     @property
     def mentions(self) -> list[Mention]:
@@ -45,5 +56,10 @@ class Question:
 
     @property
     def characters(self) -> int:
-        parts = (part for message in self.messages for part in message.parts)
-        return sum(len(part) for part in parts if isinstance(part, str))
+        """Of all its text; a token id counts as one."""
+        count = len(self.verbatim.content) if self.verbatim else sum(map(len, self.framing.tools))
+        for message in self.messages:
+            count += sum(len(part) for part in message.parts if isinstance(part, str))
+            count += sum(len(call.name) + len(call.arguments) for call in message.calls)
+            count += len(message.reasoning)
+        return count

@@ -20,13 +20,14 @@ from omnipipe.pod.drain import Drain
 from omnipipe.pod.listen import listen
 from omnipipe.preprocessor.answer import Vocabulary
 from omnipipe.preprocessor.api import app
-from omnipipe.preprocessor.api.chat import Chat
 from omnipipe.preprocessor.api.keys import Keys
-from omnipipe.preprocessor.api.parsing import Served
+from omnipipe.preprocessor.api.lifecycle import Lifecycle
+from omnipipe.preprocessor.api.served import Served
 from omnipipe.preprocessor.fetch.files import Fetcher
 from omnipipe.preprocessor.fetch.folders import Folders
 from omnipipe.preprocessor.fetch.guard import HostList
 from omnipipe.preprocessor.fetch.web import Web
+from omnipipe.preprocessor.holdings import Holdings
 from omnipipe.preprocessor.meters import Meters
 from omnipipe.preprocessor.pipeline import Pipeline
 from omnipipe.preprocessor.queue import Queue
@@ -83,11 +84,13 @@ async def _serve(
         router=Router(directory, limits.thinker_timeout, meters),
         meters=meters,
     )
-    chat = Chat(served, keys, Queue(limits, scratch, meters), pool, pipeline, drain, meters)
+    queue = Queue(limits, scratch, meters)
+    holdings = Holdings(settings.output_memory or quota.memory() // 4)
+    lifecycle = Lifecycle(served, keys, queue, holdings, pool, pipeline, drain, meters)
     chores = [asyncio.create_task(chore) for chore in (directory.watch(), meters.watch_own_cpu())]
     try:
         await pool.start()
-        await _listen(settings, chat)
+        await _listen(settings, lifecycle)
     finally:
         for chore in chores:
             chore.cancel()
@@ -95,24 +98,26 @@ async def _serve(
         await web.close()
 
 
-async def _listen(settings: PreprocessorSettings, chat: Chat) -> None:
-    api = _Server(app.api(chat), listen(settings.host, settings.port))
+async def _listen(settings: PreprocessorSettings, lifecycle: Lifecycle) -> None:
+    api = _Server(app.api(lifecycle), listen(settings.host, settings.port))
     servers = [api]
     if settings.metrics_port not in (None, settings.port):
-        servers.append(_Server(app.probes(chat), listen(settings.host, settings.metrics_port or 0)))
+        servers.append(
+            _Server(app.probes(lifecycle), listen(settings.host, settings.metrics_port or 0))
+        )
 
     async def close_to_new_work() -> None:
-        await chat.drain.refusal.wait()
+        await lifecycle.drain.refusal.wait()
         api.should_exit = True
 
     async with asyncio.TaskGroup() as group:
         for server in servers:
             group.create_task(server.serve([server.socket]))
         closing = group.create_task(close_to_new_work())
-        log.info("serving %s on port %d", chat.served.name, api.socket.getsockname()[1])
-        await chat.drain.finished()
+        log.info("serving %s on port %d", lifecycle.served.name, api.socket.getsockname()[1])
+        await lifecycle.drain.finished()
         closing.cancel()
-        chat.stopping.set()
+        lifecycle.stopping.set()
         for server in servers:
             server.config.timeout_graceful_shutdown = 5
             server.should_exit = True
@@ -157,6 +162,8 @@ def _served(settings: PreprocessorSettings, checkpoint: Checkpoint, planner: Pla
         vocab_size=planner.vocab_size,
         sampling=sampling,
         media=settings.media,
+        habits=planner.habits,
+        takes_tools=planner.takes_tools,
     )
 
 

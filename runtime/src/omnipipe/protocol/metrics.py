@@ -51,6 +51,11 @@ REQUEST_SECONDS = Metric(
 FIRST_TOKEN_SECONDS = Metric(
     "omnipipe_time_to_first_token_seconds", "From arrival to the first token.", buckets=_LONG
 )
+FIRST_AUDIO_SECONDS = Metric(
+    "omnipipe_time_to_first_audio_seconds",
+    "From arrival to the first sound of a spoken answer.",
+    buckets=_LONG,
+)
 TOKEN_GAP_SECONDS = Metric(
     "omnipipe_inter_token_seconds", "Between an answer's tokens.", buckets=_SHORT
 )

@@ -1,17 +1,20 @@
 """The routes."""
 
 import time
+from dataclasses import dataclass
 
 from fastapi import APIRouter, Depends, FastAPI, Header, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
 
 from omnipipe import __version__
-from omnipipe.preprocessor.api.chat import Chat
 from omnipipe.preprocessor.api.errors import error_body, error_headers
+from omnipipe.preprocessor.api.lifecycle import Lifecycle
 from omnipipe.preprocessor.api.parsing import check_model
+from omnipipe.preprocessor.api.routes import ROUTES, Route
 from omnipipe.protocol.errors import RequestError
 
 
@@ -29,14 +32,26 @@ class ModelList(BaseModel):
     data: list[Model]
 
 
-def api(chat: Chat) -> FastAPI:
-    app = probes(chat)
-    app.router.add_route("/v1/chat/completions", chat, ["POST"])  # type: ignore[arg-type]
-    app.include_router(_models(chat))
+@dataclass(frozen=True)
+class _Endpoint:
+    """Starlette gives a function a Request, but an object the plain ASGI calls."""
+
+    lifecycle: Lifecycle
+    route: Route
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.lifecycle(self.route, scope, receive, send)
+
+
+def api(lifecycle: Lifecycle) -> FastAPI:
+    app = probes(lifecycle)
+    for route in ROUTES:
+        app.router.add_route(route.path, _Endpoint(lifecycle, route), ["POST"])  # type: ignore[arg-type]
+    app.include_router(_models(lifecycle))
     return app
 
 
-def probes(chat: Chat) -> FastAPI:
+def probes(lifecycle: Lifecycle) -> FastAPI:
     """Health and metrics alone."""
     app = FastAPI(title="omnipipe", version=__version__, openapi_url=None)
 
@@ -47,13 +62,13 @@ def probes(chat: Chat) -> FastAPI:
     @app.get("/readyz")
     async def readyz() -> Response:
         # Ready with no thinker too: a request that waits here is what wakes one.
-        if chat.drain.begun:
+        if lifecycle.drain.begun:
             return PlainTextResponse("draining\n", 503)
         return PlainTextResponse("ok\n")
 
     @app.get("/metrics")
     async def metrics() -> Response:
-        return Response(generate_latest(chat.meters.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(lifecycle.meters.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.exception_handler(RequestError)
     async def refuse(_: Request, error: RequestError) -> Response:
@@ -68,11 +83,11 @@ def probes(chat: Chat) -> FastAPI:
     return app
 
 
-def _models(chat: Chat) -> APIRouter:
+def _models(lifecycle: Lifecycle) -> APIRouter:
     async def authorise(authorization: str = Header("")) -> None:
-        chat.keys.check(authorization)
+        lifecycle.keys.check(authorization)
 
-    served = chat.served
+    served = lifecycle.served
     model = Model(
         id=served.name,
         created=int(time.time()),

@@ -1,10 +1,12 @@
 """The client's end of one HTTP request, over plain ASGI: tokens are relayed at no extra cost."""
 
 import asyncio
+import uuid
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import NoReturn
 
 import msgspec
+import pybase64
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
@@ -20,7 +22,16 @@ _EVENT_STREAM = {
     "cache-control": "no-cache",
     "x-accel-buffering": "no",
 }
-_encode = msgspec.json.Encoder().encode
+_BLOB_MARK = uuid.uuid4().hex
+_SLICE_BYTES = 3 * 2**16  # a whole number of base64's groups
+_encode = msgspec.json.Encoder(enc_hook=lambda blob: blob.content).encode
+
+
+class Blob:
+    """Bytes that go out as a base64 string. In a whole reply, they are encoded slice by slice."""
+
+    def __init__(self, content: memoryview) -> None:
+        self.content = content
 
 
 class HungUp(Exception):  # noqa: N818
@@ -32,11 +43,13 @@ class Client:
         self, scope: Scope, receive: Receive, send: Send, own: Callable[[], Mapping[str, str]]
     ) -> None:
         """`own` gives the headers of every reply, when it starts."""
-        self._declared_bytes = int(Headers(scope=scope).get("content-length", 0))
+        headers = Headers(scope=scope)
+        self.content_type = headers.get("content-type", "")
+        self._declared_bytes = int(headers.get("content-length", 0))
         self._receive = receive
         self._send = send
         self._own_headers = own
-        self._streaming = False
+        self._started = self._streaming = False
 
     async def body(self, limit: int) -> AsyncIterator[bytes]:
         size, more = 0, True
@@ -64,9 +77,27 @@ class Client:
     async def send_json(
         self, value: object, status: int = 200, headers: Mapping[str, str] | None = None
     ) -> None:
-        body = _encode(value)
-        own = {"content-type": "application/json", "content-length": str(len(body))}
+        blobs: list[memoryview] = []
+
+        def mark(blob: Blob) -> str:
+            blobs.append(blob.content)
+            return _BLOB_MARK
+
+        around = msgspec.json.encode(value, enc_hook=mark).split(_BLOB_MARK.encode())
+        size = sum(map(len, around)) + sum(-(-len(blob) // 3) * 4 for blob in blobs)
+        own = {"content-type": "application/json", "content-length": str(size)}
         await self._start(status, {**own, **(headers or {})})
+        for before, blob in zip(around[:-1], blobs, strict=True):
+            await self._write(before, more=True)
+            for at in range(0, len(blob), _SLICE_BYTES):
+                await self._write(pybase64.b64encode(blob[at : at + _SLICE_BYTES]), more=True)
+                await asyncio.sleep(0)  # a fast reader would never let other requests run
+        await self._write(around[-1], more=False)
+
+    async def send_text(self, text: str, headers: Mapping[str, str]) -> None:
+        body = text.encode()
+        own = {"content-type": "text/plain; charset=utf-8", "content-length": str(len(body))}
+        await self._start(200, {**own, **headers})
         await self._write(body, more=False)
 
     async def send_event(self, value: object) -> None:
@@ -83,7 +114,7 @@ class Client:
         if self._streaming:
             await self.send_event(error_body(error))
             await self._write(b"", more=False)
-        else:
+        elif not self._started:
             await self.send_json(error_body(error), error.status, error_headers(error))
 
     async def _stream(self, content: bytes) -> None:
@@ -93,6 +124,7 @@ class Client:
         await self._write(content, more=True)
 
     async def _start(self, status: int, headers: Mapping[str, str]) -> None:
+        self._started = True
         pairs = {**self._own_headers(), **headers}.items()
         raw = [(name.encode(), value.encode()) for name, value in pairs]
         await self._send({"type": "http.response.start", "status": status, "headers": raw})

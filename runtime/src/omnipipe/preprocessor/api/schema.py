@@ -1,18 +1,37 @@
-"""The body of a chat completion request."""
+"""The body of a chat completion request, and what other routes share with it."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
 
+from omnipipe.preprocessor.sound import Format
 from omnipipe.protocol.prompt import MAX_TOP_LOGPROBS
 from omnipipe.protocol.settings import Count, MediaOptions, Rate
+
+MAX_SCHEMA_DEPTH = 64
+MAX_SPEECH_FRAMES = 4096
 
 TokenId = Annotated[int, Field(ge=0, lt=2**31)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Stop = Annotated[str, Field(max_length=256)]
+Length = Annotated[int, Field(ge=1, lt=2**31)]
+Temperature = Annotated[float, Field(ge=0, le=2)]
+Seed = Annotated[int, Field(ge=-(2**63), lt=2**64)]
+OutputKey = Literal["hidden_states", "codec_frames"]
 
 
-def _listed(value: object) -> object:
+def listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
@@ -25,7 +44,33 @@ def _parts(value: object) -> object:
     return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
 
 
-Sources = Annotated[list[str], BeforeValidator(_listed)]
+def _typed(value: object) -> object:
+    return {"type": value} if isinstance(value, str) else value
+
+
+def _one_prompt(value: object) -> object:
+    if isinstance(value, list) and value and isinstance(value[0], str | list):
+        if len(value) > 1:
+            raise PydanticCustomError("batch", "a batch is not supported; send each prompt alone")
+        value = value[0]
+    are_ids = isinstance(value, list) and all(type(token) is int for token in value)
+    if not value or not (are_ids or isinstance(value, str)):
+        raise PydanticCustomError("prompt", "input should be text or token ids, and not empty")
+    return value
+
+
+def _shallow(schema: dict[str, Any]) -> dict[str, Any]:
+    level: list[Any] = [schema]
+    for _ in range(MAX_SCHEMA_DEPTH):
+        inner = (i for outer in level for i in (outer.values() if type(outer) is dict else outer))
+        if not (level := [item for item in inner if isinstance(item, dict | list)]):
+            return schema
+    raise PydanticCustomError("deep", f"it is nested more than {MAX_SCHEMA_DEPTH} deep")
+
+
+Sources = Annotated[list[str], BeforeValidator(listed)]
+OnePrompt = Annotated[str | list[int], PlainValidator(_one_prompt)]
+JsonSchema = Annotated[dict[str, Any], AfterValidator(_shallow)]
 
 
 class Strict(BaseModel):
@@ -37,6 +82,13 @@ class Strict(BaseModel):
         if not isinstance(value, dict):
             return value
         return {name: item for name, item in value.items() if item is not None}
+
+
+class Body(Strict):
+    ignored: ClassVar[frozenset[str]] = frozenset()
+    """Fields that cannot change an answer."""
+    refused: ClassVar[Mapping[str, tuple[object, ...]]] = {}
+    """Fields that would change it, with the values at which they do not."""
 
 
 class Location(Strict):
@@ -85,13 +137,94 @@ class InlineAudioPart(Strict):
 Part = TextPart | ImagePart | VideoPart | FramesPart | AudioPart | InlineAudioPart
 
 
+class CalledFunction(Strict):
+    name: str
+    arguments: str = ""
+    parsed_arguments: Any = None
+
+
+class EarlierCall(Strict):
+    id: str = ""
+    type: Literal["function"] = "function"
+    function: CalledFunction
+    index: int = 0
+
+
+class EarlierAudio(Strict):
+    id: str = ""
+    transcript: str | None = None
+    data: str = ""
+    expires_at: int = 0
+    sample_rate: int = 0
+
+
 class ChatMessage(Strict):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: Annotated[list[Annotated[Part, Field(discriminator="type")]], BeforeValidator(_parts)]
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Annotated[
+        list[Annotated[Part, Field(discriminator="type")]], BeforeValidator(_parts)
+    ] = []
+    reasoning_content: str = ""
+    tool_calls: list[EarlierCall] = []
+    tool_call_id: str = ""
+    audio: EarlierAudio | None = None
     # Clients send these back with a message that they got; the chat templates have no use for them.
     name: str = ""
     annotations: list[Any] = []
-    tool_calls: list[Any] = []
+    parsed: Any = None
+
+
+class Function(Strict):
+    name: Annotated[str, Field(pattern=r"^[\w.:/-]{1,128}$")]
+    description: str = ""
+    parameters: JsonSchema = {}
+    strict: bool = False
+
+
+class Tool(Strict):
+    type: Literal["function"]
+    function: Function
+
+
+class ChosenFunction(Strict):
+    name: str = ""
+
+
+class ToolChoice(Strict):
+    type: Literal["none", "auto", "required", "function"] = "auto"
+    function: ChosenFunction = ChosenFunction()
+
+
+class NamedSchema(Strict):
+    name: str = ""
+    description: str = ""
+    content: JsonSchema = Field(alias="schema")
+    strict: bool = Field(True, description="Ignored: an answer always follows its schema.")
+
+
+class ResponseFormat(Strict):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: NamedSchema | None = None
+
+
+class Voice(Strict):
+    voice: Annotated[str, Field(max_length=64)] = ""
+    format: Format | None = None
+    max_frames: Annotated[int, Field(ge=1, le=MAX_SPEECH_FRAMES)] | None = None
+    temperature: Temperature | None = None
+
+
+def _voice_or_sources(value: object) -> object:
+    # A union would report the faults of both readings.
+    if isinstance(value, dict):
+        return Voice.model_validate(value)
+    return _SOURCES.validate_python(value)
+
+
+_SOURCES = TypeAdapter(Sources)
+
+
+class TemplateOptions(Strict):
+    enable_thinking: bool | None = None
 
 
 class StreamOptions(Strict):
@@ -113,21 +246,14 @@ class ProcessorOptions(Strict):
     sampling_rate: Count | None = None
 
 
-class ChatRequest(Strict, MediaOptions):
+class MediaFields(Strict, MediaOptions):
     model_config = ConfigDict(alias_generator=None, validate_by_alias=False)
 
-    model: str = ""
-    messages: Annotated[list[ChatMessage], Field(min_length=1)]
-    images: Sources = []
-    videos: Sources = []
-    video: Sources = []
-    audios: Sources = []
-    audio: Sources = []
     mm_processor_kwargs: ProcessorOptions = ProcessorOptions()
 
-    max_completion_tokens: Annotated[int, Field(ge=1, lt=2**31)] | None = None
-    max_tokens: Annotated[int, Field(ge=1, lt=2**31)] | None = None
-    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+
+class SamplingFields(Strict):
+    temperature: Temperature | None = None
     top_p: Annotated[float, Field(ge=0, le=1)] | None = None
     top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
     min_p: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -135,43 +261,55 @@ class ChatRequest(Strict, MediaOptions):
     frequency_penalty: Penalty = 0
     presence_penalty: Penalty = 0
     logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = {}
-    seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
-    stop: Annotated[list[Stop], Field(max_length=16), BeforeValidator(_listed)] = []
+    seed: Seed | None = None
+    stop: Annotated[list[Stop], Field(max_length=16), BeforeValidator(listed)] = []
     stop_token_ids: Annotated[list[TokenId], Field(max_length=256)] = []
     ignore_eos: bool = False
+
+
+class ChatRequest(Body, SamplingFields, MediaFields):
+    model_config = ConfigDict(alias_generator=None, validate_by_alias=False)
+    ignored: ClassVar = frozenset(
+        {
+            "metadata",
+            "prediction",
+            "prompt_cache_key",
+            "prompt_cache_retention",
+            "safety_identifier",
+            "service_tier",
+            "store",
+            "user",
+        }
+    )
+    refused: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        "function_call": ("none", "auto"),
+        "functions": ([],),
+        "n": (1,),
+        "verbosity": ("medium",),
+        "web_search_options": (),
+    }
+
+    model: str = ""
+    messages: Annotated[list[ChatMessage], Field(min_length=1)]
+    images: Sources = []
+    videos: Sources = []
+    video: Sources = []
+    audios: Sources = []
+    audio: Annotated[Voice | list[str], PlainValidator(_voice_or_sources)] = []
+
+    max_completion_tokens: Length | None = None
+    max_tokens: Length | None = None
+    modalities: list[Literal["text", "audio"]] = ["text"]
+    tools: list[Tool] = []
+    tool_choice: Annotated[ToolChoice, BeforeValidator(_typed)] = ToolChoice()
+    parallel_tool_calls: bool = True
+    response_format: ResponseFormat = ResponseFormat()
+    reasoning_effort: Literal["none"] | None = None
+    chat_template_kwargs: TemplateOptions = TemplateOptions()
 
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     logprobs: bool = False
     top_logprobs: Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)] = 0
     return_token_ids: bool = False
-
-
-WITHOUT_EFFECT = frozenset(
-    {
-        "metadata",
-        "parallel_tool_calls",
-        "prediction",
-        "prompt_cache_key",
-        "prompt_cache_retention",
-        "safety_identifier",
-        "service_tier",
-        "store",
-        "user",
-    }
-)
-"""OpenAI's fields that cannot change an answer, and are ignored."""
-
-UNSUPPORTED: dict[str, tuple[object, ...]] = {
-    "function_call": ("none", "auto"),
-    "functions": ([],),
-    "modalities": (["text"],),
-    "n": (1,),
-    "reasoning_effort": ("none",),
-    "response_format": ({"type": "text"},),
-    "tool_choice": ("none", "auto"),
-    "tools": ([],),
-    "verbosity": ("medium",),
-    "web_search_options": (),
-}
-"""OpenAI's fields that would change an answer, with the values at which they do not."""
+    return_outputs: list[OutputKey] = []

@@ -1,16 +1,16 @@
-"""From a body's bytes to a ChatRequest, or to an error that names the field at fault."""
+"""From a body's bytes to a request, or to an error that names the field at fault."""
 
 import difflib
 import json
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar, get_args
 
 import msgspec
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic.alias_generators import to_snake
 
-from omnipipe.preprocessor.api import schema
-from omnipipe.preprocessor.api.schema import UNSUPPORTED, WITHOUT_EFFECT, ChatRequest
+from omnipipe.preprocessor.api.schema import Body
 from omnipipe.protocol.errors import RequestError
 
 MAX_JSON_VALUES = 250_000
@@ -18,28 +18,24 @@ MAX_JSON_VALUES = 250_000
 
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _PART_TYPES = ("text", "image_url", "video_url", "video", "audio_url", "input_audio")
-_NESTED_FIELDS = sorted(
-    {
-        name
-        for model in vars(schema).values()
-        if isinstance(model, type) and issubclass(model, schema.Strict) and model is not ChatRequest
-        for name in model.model_fields
-    }
-)
+
+B = TypeVar("B", bound=Body)
 
 
-def validate(body: bytes | mmap.mmap) -> ChatRequest:
-    fields = {name: value for name, value in _json(body).items() if name not in WITHOUT_EFFECT}
-    for name, neutral in UNSUPPORTED.items():
+def validate(body: bytes | mmap.mmap, model: type[B]) -> B:
+    return validated(_json(body), model)
+
+
+def validated(given: Mapping[str, object], model: type[B]) -> B:
+    fields = {name: value for name, value in given.items() if name not in model.ignored}
+    for name, neutral in model.refused.items():
         if fields.pop(name, None) not in (None, *neutral):
             allowed = f" other than {' or '.join(map(json.dumps, neutral))}" if neutral else ""
             raise unsupported(name, f"a value{allowed} is not supported")
-    if isinstance(fields.get("audio"), dict):
-        raise unsupported("audio", "spoken answers are not supported")
     try:
-        return ChatRequest.model_validate(fields)
+        return model.model_validate(fields)
     except ValidationError as error:
-        raise _explained(error) from None
+        raise _explained(error, model) from None
 
 
 def unsupported(place: str, message: str) -> RequestError:
@@ -75,13 +71,13 @@ def _separators(body: bytes | mmap.mmap) -> Iterator[int]:
             yield at
 
 
-def _explained(error: ValidationError) -> RequestError:
+def _explained(error: ValidationError, model: type[Body]) -> RequestError:
     problems = error.errors(include_url=False, include_input=False)
     # A misspelt name also leaves the right one missing; the misspelling says more.
     problem = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
     path = problem["loc"]
     if problem["type"] == "extra_forbidden":
-        known = list(ChatRequest.model_fields) if len(path) == 1 else _NESTED_FIELDS
+        known = list(model.model_fields) if len(path) == 1 else sorted(_nested_names(model))
         name = to_snake(shortened(str(path[-1])))
         close = difflib.get_close_matches(name, [other for other in known if other != path[-1]], 1)
         hint = f"; did you mean {close[0]}?" if close else ""
@@ -91,6 +87,17 @@ def _explained(error: ValidationError) -> RequestError:
     else:
         message = problem["msg"][0].lower() + problem["msg"][1:]
     return RequestError(message, "invalid_value", param=_place(path))
+
+
+def _nested_names(model: type[BaseModel]) -> set[str]:
+    names: set[str] = set()
+    kinds = [field.annotation for field in model.model_fields.values()]
+    while kinds:
+        if isinstance(kind := kinds.pop(), type) and issubclass(kind, BaseModel):
+            names |= {field.alias or name for name, field in kind.model_fields.items()}
+            kinds += (field.annotation for field in kind.model_fields.values())
+        kinds += get_args(kind)
+    return names
 
 
 def _place(path: Sequence[int | str]) -> str:

@@ -9,7 +9,7 @@ from omnipipe.preprocessor import tasks
 from omnipipe.preprocessor.progress import Progress
 from omnipipe.preprocessor.routing.router import Connection, Placement, Router, refusal
 from omnipipe.protocol.errors import RequestError
-from omnipipe.protocol.exchange import Data, End, Failed, Need, Offer, Started, Tokens
+from omnipipe.protocol.exchange import Arrays, Data, End, Failed, Need, Offer, Started, Tokens
 from omnipipe.protocol.wire import WireError
 
 log = logging.getLogger(__name__)
@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 _MAX_THINKERS = 3
 """A prompt that brings thinkers down must not get to try them all."""
 
+Output = Tokens | Arrays | End
 Send = Callable[[Data], Awaitable[None]]
 Supply = Callable[[Iterable[bytes], Send], Awaitable[None]]
 """Decodes and sends the media with the given keys."""
@@ -25,12 +26,12 @@ Supply = Callable[[Iterable[bytes], Send], Awaitable[None]]
 class Generation:
     """An answer whose first tokens have come, so that no other thinker can take it over."""
 
-    def __init__(self, connection: Connection, started: Started, first: Tokens | End) -> None:
+    def __init__(self, connection: Connection, started: Started, first: Output) -> None:
         self.started = started
         self._connection = connection
-        self._first: Tokens | End | None = first
+        self._first: Output | None = first
 
-    async def next(self) -> Tokens | End:
+    async def next(self) -> Output:
         if event := self._first:
             self._first = None
             return event
@@ -87,9 +88,9 @@ async def _hand_over(placement: Placement, supply: Supply) -> Started:
     return message
 
 
-async def _output(connection: Connection) -> Tokens | End:
+async def _output(connection: Connection) -> Output:
     message = await connection.receive()
-    if isinstance(message, Tokens | End):
+    if isinstance(message, Output):
         return message
     raise _unexpected(message)
 

@@ -5,9 +5,9 @@ import contextlib
 import logging
 import socket
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from omnipipe.preprocessor.meters import Meters
 from omnipipe.preprocessor.routing.directory import Directory
@@ -48,6 +48,12 @@ class _Search:
     disowned_since: float | None = None
 
 
+@dataclass
+class _Line:
+    head: asyncio.Lock = field(default_factory=asyncio.Lock)
+    waiting: int = 0
+
+
 class Router:
     def __init__(self, directory: Directory, timeout: float, meters: Meters) -> None:
         self._directory = directory
@@ -55,8 +61,7 @@ class Router:
         self._meters = meters
         self._in_flight: Counter[Address] = Counter()
         self._suspects: dict[Address, float] = {}
-        self._line = asyncio.Lock()
-        self._waiting = 0
+        self._lines: dict[tuple[bool, bool], _Line] = defaultdict(_Line)
         self._weight = _UNKNOWN_WEIGHT
         self._room = asyncio.Event()
         meters.thinkers.set_function(lambda: len(directory.thinkers))
@@ -64,11 +69,13 @@ class Router:
     async def place(self, offer: Offer) -> Placement:
         """A thinker that has accepted the offer. The caller must `release` it."""
         search = _Search(offer)
-        if not self._waiting and (placement := await self._try_all(search)):
+        # A thinker whose talker is full, or that is compiling a schema, can still take the rest.
+        line = self._lines[offer.outputs.speech is None, offer.sampling.json_schema is None]
+        if not line.waiting and (placement := await self._try_all(search)):
             return placement
         try:
-            with self._counted_as_waiting():
-                async with asyncio.timeout(self._timeout), self._line:
+            with self._counted_as_waiting(line):
+                async with asyncio.timeout(self._timeout), line.head:
                     while not (placement := await self._try_all(search)):
                         await self._pause()
                     return placement
@@ -147,17 +154,18 @@ class Router:
         self._report_waiting()
 
     @contextlib.contextmanager
-    def _counted_as_waiting(self) -> Iterator[None]:
-        self._waiting += 1
+    def _counted_as_waiting(self, line: _Line) -> Iterator[None]:
+        line.waiting += 1
         self._report_waiting()
         try:
             yield
         finally:
-            self._waiting -= 1
+            line.waiting -= 1
             self._report_waiting()
 
     def _report_waiting(self) -> None:
-        self._meters.waiting_load.set(self._waiting * self._weight)
+        waiting = sum(line.waiting for line in self._lines.values())
+        self._meters.waiting_load.set(waiting * self._weight)
 
 
 def refusal(failed: Failed) -> RequestError:

@@ -1,10 +1,11 @@
-"""`POST /v1/chat/completions`: one request from its first byte to its last, however it ends."""
+"""One request for an answer, on any route, from its first byte to its last, however it ends."""
 
 import asyncio
 import contextlib
 import logging
 import re
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -17,8 +18,10 @@ from omnipipe.pod.drain import Drain
 from omnipipe.preprocessor import tasks
 from omnipipe.preprocessor.api.client import Client, HungUp
 from omnipipe.preprocessor.api.keys import Keys
-from omnipipe.preprocessor.api.parsing import Served, Style, parse_chat
-from omnipipe.preprocessor.api.replies import ChatReply
+from omnipipe.preprocessor.api.reply import Reply
+from omnipipe.preprocessor.api.routes import Parse, Route
+from omnipipe.preprocessor.api.served import Served, Style
+from omnipipe.preprocessor.holdings import Holdings
 from omnipipe.preprocessor.meters import Meters
 from omnipipe.preprocessor.pipeline import Pipeline
 from omnipipe.preprocessor.progress import Progress
@@ -37,10 +40,11 @@ _PARSED_BYTES_A_SECOND = 200e6
 
 
 @dataclass(frozen=True)
-class Chat:
+class Lifecycle:
     served: Served
     keys: Keys
     queue: Queue
+    holdings: Holdings
     pool: Pool
     pipeline: Pipeline
     drain: Drain
@@ -48,7 +52,7 @@ class Chat:
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     """Set it to end every running request with an error."""
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def __call__(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
         given = headers.get("x-request-id", "")
         progress = Progress(
@@ -61,11 +65,11 @@ class Chat:
         code = ""
         with (
             self.drain.working(),
-            tracing.tracer.start_as_current_span("chat", parent, SpanKind.SERVER) as span,
+            tracing.tracer.start_as_current_span(route.name, parent, SpanKind.SERVER) as span,
         ):
             try:
                 self.keys.check(headers.get("authorization", ""))
-                await tasks.first(self._serve(client, progress), self._stop())
+                await tasks.first(self._serve(route, client, progress), self._stop())
                 outcome = "ok"
             except HungUp:
                 pass
@@ -78,32 +82,40 @@ class Chat:
                 span.set_attributes({"request.id": progress.request_id, "outcome": outcome})
                 if outcome == "server_error":
                     span.set_status(StatusCode.ERROR)
-                log.info("chat %s%s in %.3f s", outcome, code, progress.end(outcome))
+                log.info("%s %s%s in %.3f s", route.name, outcome, code, progress.end(outcome))
 
-    async def _serve(self, client: Client, progress: Progress) -> None:
-        with self.queue.join() as place:
-            self.meters.received.inc()
-            with progress.stage("fetch"):
-                body = await place.store(client.body(self.served.media.limits.max_body_bytes))
-            reply = await tasks.first(self._answer(body, client, place, progress), client.hang_up())
-        await reply.end()
+    async def _serve(self, route: Route, client: Client, progress: Progress) -> None:
+        with self.holdings.share() as hold:
+            with self.queue.join() as place:
+                self.meters.received.inc()
+                with progress.stage("fetch"):
+                    body = await place.store(client.body(self.served.media.limits.max_body_bytes))
+                answering = self._answer(route, body, client, place, progress, hold)
+                reply = await tasks.first(answering, client.hang_up())
+            await reply.end()
 
     async def _answer(
-        self, body: Stored, client: Client, place: Place, progress: Progress
-    ) -> ChatReply:
+        self,
+        route: Route,
+        body: Stored,
+        client: Client,
+        place: Place,
+        progress: Progress,
+        hold: Callable[[int], None],
+    ) -> Reply:
         with progress.stage("fetch"):
-            question, style = await self._parse(body)
+            question, style = await self._parse(route.parser(client.content_type), body)
             await place.drop(body)
-        reply = ChatReply(client, self.served.name, style)
+        reply = route.reply(client, self.served, self.pipeline.vocabulary, style, hold)
         await tasks.first(self.pipeline.answer(question, place, progress, reply), reply.keep_open())
         return reply
 
-    async def _parse(self, body: Stored) -> tuple[Question, Style]:
+    async def _parse(self, parse: Parse, body: Stored) -> tuple[Question, Style]:
         if isinstance(body.source, bytes):
-            return parse_chat(body.source, self.served)
+            return parse(body.source, self.served)
         # At its peak a worker holds the parsed strings, one source's copy, and that one's bytes.
         cost = Cost(body.size / _PARSED_BYTES_A_SECOND, 4 * body.size + 64 * MiB)
-        return await self.pool.run(partial(parse_chat, body.source, self.served), cost)
+        return await self.pool.run(partial(parse, body.source, self.served), cost)
 
     async def _stop(self) -> None:
         await self.stopping.wait()

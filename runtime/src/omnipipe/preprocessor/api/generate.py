@@ -1,0 +1,171 @@
+"""`POST /generate`, in SGLang's shape: the very tokens in and out, with media."""
+
+from typing import Annotated, ClassVar, Literal
+
+from msgspec.structs import replace
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from omnipipe.families.conversation import Verbatim
+from omnipipe.media.probes import Source
+from omnipipe.preprocessor.answer import Wording
+from omnipipe.preprocessor.api import parsing, schema, steering
+from omnipipe.preprocessor.api.reply import Json, Reply, outputs_of
+from omnipipe.preprocessor.api.served import Served, Style
+from omnipipe.preprocessor.api.validation import unsupported
+from omnipipe.preprocessor.piece import Piece
+from omnipipe.preprocessor.question import Message, Question
+from omnipipe.protocol.errors import RequestError
+from omnipipe.protocol.prompt import KINDS, MAX_TOP_LOGPROBS, Sampling
+
+_REPEATS = 128
+"""Each event repeats the answer so far, so one goes out only when it has grown by this share."""
+
+
+def _located(value: object) -> object:
+    """A source, or SGLang's ways to wrap one."""
+    if isinstance(value, dict) and len(value) == 1:
+        return value.get("video_path", value.get("url", value))
+    return value
+
+
+Data = Annotated[list[Annotated[str, BeforeValidator(_located)]], BeforeValidator(schema.listed)]
+
+
+class SamplingParams(schema.SamplingFields):
+    max_new_tokens: schema.Length | None = None
+    sampling_seed: schema.Seed | None = None
+    json_schema: str = ""
+    skip_special_tokens: bool = True
+    no_stop_trim: bool = False
+    spaces_between_special_tokens: bool = Field(True, description="No effect on these tokenizers.")
+    n: Literal[1] = 1
+    min_new_tokens: Literal[0] = 0
+
+
+class GenerateRequest(schema.Body, schema.MediaFields):
+    model_config = ConfigDict(alias_generator=None, validate_by_alias=False)
+    ignored: ClassVar = frozenset({"log_metrics", "no_logs"})
+    refused: ClassVar = {
+        "input_embeds": (),
+        "logprob_start_len": (-1,),
+        "lora_path": (),
+        "return_hidden_states": (False,),
+        "return_routed_experts": (False,),
+        "token_ids_logprob": ([],),
+    }
+
+    rid: Annotated[str, Field(max_length=256)] = ""
+    text: schema.OnePrompt | None = None
+    input_ids: schema.OnePrompt | None = None
+    image_data: Data = Field([])
+    video_data: Data = Field([])
+    audio_data: Data = Field([])
+    sampling_params: SamplingParams = SamplingParams()
+    stream: bool = False
+    return_logprob: bool = False
+    top_logprobs_num: Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)] = 0
+    return_text_in_logprobs: bool = False
+    return_prompt_token_ids: bool = True
+    return_outputs: list[schema.OutputKey] = Field([])
+    audio: schema.Voice | None = None
+
+
+def parse_generate(body: Source, served: Served) -> tuple[Question, Style]:
+    request = parsing.read(body, GenerateRequest)
+    params, sources = request.sampling_params, parsing.Sources(served, body)
+    mentions = tuple(
+        sources.mention(f"{kind}_data[{index}]", kind, source)
+        for kind in KINDS
+        for index, source in enumerate(getattr(request, f"{kind}_data"))
+    )
+    question = Question(
+        messages=(Message("user", mentions),),
+        options=parsing.options(request, served),
+        sampling=_sampling(request, served),
+        max_tokens=params.max_new_tokens,
+        stop=tuple(filter(None, params.stop)),
+        verbatim=_prompt(request),
+        wording=Wording(control_tokens=not params.skip_special_tokens, stop=params.no_stop_trim),
+        outputs=steering.outputs(request.return_outputs, request.audio, params, served),
+    )
+    if question.outputs.speech and question.stop:
+        raise unsupported("sampling_params.stop", steering.WOULD_BE_SPOKEN)
+    parsing.check_prompt(question, served)
+    return question, Style(
+        stream=request.stream,
+        logprobs=request.return_logprob,
+        token_ids=request.return_prompt_token_ids,
+        id=request.rid,
+        token_texts=request.return_text_in_logprobs,
+    )
+
+
+def _prompt(request: GenerateRequest) -> Verbatim:
+    match request.text, request.input_ids:
+        case str() as text, None:
+            return Verbatim("text", text)
+        case None, list() as ids:
+            return Verbatim("input_ids", ids)
+    raise RequestError("give either text as a string, or input_ids as a list", "invalid_value")
+
+
+def _sampling(request: GenerateRequest, served: Served) -> Sampling:
+    params = request.sampling_params
+    if params.sampling_seed is not None:
+        params = params.model_copy(update={"seed": params.sampling_seed})
+    # As in SGLang, no filter that the checkpoint advises applies unless a trainer asks for it.
+    plain = Sampling(served.sampling.max_tokens, stop_token_ids=served.sampling.stop_token_ids)
+    top = request.top_logprobs_num if request.return_logprob else None
+    sampling = parsing.sampling(params, served, top, plain, "sampling_params.")
+    text = steering.checked_schema(params.json_schema, "sampling_params.json_schema")
+    return replace(sampling, json_schema=text or None)
+
+
+class GenerateReply(Reply):
+    """Text, ids and log-probabilities are the whole so far, as SGLang's are; arrays are not."""
+
+    recalled = ("text", "token_ids", "scores", "finish_reason", "stopped_by")
+
+    _sent_tokens = 0
+
+    def event(self, piece: Piece) -> Json | None:
+        grown = self.completion_tokens - self._sent_tokens > self._sent_tokens // _REPEATS
+        if not (grown or piece.finish_reason or piece.outputs):
+            return None
+        with_prompt = not self._sent_tokens or bool(piece.finish_reason)
+        self._sent_tokens = self.completion_tokens
+        return self._body(self.so_far(), with_prompt) | outputs_of(piece)
+
+    def whole(self, answer: Piece) -> Json:
+        return self._body(answer, with_prompt=True) | outputs_of(answer)
+
+    def _body(self, answer: Piece, with_prompt: bool) -> Json:
+        meta: Json = {
+            "id": self.style.id or self.id,
+            "finish_reason": _finish_reason(answer),
+            "prompt_tokens": len(self.prompt_ids),
+            "completion_tokens": len(answer.token_ids),
+            "cached_tokens": self.cached_tokens,
+        }
+        if self.style.logprobs:
+            entry, scores = self._entry, answer.scores
+            meta["output_token_logprobs"] = [entry(s.token_id, s.logprob) for s in scores]
+            if scores and scores[0].rivals:
+                meta["output_top_logprobs"] = [[entry(*r) for r in s.rivals] for s in scores]
+        body: Json = {"text": answer.text, "output_ids": answer.token_ids, "meta_info": meta}
+        if with_prompt and self.style.token_ids:
+            body["prompt_token_ids"] = self.prompt_ids
+        return body
+
+    def _entry(self, token_id: int, logprob: float) -> tuple[float, int, str | None]:
+        if not self.style.token_texts:
+            return logprob, token_id, None
+        return logprob, token_id, self.vocabulary.bytes_of(token_id).decode(errors="replace")
+
+
+def _finish_reason(answer: Piece) -> Json | None:
+    if answer.finish_reason == "length":
+        return {"type": "length", "length": len(answer.token_ids)}
+    if answer.finish_reason == "stop":
+        return {"type": "stop", "matched": answer.stopped_by or answer.token_ids[-1]}
+    return None

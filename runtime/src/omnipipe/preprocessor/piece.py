@@ -1,0 +1,53 @@
+"""A stretch of an answer, in no route's shape."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from itertools import groupby
+from typing import Any, Literal, NamedTuple
+
+
+class Score(NamedTuple):
+    token_id: int
+    logprob: float
+    rivals: list[tuple[int, float]]
+
+
+class CallPart(NamedTuple):
+    """A stretch of the answer's tool call `number`. Only a call's first has its name."""
+
+    number: int
+    name: str
+    arguments: str
+
+
+@dataclass
+class Piece:
+    """A whole answer is a piece too: what the accumulator makes of its pieces' chunks."""
+
+    text: str = ""
+    token_ids: list[int] = field(default_factory=list)
+    scores: list[Score] = field(default_factory=list)
+    finish_reason: Literal["stop", "length"] | None = None
+    stopped_by: str | None = None
+    """The stop string that ended the answer."""
+    reasoning: str = ""
+    calls: list[CallPart] = field(default_factory=list)
+    outputs: dict[str, Any] = field(default_factory=dict)
+    """Arrays and their metadata, by key."""
+
+    def chunks(self) -> dict[str, object]:
+        return {key: value for key in _WORDED if (value := getattr(self, key))} | self.outputs
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> "Piece":
+        outputs = {key: value for key, value in values.items() if key not in _WORDED}
+        return cls(**{key: values[key] for key in _WORDED if key in values}, outputs=outputs)
+
+
+_WORDED = tuple(each.name for each in fields(Piece) if each.name != "outputs")
+
+
+def by_call(parts: Iterable[CallPart]) -> list[CallPart]:
+    """The parts of each call as one."""
+    calls = (list(own) for _, own in groupby(parts, lambda part: part.number))
+    return [own[0]._replace(arguments="".join(p.arguments for p in own)) for own in calls]
