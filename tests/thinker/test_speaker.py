@@ -16,9 +16,10 @@ from transformers import AutoModelForImageTextToText, TopKLogitsWarper, TopPLogi
 from omnipipe.families import loading
 from omnipipe.families.qwen3_omni.speech_batch import TOP_K, choose, gumbel
 from omnipipe.families.qwen3_omni.speech_waveform import Waveform
+from omnipipe.families.weighted import UTTERANCES
 from omnipipe.protocol.exchange import Accepted, Arrays, Busy, End, Failed
 from omnipipe.protocol.prompt import Medium, Outputs, Prompt, Span
-from omnipipe.thinker.speaker import MAX_FRAMES, UTTERANCES
+from omnipipe.thinker.speaker import MAX_FRAMES
 from tests import tiny
 from tests.thinker.client import Question, until
 from tests.thinker.local import TEXT, local, picture

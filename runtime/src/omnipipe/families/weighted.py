@@ -11,6 +11,9 @@ from transformers import Cache
 
 from omnipipe.protocol.prompt import Kind, Prompt, Speech
 
+UTTERANCES = 8
+"""The most answers that are spoken at once."""
+
 Frame = NDArray[np.int32]
 """One code from each codebook."""
 

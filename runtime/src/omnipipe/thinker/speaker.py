@@ -17,8 +17,6 @@ from omnipipe.thinker.errors import PromptError
 
 T = TypeVar("T")
 
-UTTERANCES = 8
-"""How many answers are spoken at once."""
 MAX_FRAMES = 32_768
 _FIRST_WINDOW, _LARGEST_WINDOW = 4, 12
 """Frames in a chunk: few for an early start, and then more, as each repeats its left context."""

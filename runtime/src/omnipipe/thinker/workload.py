@@ -5,12 +5,12 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from omnipipe.families.weighted import UTTERANCES
 from omnipipe.pod.instruments import Instruments
 from omnipipe.pod.load import LoadMeter
 from omnipipe.protocol import metrics
 from omnipipe.thinker.engines.interface import Engine, Status
 from omnipipe.thinker.errors import BusyError
-from omnipipe.thinker.speaker import UTTERANCES
 
 _POLL_SECONDS = 0.25
 

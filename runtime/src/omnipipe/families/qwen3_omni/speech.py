@@ -4,7 +4,7 @@ Each step reads one token of the answer and the frame before. The talker chooses
 first code, and the code predictor the rest.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,10 +21,11 @@ from omnipipe.checkpoint import Checkpoint
 from omnipipe.families.loading import load
 from omnipipe.families.qwen3_omni.config import dimensions
 from omnipipe.families.qwen3_omni.language import TEXT
-from omnipipe.families.qwen3_omni.speech_batch import Together, choose, gumbel
+from omnipipe.families.qwen3_omni.speech_batch import TOP_K, Replayed, Together, choose, gumbel
+from omnipipe.families.qwen3_omni.speech_lanes import Lane, Lanes
 from omnipipe.families.qwen3_omni.speech_script import Markers, Script, script_of
 from omnipipe.families.qwen3_omni.speech_waveform import Waveform
-from omnipipe.families.weighted import Frame
+from omnipipe.families.weighted import UTTERANCES, Frame
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.prompt import Prompt, Speech
 
@@ -34,6 +35,8 @@ _RESIDUAL_TOP_P = 0.8
 _CONTROL_CODES = 1024
 
 _PREFILL_TOKENS = 512
+_PLAINLY_CAUSAL = {"full_attention": None}
+"""Spares transformers working that out, for which it would wait for the device."""
 
 
 @dataclass(eq=False)
@@ -44,6 +47,8 @@ class Utterance:
     cache: DynamicCache
     begun: list[int]
     prompt_tokens: int
+    lane: Lane | None = None
+    """Where its KV is, if it has left `cache`."""
     prefilled: int = 0
     position: float = 0
     """The next step's."""
@@ -109,6 +114,18 @@ class Talker:
         heads = (ours.num_hidden_layers + 1) * ours.num_key_value_heads + ours.num_attention_heads
         head_size = self._talker.model.layers[0].self_attn.head_dim
         self.token_bytes: int = 2 * heads * head_size * dtype.itemsize
+        self._predict: Callable[..., Sequence[Tensor]] = self._fill_frames
+        self._lanes: Lanes | None = None
+        if codes.is_cuda:  # where nearly all of a step's time would be Python's
+            # cuDNN's attention makes a plan for each new length, which takes longer than a frame.
+            torch.backends.cuda.enable_cudnn_sdp(False)
+            self._lanes = Lanes(self._talker.model)
+            self._predict = Replayed(
+                self._fill_frames,
+                codes.new_zeros(UTTERANCES, ours.hidden_size, dtype=dtype),
+                codes.new_zeros(UTTERANCES),
+                codes.new_zeros(UTTERANCES, self.codebooks, TOP_K, dtype=torch.float32),
+            )
 
     def begin(self, prompt: Prompt, speech: Speech, seed: int | None) -> Utterance:
         script = script_of(prompt, self._markers)
@@ -149,7 +166,7 @@ class Talker:
         )
         scores = torch.where(used, penalised, logits).masked_fill(self._unspeakable, -torch.inf)
         first = choose(scores, noise[:, 0])
-        codes, codec = self._fill_frames(hidden, first, noise)
+        codes, codec = self._predict(hidden, first, noise)
         used.scatter_(1, first[:, None], True)
         for index, utterance in enumerate(utterances):
             utterance.codec, utterance.used = codec[index], used[index]
@@ -176,6 +193,8 @@ class Talker:
         positions = utterance.position + torch.arange(len(embeddings)).expand(3, -1).float()
         self._extend(utterance, embeddings, positions)
         utterance.codec, utterance.used = codec[-1], torch.zeros_like(self._unspeakable)
+        if self._lanes and (lane := self._lanes.take(utterance.cache, utterance.speech.max_frames)):
+            utterance.lane, utterance.cache = lane, DynamicCache()
 
     def _extend(self, utterance: Utterance, embeddings: Tensor, positions: Tensor) -> None:
         self._talker.model(
@@ -189,17 +208,22 @@ class Talker:
     def _advance(self, utterances: Sequence[Utterance], tokens: Sequence[int]) -> Tensor:
         embeddings = self._text(tokens) + _stacked([each.codec for each in utterances])
         positions = torch.tensor([[each.position] for each in utterances], device=self._device)
-        caches = Together([each.cache for each in utterances])
-        hidden: Tensor = self._talker.model(
-            inputs_embeds=embeddings[:, None],
-            position_ids=positions.expand(3, -1, -1),
-            attention_mask=caches.mask(embeddings),
-            past_key_values=caches,
-            use_cache=True,
-        ).last_hidden_state
+        hidden = torch.empty_like(embeddings)
+        lanes = {index: each.lane for index, each in enumerate(utterances) if each.lane}
+        if self._lanes and (at := list(lanes)):
+            hidden[at] = self._lanes.advance([*lanes.values()], embeddings[at], positions[at])
+        if at := [index for index in range(len(utterances)) if index not in lanes]:
+            caches = Together([utterances[index].cache for index in at])
+            hidden[at] = self._talker.model(
+                inputs_embeds=embeddings[at, None],
+                position_ids=positions[at].expand(3, -1, -1),
+                attention_mask=caches.mask(embeddings),
+                past_key_values=caches,
+                use_cache=True,
+            ).last_hidden_state[:, 0]
         for utterance in utterances:
             utterance.position += 1
-        return hidden[:, 0]
+        return hidden
 
     def _fill_frames(self, hidden: Tensor, first: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Whole frames from their first codes, and the sum of each frame's embeddings."""
@@ -208,7 +232,12 @@ class Talker:
         codes, embeddings = [first], [self._talker.model.codec_embedding(first)]
         inputs = torch.stack([hidden, embeddings[0]], 1)
         for head, table in zip(predictor.lm_head, predictor.model.codec_embedding, strict=True):
-            states = predictor.model(inputs_embeds=inputs, past_key_values=cache, use_cache=True)
+            states = predictor.model(
+                inputs_embeds=inputs,
+                attention_mask=_PLAINLY_CAUSAL,
+                past_key_values=cache,
+                use_cache=True,
+            )
             logits = head(states.last_hidden_state[:, -1])
             codes.append(choose(logits, noise[:, len(codes)], _RESIDUAL_TOP_P))
             embeddings.append(table(codes[-1]))

@@ -1,6 +1,6 @@
-"""Several utterances in one pass of the talker: their KV, and their choices of codes."""
+"""Several utterances in one pass of the talker: their KV, a CUDA graph, and their choices."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -56,3 +56,25 @@ def choose(logits: Tensor, noise: Tensor, top_p: float | None = None) -> Tensor:
         shares = scores.softmax(-1)
         scores = scores.masked_fill(shares.cumsum(-1) - shares >= top_p, -torch.inf)
     return codes.gather(1, (scores + noise).argmax(-1, keepdim=True))[:, 0]
+
+
+class Replayed:
+    """A function of batches as one CUDA graph, for any batch up to the size of the examples.
+
+    The examples become its inputs' memory.
+    """
+
+    @torch.inference_mode()
+    def __init__(self, function: Callable[..., Sequence[Tensor]], *examples: Tensor) -> None:
+        self._inputs = examples
+        self._graph = torch.cuda.CUDAGraph()
+        function(*examples)  # libraries set themselves up in ways that cannot be recorded
+        with torch.cuda.graph(self._graph):
+            self._outputs = function(*examples)
+
+    def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
+        size = len(inputs[0])
+        for place, given in zip(self._inputs, inputs, strict=True):
+            place[:size] = given
+        self._graph.replay()
+        return [output[:size].clone() for output in self._outputs]
