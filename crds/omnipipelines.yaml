@@ -347,6 +347,10 @@ spec:
                       minLength: 1
                       type: string
                     type: array
+                  speech:
+                    default: false
+                    description: Load the talker, so that answers can be spoken.
+                    type: boolean
                   replicas:
                     default: 1
                     description: The number of thinkers, which kubectl scale, an HPA or KEDA may set.

@@ -67,6 +67,15 @@ def test_gpus_set_the_limit_the_toleration_the_parallelism_and_the_image():
     assert "nvidia" not in str(none) + str(pod("preprocessor"))
 
 
+def test_the_talker_is_loaded_only_when_speech_is_asked_for():
+    def speech_flags(**thinker):
+        arguments = pod("thinker", thinker=thinker)["containers"][0]["args"]
+        return [each for each in arguments if "speech" in each]
+
+    assert speech_flags(speech=True) == ["--speech"]
+    assert speech_flags() == []
+
+
 def test_a_mig_slice_takes_the_whole_gpus_place():
     limits = {"nvidia.com/mig-3g.40gb": 1}
     made = container("thinker", thinker={"resources": {"limits": limits}})

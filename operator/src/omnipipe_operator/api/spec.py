@@ -182,6 +182,8 @@ class Thinker(TierSpec):
     """What runs the language model. Default: sglang with a GPU, otherwise transformers."""
     engine_args: tuple[Text, ...] = ()
     """Arguments for the engine's own command line, such as --chunked-prefill-size=4096."""
+    speech: bool = False
+    """Load the talker, so that answers can be spoken."""
     replicas: Replicas = 1
     """The number of thinkers, which kubectl scale, an HPA or KEDA may set."""
     autoscaling: Bounded | None = None

@@ -32,6 +32,7 @@ def thinker_settings(revision: Revision) -> ThinkerSettings:
         engine=spec.thinker.engine,
         engine_args=spec.thinker.engine_args,
         gpus=spec.thinker.gpus,
+        speech=spec.thinker.speech,
     )
 
 
