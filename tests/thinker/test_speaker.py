@@ -139,7 +139,7 @@ async def test_utterances_share_batches_and_fill_the_load(question):
         assert (await here.metrics())("omnipipe_engine_requests") == 0
         assert workload.level == 1
         assert (await here.wire.ask(question, 2, spoken(4))).last == Busy(
-            "the talker is full", 1 / UTTERANCES
+            "the talker is full", 1 / UTTERANCES, others_fit=True
         )
         assert (await here.wire.ask(TEXT)).last == End("length")
 

@@ -113,8 +113,10 @@ class Exchange:
             return await self._serve(offer)
         except BusyError as error:
             self._thinker.offers.labels("busy").inc()
-            weight = self._thinker.workload.weight(len(offer.prompt.token_ids), self._needs)
-            return Busy(str(error), weight)
+            workload = self._thinker.workload
+            others_fit = not (self._thinker.refusing or workload.full)
+            weight = workload.weight(len(offer.prompt.token_ids), self._needs)
+            return Busy(str(error), weight, others_fit)
         except PromptError as error:
             return self._failed(Failed("invalid_prompt", str(error)))
         except (ConnectionError, TimeoutError):

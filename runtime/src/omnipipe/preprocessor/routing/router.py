@@ -5,9 +5,9 @@ import contextlib
 import logging
 import socket
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from omnipipe.preprocessor.meters import Meters
 from omnipipe.preprocessor.routing.directory import Directory
@@ -45,13 +45,7 @@ class _Search:
 
     offer: Offer
     reason: str = "no thinker is ready"
-    disowned_since: float | None = None
-
-
-@dataclass
-class _Line:
-    head: asyncio.Lock = field(default_factory=asyncio.Lock)
-    waiting: int = 0
+    others_fit: bool = False
 
 
 class Router:
@@ -61,22 +55,23 @@ class Router:
         self._meters = meters
         self._in_flight: Counter[Address] = Counter()
         self._suspects: dict[Address, float] = {}
-        self._lines: dict[tuple[bool, bool], _Line] = defaultdict(_Line)
+        self._line = asyncio.Lock()
+        self._waiting = 0
         self._weight = _UNKNOWN_WEIGHT
+        self._disowned: tuple[float, float] | None = None
+        """The first and the latest time of a spell in which all thinkers refuse this process."""
         self._room = asyncio.Event()
         meters.thinkers.set_function(lambda: len(directory.thinkers))
 
     async def place(self, offer: Offer) -> Placement:
         """A thinker that has accepted the offer. The caller must `release` it."""
         search = _Search(offer)
-        # A thinker whose talker is full, or that is compiling a schema, can still take the rest.
-        line = self._lines[offer.outputs.speech is None, offer.sampling.json_schema is None]
-        if not line.waiting and (placement := await self._try_all(search)):
+        if not self._waiting and (placement := await self._try_all(search)):
             return placement
         try:
-            with self._counted_as_waiting(line):
-                async with asyncio.timeout(self._timeout), line.head:
-                    while not (placement := await self._try_all(search)):
+            with self._counted_as_waiting():
+                async with asyncio.timeout(self._timeout):
+                    while not (placement := await self._take_turn(search)):
                         await self._pause()
                     return placement
         except TimeoutError:
@@ -94,11 +89,18 @@ class Router:
         self._suspects[thinker] = now + _SUSPECT_SECONDS
         self._meters.retries.labels("broken").inc()
 
+    async def _take_turn(self, search: _Search) -> Placement | None:
+        """Wait in line, and stay at its head unless those behind could be served meanwhile."""
+        async with self._line:
+            while not (placement := await self._try_all(search)) and not search.others_fit:
+                await self._pause()
+            return placement
+
     async def _try_all(self, search: _Search) -> Placement | None:
         now = time.monotonic()
         order = preferred(search.offer.prompt, self._directory.thinkers, self._in_flight)
         order.sort(key=lambda thinker: self._suspects.get(thinker, 0) > now)
-        disowners = 0
+        disowners, search.others_fit = 0, False
         for thinker in order:
             try:
                 reply = await self._offer(thinker, search.offer)
@@ -112,6 +114,7 @@ class Router:
                 case Busy():
                     self._meters.retries.labels("busy").inc()
                     self._weight = reply.weight or self._weight
+                    search.others_fit |= reply.others_fit
                     search.reason = f"the thinkers are busy ({reply.reason})"
                 case Failed(code="unauthorized" | "fingerprint_mismatch"):
                     self._meters.retries.labels("mismatch").inc()
@@ -119,12 +122,20 @@ class Router:
                     disowners += 1
                 case Failed():
                     raise refusal(reply)
-        all_disown = order and disowners == len(order)
-        search.disowned_since = (search.disowned_since or now) if all_disown else None
-        if search.disowned_since and now - search.disowned_since > _MISMATCH_SECONDS:
-            log.error("%s", search.reason)
-            raise RequestError(search.reason, "no_thinker", 503)
+        if order and disowners == len(order):
+            self._disowned_by_all(search.reason)
+        else:
+            self._disowned = None
         return None
+
+    def _disowned_by_all(self, reason: str) -> None:
+        now = time.monotonic()
+        first, latest = self._disowned or (now, now)
+        first = first if now - latest < _MISMATCH_SECONDS else now
+        self._disowned = first, now
+        if now - first > _MISMATCH_SECONDS:
+            log.error("%s", reason)
+            raise RequestError(reason, "no_thinker", 503)
 
     async def _offer(self, thinker: Address, offer: Offer) -> Placement | Busy | Failed:
         with contextlib.ExitStack() as undo:
@@ -154,18 +165,17 @@ class Router:
         self._report_waiting()
 
     @contextlib.contextmanager
-    def _counted_as_waiting(self, line: _Line) -> Iterator[None]:
-        line.waiting += 1
+    def _counted_as_waiting(self) -> Iterator[None]:
+        self._waiting += 1
         self._report_waiting()
         try:
             yield
         finally:
-            line.waiting -= 1
+            self._waiting -= 1
             self._report_waiting()
 
     def _report_waiting(self) -> None:
-        waiting = sum(line.waiting for line in self._lines.values())
-        self._meters.waiting_load.set(waiting * self._weight)
+        self._meters.waiting_load.set(self._waiting * self._weight)
 
 
 def refusal(failed: Failed) -> RequestError:
