@@ -33,7 +33,7 @@ class Scripted:
             stream.read(len(wire.PREAMBLE))
             offer = wire.decode(stream.read(int.from_bytes(stream.read(4))), wire.TO_THINKER)
         if self.talker_is_full and offer.outputs.speech:
-            peer.sendall(wire.encode(Busy("the talker is full")))
+            peer.sendall(wire.encode(Busy("the talker is full", others_fit=True)))
             return
         self.sent = 0
         peer.sendall(wire.encode(Accepted()) + wire.encode(Started()))
