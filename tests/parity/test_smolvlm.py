@@ -1,7 +1,10 @@
 """The real SmolVLM2 against transformers: the plan, and then both tiers on both engines."""
 
+import base64
+import json
 from functools import cache
 
+import jsonschema
 import numpy as np
 import pytest
 import torch
@@ -151,3 +154,39 @@ def test_sglang_answers_in_the_embedded_engines_words(embedded, sglang, name):
     assert name != "an image" or "cat" in answer.text.lower()
     assert answer.token_ids == expected.token_ids
     np.testing.assert_allclose(answer.logprobs, expected.logprobs, atol=TOLERANCE, rtol=0)
+
+
+SIGHTING = {
+    "type": "object",
+    "properties": {
+        "animal": {"enum": ["bird", "cat", "dog", "horse"]},
+        "count": {"type": "integer", "minimum": 1, "maximum": 9},
+        "colour": {"type": "string", "maxLength": 12},
+    },
+    "required": ["animal", "count", "colour"],
+    "additionalProperties": False,
+}
+
+
+@pytest.mark.sglang
+def test_both_engines_keep_to_a_schema_and_give_the_same_hidden_states(embedded, sglang):
+    rows = []
+    for stack in (embedded, sglang):
+        (choice,) = stack.client.chat.completions.create(
+            model=stack.model,
+            messages=CHATS["an image"]().messages(),
+            max_tokens=60,
+            temperature=0,
+            response_format={
+                "type": "json_schema",
+                "json_schema": {"name": "sighting", "schema": SIGHTING},
+            },
+            extra_body={"return_outputs": ["hidden_states"]},
+        ).choices
+        answer = json.loads(choice.message.content)
+        jsonschema.validate(answer, SIGHTING)
+        assert (answer["animal"], choice.finish_reason) == ("cat", "stop")
+        packed = choice.outputs["hidden_states"]
+        assert packed["shape"] == [64, 576]
+        rows.append(np.frombuffer(base64.b64decode(packed["data"]), packed["dtype"]))
+    np.testing.assert_allclose(*rows, rtol=0, atol=1e-4 * np.abs(rows[0]).max())

@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import json
 import shutil
 import socket
+import weakref
 
 import numpy as np
 import psutil
@@ -14,6 +16,7 @@ import torch
 from transformers import AutoModelForImageTextToText, TopKLogitsWarper, TopPLogitsWarper
 
 from omnipipe.families import loading
+from omnipipe.families.qwen3_omni import speech_lanes
 from omnipipe.families.qwen3_omni.speech_batch import TOP_K, choose, gumbel
 from omnipipe.families.qwen3_omni.speech_waveform import Waveform
 from omnipipe.families.weighted import UTTERANCES
@@ -161,6 +164,51 @@ async def test_a_hang_up_stops_the_talker(question):
         await until(here.holds_nothing)
         stopped = len(sizes)
         assert await settled(here, sizes) <= stopped + 1 < 4096
+
+
+async def test_a_hang_up_frees_hidden_states_and_kv_with_no_garbage_collection(oracle):
+    async with local(speech=True) as here:
+        talker, held = here.thinker.model.speaker.talker, []
+        prefill = talker.prefill
+
+        def watched(utterance, hidden):
+            held.extend([weakref.ref(utterance.cache), weakref.ref(hidden)])
+            return prefill(utterance, hidden)
+
+        talker.prefill = watched
+        gc.disable()
+        try:
+            async with here.wire.offer(oracle.case(*chat(image(41))), 2000, spoken(4096)) as call:
+                await call.send_missing()
+                await until(lambda: held)
+            await until(here.holds_nothing)
+            await settled(here, [])
+            assert [reference() for reference in held] == [None] * len(held)
+        finally:
+            gc.enable()
+
+
+async def test_lanes_speak_as_transformers_does(monkeypatch, oracle, speech_oracle, question):
+    """A GPU's way of stepping, with each replay of its graph run as plain calls."""
+
+    def replayed(function, *examples):
+        return lambda *inputs: function(*map(torch.Tensor.copy_, examples, inputs))
+
+    monkeypatch.setattr(speech_lanes, "Replayed", replayed)
+    monkeypatch.setattr(speech_lanes, "LANE_TOKENS", 64)
+    cases = question, oracle.case(*chat(image(42, 64, 64))), oracle.case(*chat(image(42, 256, 256)))
+    expected = [speech_oracle.expect(case, 4, 6) for case in cases]
+    async with local(speech=True) as here:
+        talker, taken = here.thinker.model.speaker.talker, []
+        talker._lanes = lanes = speech_lanes.Lanes(talker._talker.model)
+        advance = lanes.advance
+        lanes.advance = lambda *a: (taken.append([each.index for each in a[0]]), advance(*a))[1]
+        for _ in ("in new lanes", "in used ones"):
+            answers = await asyncio.gather(*(here.wire.ask(case, 4, spoken(6)) for case in cases))
+            for answer, each in zip(answers, expected, strict=True):
+                each.check(answer)
+    assert sum(map(len, taken)) == 2 * 2 * 6  # the large picture fits no lane
+    assert max(map(max, taken)) <= 1
 
 
 async def test_a_reader_that_stalls_holds_up_its_talker_and_no_other(question):

@@ -128,11 +128,15 @@ async def test_only_those_that_ask_are_captured_in_a_mixed_batch(thinker, oracle
 async def test_a_retracted_request_speaks_the_same(sglang, oracle, speech_oracle):
     case = oracle.case(*chat(video(38, 4, 64), "what"), fps=1.7)
     expected = speech_oracle.expect(case, 20, 6)
-    sglang.steps()
-    for answer in await asyncio.gather(*(sglang.wire.ask(case, 20, spoken(6)) for _ in range(3))):
-        expected.check(answer)
-    windows = [window for step in sglang.steps() for window in step]
-    assert any(n > 1 and at + n > len(case.prompt.token_ids) + 1 for at, n, _ in windows)
+    for _ in range(10):  # whether one is retracted depends on how the three overlap
+        sglang.steps()
+        asked = [sglang.wire.ask(case, 20, spoken(6)) for _ in range(3)]
+        for answer in await asyncio.gather(*asked):
+            expected.check(answer)
+        windows = [window for step in sglang.steps() for window in step]
+        if any(n > 1 and at + n > len(case.prompt.token_ids) + 1 for at, n, _ in windows):
+            return
+    pytest.fail("no request was prefilled again")
 
 
 async def test_the_talker_reads_up_to_the_stop_token_in_any_voice(thinker, speech_oracle, example):

@@ -110,4 +110,7 @@ class Talker(Protocol[U]):
     ) -> list[Frame | FloatingPointError | None]:
         """Give each utterance its next token, for its next frame; None where it has ended."""
 
+    def end(self, utterance: U) -> None:
+        """Free what it holds on the device."""
+
     def waveform(self) -> Waveform: ...

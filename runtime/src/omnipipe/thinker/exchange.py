@@ -6,6 +6,8 @@ import hashlib
 import hmac
 import logging
 import time
+import traceback
+from collections.abc import Iterator
 from typing import NoReturn
 
 import msgspec
@@ -110,7 +112,8 @@ class Exchange:
 
     async def _outcome(self, offer: Offer) -> Message | None:
         try:
-            return await self._serve(offer)
+            with _frames_cleared():
+                return await self._serve(offer)
         except BusyError as error:
             self._thinker.offers.labels("busy").inc()
             workload = self._thinker.workload
@@ -248,6 +251,16 @@ class Exchange:
         log.warning("%s: %s", failed.code, failed.message)
         get_current_span().set_status(StatusCode.ERROR, failed.code)
         return failed
+
+
+@contextlib.contextmanager
+def _frames_cleared() -> Iterator[None]:
+    """An error is in a cycle with its task, and would keep a request's rows until a collection."""
+    try:
+        yield
+    except Exception as error:
+        traceback.clear_frames(error.__traceback__)
+        raise
 
 
 def _timed(started: Started, accepted: float, arrived: float, encoded: float) -> Started:

@@ -76,7 +76,11 @@ class Speaker:
             return Chunk(frames, await self._run(waveform.extend, frames))
 
         window, given = [], 0
-        async with contextlib.aclosing(self._frames(utterance, hidden, text)) as frames:
+        async with contextlib.AsyncExitStack() as ending:
+            # On the thread, so after a step that a hang-up has left running.
+            ending.callback(self._thread.submit, self.talker.end, utterance)
+            frames = self._frames(utterance, hidden, text)
+            ending.push_async_callback(frames.aclose)
             async for frame in frames:
                 window.append(frame)
                 if len(window) >= min(max(_FIRST_WINDOW, given // 2), _LARGEST_WINDOW):

@@ -173,6 +173,9 @@ class Talker:
         frames = torch.where(logits.isfinite().all(1, keepdim=True), codes, -1).cpu().numpy()
         return [self._outcome(frame) for frame in frames.astype(np.int32)]
 
+    def end(self, utterance: Utterance) -> None:
+        utterance.lane, utterance.cache = None, DynamicCache()
+
     def waveform(self) -> Waveform:
         return Waveform(self._code2wav)
 
