@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from tests.operator.resources import merged
 from tests.operator.simulation import Simulation
 
 TWO = {"source": "hf://acme/two"}
@@ -225,15 +226,45 @@ def test_an_idle_pipeline_tries_one_new_thinker_and_goes_back_to_zero(surge):
     assert world.reason() == "ScaledToZero"
     keep_promises(world, 0)
     world.change(model=TWO)
+    ready = []
+    world.watchers.append(lambda world: ready.extend(p for p in world.pods("thinker") if p.ready))
     assert_settled(world.run(80), 0)
+    assert {pod.revision for pod in ready} == {world.status.revision}
 
 
-def test_an_idle_pipeline_still_wakes_its_old_model_when_the_new_cannot_start():
-    world = Simulation(thinker=IDLE).run(100)
-    world.change(model=HEAVY)
-    assert world.run(60).reason() == "OutOfMemory"
+@pytest.mark.parametrize("surge", [0, 1])
+@pytest.mark.parametrize(
+    ("model", "idle", "woken"),
+    [(HEAVY, "OutOfMemory", "ThinkerFailed"), (MISSING, "ModelNotFound", "ModelNotFound")],
+)
+def test_an_idle_pipeline_with_one_gpu_still_wakes_its_old_model_when_the_new_cannot_start(
+    surge, model, idle, woken
+):
+    world = Simulation(gpus=1, thinker=IDLE, rollout={"maxSurge": surge}).run(100)
+    world.change(model=model)
+    assert world.run(60).reason() == idle
     world.load = {"thinker": 0.2}
-    assert world.run(30).capacity() == 1
+    assert (world.run(40).capacity(), world.reason()) == (1, woken)
+    world.change(model=TWO)
+    world.load = {}
+    assert_settled(world.run(160), 0)
+
+
+@pytest.mark.parametrize(
+    ("broken", "mended"),
+    [
+        ({"model": HEAVY}, {"model": TWO}),
+        ({"thinker": {"engineArgs": ["--bad"]}}, {"thinker": {"engineArgs": None}}),
+    ],
+)
+def test_a_pipeline_that_began_at_zero_and_fails_gives_its_only_gpu_to_the_mended_one(
+    broken, mended
+):
+    world = Simulation(gpus=1, **merged(broken, {"thinker": {"replicas": 0}})).run(20)
+    world.change(thinker={"replicas": 1})
+    assert world.run(40).reason() == "OutOfMemory"
+    world.change(**mended)
+    assert_settled(world.run(80), 1)
 
 
 def test_a_pipeline_held_at_zero_changes_model_without_starting_a_thinker():

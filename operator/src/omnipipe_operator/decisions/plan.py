@@ -7,7 +7,7 @@ from omnipipe.protocol.metrics import Tier
 from omnipipe_operator.api.pipeline import TIERS, Manifest, Pipeline
 from omnipipe_operator.children import manifests, names
 from omnipipe_operator.children.revision import Images, Revision
-from omnipipe_operator.decisions import rollout, scaling
+from omnipipe_operator.decisions import problems, rollout, scaling
 from omnipipe_operator.decisions.observed import Child, Observed, Pod
 from omnipipe_operator.decisions.rollout import ALL, Goal, Group, RevisionState, Size, Step
 from omnipipe_operator.decisions.scaling import Scaler
@@ -43,6 +43,7 @@ def desired(
     goal = Goal(size, spec.rollout.max_surge, wakes="thinker" in scalers)
     step = rollout.step(goal, new, olds)
     commits = {name: _commit(pipeline, observed, name) for name in step.sizes}
+    commits[new.name] = commits[new.name] or _inherited_commit(pipeline)
     deployments = [_deployment(revision, observed, new, step, tier) for tier in TIERS]
     return Plan(
         revision=revision,
@@ -115,7 +116,9 @@ def _state(pipeline: Pipeline, observed: Observed, name: str) -> RevisionState:
     else:
         serving = before.serving
     paired = len(observed.fingerprints(name)) <= 1
-    return RevisionState(name, thinkers, preprocessors, serving, before.proven, paired)
+    unchanged = pipeline.status.observed_generation == pipeline.id.generation
+    failed = bool(before.failure) and unchanged and not thinkers.ready
+    return RevisionState(name, thinkers, preprocessors, serving, before.proven, paired, failed)
 
 
 def _group(observed: Observed, tier: Tier, revision: str) -> Group:
@@ -125,7 +128,13 @@ def _group(observed: Observed, tier: Tier, revision: str) -> Group:
         ready=sum(pod.serves for pod in pods),
         present=sum(pod.occupies(observed.now) for pod in pods),
         deployed=deployment is not None,
+        failing=_all_fail([pod for pod in pods if pod.live], observed.now),
+        waiting=any(pod.live and pod.unschedulable for pod in pods),
     )
+
+
+def _all_fail(pods: list[Pod], now: float) -> bool:
+    return bool(pods) and all(not pod.ready and problems.of_exit(pod, now) for pod in pods)
 
 
 def _commit(pipeline: Pipeline, observed: Observed, revision: str) -> str:
@@ -134,6 +143,14 @@ def _commit(pipeline: Pipeline, observed: Observed, revision: str) -> str:
     reported = (reading.commit for reading in observed.readings_of(revision))
     recorded = pipeline.status.of_revision(revision).commit or (pinned.commit if pinned else "")
     return recorded or next(filter(None, reported), "")
+
+
+def _inherited_commit(pipeline: Pipeline) -> str:
+    """A new runtime or context length must not bring new weights with it."""
+    model = pipeline.spec.model
+    wanted = (model.source, model.version or "")
+    same = (r.commit for r in pipeline.status.revisions if (r.source, r.version) == wanted)
+    return next(filter(None, same), "")
 
 
 def _surroundings(revision: Revision, step: Step, commits: Mapping[str, str]) -> list[Manifest]:
@@ -153,9 +170,10 @@ def _deployment(
     replicas = step.sizes[state.name].of(tier)
     rolling = manifests.deployment(revision, tier, replicas)
     pods = [pod for pod in observed.pods_of(tier, state.name) if pod.live]
-    outdated = any(pod.template != _template_label(rolling) for pod in pods)
-    # A pod that never worked would hold its GPU against the very change that mends it.
-    if outdated and not state.proven and not any(pod.ready for pod in pods):
+    outdated = [pod for pod in pods if pod.template != _template_label(rolling)]
+    # A pod that does not work would hold its GPU against the very change that mends it.
+    useless = not state.proven or _all_fail(outdated, observed.now)
+    if outdated and useless and not any(pod.ready for pod in pods):
         return manifests.deployment(revision, tier, replicas, at_once=True)
     return rolling
 

@@ -18,6 +18,7 @@ from omnipipe.families.weighted import Towers
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.prompt import Kind
 from omnipipe.protocol.settings import ThinkerSettings
+from omnipipe.thinker import gpu_memory
 from omnipipe.thinker.engines.embedded.engine import EmbeddedEngine
 from omnipipe.thinker.engines.interface import Engine, Order
 from omnipipe.thinker.engines.sglang.launch import launch
@@ -55,19 +56,26 @@ def load(settings: ThinkerSettings, scratch: Path) -> Model:
     )
     hardware = hardware.for_checkpoint(dimensions.dtype)
     order = Order(settings, checkpoint, family, dimensions, hardware, scratch)
-    with step(f"loading the towers of {checkpoint.name} on {hardware.device}"):
-        towers = family.towers(checkpoint, hardware.device, hardware.dtype)
-        if hardware.gpus:
-            reserve_memory(towers, settings.tower_batch_tokens)
+    # First, since recording its CUDA graphs gives back all memory that torch has in reserve.
     speaker = _load_speaker(order) if settings.speech else None
-    with (
-        step(f"loading the language model into {hardware.engine} as {hardware.dtype_name}"),
-        kept_free(speaker.room_bytes if speaker and hardware.gpus else 0, hardware.device),
-    ):
-        engine = launch(order) if hardware.engine == "sglang" else EmbeddedEngine(order)
+    with contextlib.ExitStack() as for_speech:
+        with step(f"loading the towers of {checkpoint.name} on {hardware.device}"):
+            towers = family.towers(checkpoint, hardware.device, hardware.dtype)
+            if hardware.gpus:
+                if speaker:
+                    for_speech.enter_context(kept_free(speaker.room_bytes, hardware.device))
+                reserve_memory(towers, settings.tower_batch_tokens)
+        with step(f"loading the language model into {hardware.engine} as {hardware.dtype_name}"):
+            engine = launch(order) if hardware.engine == "sglang" else EmbeddedEngine(order)
     room = min(engine.capacity.request_tokens, context_length)
     if room < context_length:
-        log.warning("the KV cache holds %d tokens, so longer requests will be refused", room)
+        log.warning(
+            "the KV cache holds %d tokens, so longer requests will be refused; set contextLength "
+            "(--context-length) to at most that, so that media are sized to fit",
+            room,
+        )
+    if hardware.gpus and hardware.engine == "sglang":
+        gpu_memory.cap(hardware.device)  # last: what is loaded after it has only the headroom
     kinds = frozenset(towers.warm_up_shapes())
     bounds = Bounds(dimensions.vocab_size, room, dimensions.mrope, kinds)
     return Model(
@@ -89,7 +97,7 @@ def _load_speaker(order: Order) -> Speaker | None:
 
 @contextlib.contextmanager
 def kept_free(nbytes: int, device: torch.device) -> Iterator[None]:
-    """Hold memory while an engine sizes its KV cache to what is left."""
+    """Hold memory while the towers and an engine take theirs. torch then has it in reserve."""
     held = torch.empty(nbytes, dtype=torch.uint8, device=device)
     yield
     del held
@@ -101,10 +109,11 @@ def blank(kind: Kind, shape: tuple[int, ...]) -> torch.Tensor:
 
 @torch.inference_mode()
 def reserve_memory(towers: Towers, batch_tokens: int) -> None:
-    """Run the towers on twice a full batch, since one picture may be more than a batch.
+    """Run the towers on the largest default picture, and on twice a full batch of each kind.
 
     torch keeps the GPU memory that this takes, so an engine sizes its KV cache to the rest.
     """
+    towers.encode("image", [blank("image", towers.largest_picture())])
     for kind, shape in towers.warm_up_shapes().items():
         pieces = math.ceil(2 * batch_tokens / towers.rows(kind, shape))
         towers.encode(kind, [blank(kind, shape)] * pieces)

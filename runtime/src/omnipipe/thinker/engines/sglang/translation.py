@@ -1,13 +1,14 @@
 """Our sampling fields as SGLang's, and its stream as our outputs."""
 
 from collections.abc import Collection, Mapping
+from http import HTTPStatus
 from typing import Any
 
 import msgspec
 
 from omnipipe.protocol.exchange import End, Tokens
 from omnipipe.protocol.prompt import Sampling
-from omnipipe.thinker.errors import EngineError, PromptError
+from omnipipe.thinker.errors import EngineError, OverloadError, PromptError
 from omnipipe.thinker.grammar.constraint import DEAD_END
 
 Chunk = Mapping[str, Any]
@@ -57,7 +58,10 @@ def read(chunk: Chunk, sampling: Sampling) -> tuple[Tokens, End | None]:
     if finish and finish["type"] == "abort":
         if DEAD_END in (message := finish["message"] or ""):
             raise PromptError(message[message.index(DEAD_END) :])
-        raise EngineError(f"SGLang gave the request up: {finish['message']}")
+        shed = finish.get("status_code") == HTTPStatus.SERVICE_UNAVAILABLE
+        raise (OverloadError if shed else EngineError)(
+            f"SGLang gave the request up: {finish['message']}"
+        )
     end = End("length") if finish else None
     for index, token in enumerate(ids):
         if token in sampling.stop_token_ids:
