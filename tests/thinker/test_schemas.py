@@ -113,6 +113,7 @@ def sampling(schema, stops=(1,)):
     [
         (sampling("{"), "Expecting property name"),
         (sampling("[]"), "must be a JSON object"),
+        (sampling('{"const": NaN}'), "NaN is not JSON"),
         (sampling("[" * 100_000), "recursion"),
         (sampling('{"type": "cat"}'), "Invalid type: cat"),
         (sampling('{"$ref": "#/nowhere"}'), "does not exist"),

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import os
 import time
 import traceback
 from collections import Counter, deque
@@ -26,6 +27,8 @@ QUEUED_BYTES = 256 * MiB
 """Past this, senders that have a piece in the queue are made to wait."""
 PASS_SECONDS = 0.25
 """A pass cannot be interrupted, so this is about the longest that a newcomer waits."""
+_NICENESS = 5
+"""On Linux it holds for one thread: on a core that it shares, the engine's steps go first."""
 
 Lanes = Mapping[Hashable, Sequence[Piece]]
 
@@ -37,7 +40,7 @@ class TowerQueue:
         self._towers = towers
         self._batch_tokens = batch_tokens
         self._made = instruments.counter(metrics.TOWER_TOKENS)
-        self._thread = ThreadPoolExecutor(1, "towers")
+        self._thread = ThreadPoolExecutor(1, "towers", os.nice, (_NICENESS,))
         self._lanes: dict[Hashable, deque[Piece]] = {}
         self._affordable = dict.fromkeys(KINDS, 0)
         """The rows that fit in PASS_SECONDS, by the last pass of each kind."""

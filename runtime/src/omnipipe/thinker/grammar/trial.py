@@ -21,13 +21,17 @@ LIMITS = LLParserLimits(verbose_errors=False)
 
 def grammar_of(schema: str) -> str:
     """Raises ValueError for what is not a JSON object."""
-    if not isinstance(parsed := json.loads(schema), dict):
+    if not isinstance(parsed := json.loads(schema, parse_constant=_refuse), dict):
         raise ValueError("it must be a JSON object")
     parsed.pop("x-guidance", None)  # with which a schema could have its keywords ignored
     # Given a free choice of white space, a model may write nothing else.
     return LLMatcher.grammar_from_json_schema(
         parsed, {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
     )
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")
 
 
 def _report(schema: bytes) -> None:

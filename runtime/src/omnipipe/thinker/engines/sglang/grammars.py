@@ -12,17 +12,24 @@ from omnipipe.thinker.engines.sglang.handover import Handover
 from omnipipe.thinker.grammar.constraint import Compiler, Constraint, forbidden
 
 _CACHE_BYTES = 256 * 1024**2
+_LEAST_BYTES = 1024**2
+_BYTES_A_CHARACTER = 150
+"""A schema of 3,000 properties, 86 KB, holds 11 MiB once compiled."""
 
 
 class Grammar(BaseGrammarObject):  # type: ignore[misc]
     """Only `accept_token` may raise: that fails one request, and all else the scheduler."""
 
-    def __init__(self, constraint: Constraint) -> None:
+    def __init__(self, constraint: Constraint, size: int) -> None:
         super().__init__()
         self._constraint = constraint
+        self._size = size
+
+    def memory_size_bytes(self) -> int:
+        return self._size
 
     def copy(self) -> "Grammar":
-        return Grammar(self._constraint.copy())
+        return Grammar(self._constraint.copy(), self._size)
 
     def accept_token(self, token: int) -> None:
         if not self._constraint.ended:
@@ -57,7 +64,8 @@ class Backend(BaseGrammarBackend):  # type: ignore[misc]
 
     def dispatch_json(self, key_string: str) -> Grammar:
         schema, stops = msgspec.json.decode(key_string, type=tuple[str, frozenset[int]])
-        return Grammar(self._compiler.compile(schema, stops))
+        size = _LEAST_BYTES + _BYTES_A_CHARACTER * len(schema)
+        return Grammar(self._compiler.compile(schema, stops), size)
 
 
 class Grammars(GrammarManager):  # type: ignore[misc]
