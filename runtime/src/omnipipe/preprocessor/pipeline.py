@@ -32,7 +32,6 @@ from omnipipe.protocol.prompt import Prompt
 from omnipipe.protocol.settings import PreprocessorSettings
 
 _FETCHES_AT_ONCE = 8
-_PLANNED_INLINE_CHARACTERS = 4096
 
 Files = Mapping[str, list[File]]
 """The files of each medium, by its place in the request."""
@@ -133,7 +132,7 @@ class Pipeline:
             make = partial(self.planner.plan_verbatim, question.verbatim, attachments, *lengths)
         else:
             make = partial(self.planner.plan, turns, *lengths, question.framing)
-        if question.mentions or question.characters + 32 * len(turns) > _PLANNED_INLINE_CHARACTERS:
+        if question.mentions or not question.is_short:
             plan = await asyncio.get_running_loop().run_in_executor(self._planning, make)
         else:
             plan = make()

@@ -9,6 +9,9 @@ from omnipipe.preprocessor.fetch.files import Origin
 from omnipipe.protocol.prompt import Kind, Outputs, Sampling
 from omnipipe.protocol.settings import MediaOptions
 
+_SHORT_CHARACTERS = 4096
+_PART_CHARACTERS = 32
+
 
 @dataclass(frozen=True, eq=False)
 class Mention:
@@ -53,6 +56,16 @@ class Question:
     def mentions(self) -> list[Mention]:
         parts = (part for message in self.messages for part in message.parts)
         return [part for part in parts if isinstance(part, Mention)]
+
+    @property
+    def is_short(self) -> bool:
+        """Whether its text may be planned on the event loop."""
+        return self.characters + _PART_CHARACTERS * self.parts <= _SHORT_CHARACTERS
+
+    @property
+    def parts(self) -> int:
+        """Its calls count too, and an empty message counts as one."""
+        return sum(max(1, len(message.parts) + len(message.calls)) for message in self.messages)
 
     @property
     def characters(self) -> int:

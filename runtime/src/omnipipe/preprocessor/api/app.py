@@ -1,6 +1,8 @@
 """The routes."""
 
+import contextlib
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fastapi import APIRouter, Depends, FastAPI, Header, Request, Response
@@ -11,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
 from omnipipe import __version__
+from omnipipe.preprocessor.api.client import Client, HungUp
 from omnipipe.preprocessor.api.errors import error_body, error_headers
 from omnipipe.preprocessor.api.lifecycle import Lifecycle
 from omnipipe.preprocessor.api.parsing import check_model
@@ -41,6 +44,21 @@ class _Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self.lifecycle(self.route, scope, receive, send)
+
+
+class _Unrouted(Response):
+    """An error for a request whose body nothing has read."""
+
+    def __init__(self, error: RequestError, headers: Mapping[str, str] | None) -> None:
+        super().__init__(status_code=error.status)
+        self._error = error
+        self._own = {name.lower(): value for name, value in (headers or {}).items()}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        client = Client(scope, receive, send, lambda: self._own)
+        with contextlib.suppress(HungUp):
+            await client.fail(self._error)
+            await client.linger()
 
 
 def api(lifecycle: Lifecycle) -> FastAPI:
@@ -77,8 +95,7 @@ def probes(lifecycle: Lifecycle) -> FastAPI:
     @app.exception_handler(HTTPException)
     async def no_route(request: Request, error: HTTPException) -> Response:
         message = f"there is no route {request.method} {request.url.path}"
-        body = error_body(RequestError(message, "unknown_route", error.status_code))
-        return JSONResponse(body, error.status_code, error.headers)
+        return _Unrouted(RequestError(message, "unknown_route", error.status_code), error.headers)
 
     return app
 

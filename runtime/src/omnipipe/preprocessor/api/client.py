@@ -1,6 +1,8 @@
 """The client's end of one HTTP request, over plain ASGI: tokens are relayed at no extra cost."""
 
 import asyncio
+import contextlib
+import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import NoReturn
@@ -16,6 +18,9 @@ from omnipipe.protocol.units import format_bytes
 
 SILENCE_SECONDS = 60.0
 """How long a client may neither send its body nor read its answer."""
+BODY_BYTES_A_SECOND = 16 * 1024
+"""A body may fall behind this rate by no more than SILENCE_SECONDS."""
+LINGER_SECONDS = 10.0
 
 _EVENT_STREAM = {
     "content-type": "text/event-stream; charset=utf-8",
@@ -50,20 +55,28 @@ class Client:
         self._send = send
         self._own_headers = own
         self._started = self._streaming = False
+        self._is_sending = True
+        self.lingers = False
+        """Whether an error went out before the body was in, so that `linger` must follow."""
 
     async def body(self, limit: int) -> AsyncIterator[bytes]:
-        size, more = 0, True
+        size, patience = 0, SILENCE_SECONDS
         _check_size(self._declared_bytes, limit)
-        while more:
+        while self._is_sending:
+            began = time.monotonic()
             try:
-                async with asyncio.timeout(SILENCE_SECONDS):
+                async with asyncio.timeout(patience):
                     message = await self._receive()
             except TimeoutError:
-                silent = f"no more of the body came for {SILENCE_SECONDS:g} s"
-                raise RequestError(silent, "request_timeout", 408) from None
+                self._is_sending = False
+                rate = format_bytes(BODY_BYTES_A_SECOND)
+                slow = f"the body stopped, or fell {SILENCE_SECONDS:g} s behind {rate} a second"
+                raise RequestError(slow, "request_timeout", 408) from None
             if message["type"] == "http.disconnect":
                 raise HungUp
-            chunk, more = message.get("body", b""), message.get("more_body", False)
+            chunk, self._is_sending = message.get("body", b""), message.get("more_body", False)
+            earned = len(chunk) / BODY_BYTES_A_SECOND - (time.monotonic() - began)
+            patience = min(SILENCE_SECONDS, patience + earned)
             size += len(chunk)
             _check_size(size, limit)
             yield chunk
@@ -92,7 +105,7 @@ class Client:
             for at in range(0, len(blob), _SLICE_BYTES):
                 await self._write(pybase64.b64encode(blob[at : at + _SLICE_BYTES]), more=True)
                 await asyncio.sleep(0)  # a fast reader would never let other requests run
-        await self._write(around[-1], more=False)
+        await self._write(around[-1], more=self.lingers)
 
     async def send_text(self, text: str, headers: Mapping[str, str]) -> None:
         body = text.encode()
@@ -115,7 +128,19 @@ class Client:
             await self.send_event(error_body(error))
             await self._write(b"", more=False)
         elif not self._started:
+            self.lingers = self._is_sending
             await self.send_json(error_body(error), error.status, error_headers(error))
+
+    async def linger(self) -> None:
+        """Discard the rest of the body, and only then end the reply.
+
+        Most clients read nothing until they have sent all, and would see only a broken pipe.
+        """
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(LINGER_SECONDS):
+                while (await self._receive()).get("more_body"):
+                    pass
+        await self._write(b"", more=False)
 
     async def _stream(self, content: bytes) -> None:
         if not self._streaming:

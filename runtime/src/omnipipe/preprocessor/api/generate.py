@@ -28,7 +28,9 @@ def _located(value: object) -> object:
     return value
 
 
-Data = Annotated[list[Annotated[str, BeforeValidator(_located)]], BeforeValidator(schema.listed)]
+Data = Annotated[
+    schema.Items[Annotated[str, BeforeValidator(_located)]], BeforeValidator(schema.listed)
+]
 
 
 class SamplingParams(schema.SamplingFields):
@@ -66,7 +68,7 @@ class GenerateRequest(schema.Body, schema.MediaFields):
     top_logprobs_num: Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)] = 0
     return_text_in_logprobs: bool = False
     return_prompt_token_ids: bool = True
-    return_outputs: list[schema.OutputKey] = Field([])
+    return_outputs: schema.Items[schema.OutputKey] = Field([])
     audio: schema.Voice | None = None
 
 

@@ -16,10 +16,11 @@ from starlette.types import Receive, Scope, Send
 from omnipipe.pod import logs, tracing
 from omnipipe.pod.drain import Drain
 from omnipipe.preprocessor import tasks
+from omnipipe.preprocessor.api import effort
 from omnipipe.preprocessor.api.client import Client, HungUp
 from omnipipe.preprocessor.api.keys import Keys
 from omnipipe.preprocessor.api.reply import Reply
-from omnipipe.preprocessor.api.routes import Parse, Route
+from omnipipe.preprocessor.api.routes import Route
 from omnipipe.preprocessor.api.served import Served, Style
 from omnipipe.preprocessor.holdings import Holdings
 from omnipipe.preprocessor.meters import Meters
@@ -28,15 +29,12 @@ from omnipipe.preprocessor.progress import Progress
 from omnipipe.preprocessor.question import Question
 from omnipipe.preprocessor.queue import Place, Queue, Stored
 from omnipipe.preprocessor.workers.pool import Pool
-from omnipipe.preprocessor.workers.schedule import Cost
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.metrics import Outcome
-from omnipipe.protocol.units import MiB
 
 log = logging.getLogger(__name__)
 
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
-_PARSED_BYTES_A_SECOND = 200e6
 
 
 @dataclass(frozen=True)
@@ -83,6 +81,9 @@ class Lifecycle:
                 if outcome == "server_error":
                     span.set_status(StatusCode.ERROR)
                 log.info("%s %s%s in %.3f s", route.name, outcome, code, progress.end(outcome))
+        if client.lingers:
+            with contextlib.suppress(HungUp):
+                await client.linger()
 
     async def _serve(self, route: Route, client: Client, progress: Progress) -> None:
         with self.holdings.share() as hold:
@@ -104,18 +105,21 @@ class Lifecycle:
         hold: Callable[[int], None],
     ) -> Reply:
         with progress.stage("fetch"):
-            question, style = await self._parse(route.parser(client.content_type), body)
+            question, style = await self._parse(route, client.content_type, body)
             await place.drop(body)
         reply = route.reply(client, self.served, self.pipeline.vocabulary, style, hold)
         await tasks.first(self.pipeline.answer(question, place, progress, reply), reply.keep_open())
         return reply
 
-    async def _parse(self, parse: Parse, body: Stored) -> tuple[Question, Style]:
-        if isinstance(body.source, bytes):
-            return parse(body.source, self.served)
-        # At its peak a worker holds the parsed strings, one source's copy, and that one's bytes.
-        cost = Cost(body.size / _PARSED_BYTES_A_SECOND, 4 * body.size + 64 * MiB)
-        return await self.pool.run(partial(parse, body.source, self.served), cost)
+    async def _parse(self, route: Route, content_type: str, body: Stored) -> tuple[Question, Style]:
+        parse, source = route.parser(content_type), body.source
+        if isinstance(source, bytes) and (not route.takes_json or effort.is_light(source)):
+            return parse(source, self.served)
+        if route.takes_json:
+            cost = await asyncio.to_thread(effort.cost_of_json, source)
+        else:
+            cost = effort.cost_of_bytes(body.size)
+        return await self.pool.run(partial(parse, source, self.served), cost)
 
     async def _stop(self) -> None:
         await self.stopping.wait()

@@ -87,6 +87,12 @@ def check_prompt(question: Question, served: Served, place: str = "messages") ->
         )
         place = verbatim.place if verbatim else place
         raise RequestError(message, "context_length_exceeded", param=place)
+    elif question.parts > served.context_length:
+        message = (
+            f"the messages have {question.parts} parts, more than fit in the model's "
+            f"context of {served.context_length} tokens"
+        )
+        raise RequestError(message, "context_length_exceeded", param=place)
 
 
 def check_model(name: str, served: Served) -> None:

@@ -25,6 +25,7 @@ class Route:
     parser: Callable[[str], Parse]
     """Given the body's Content-Type. What it returns may be sent to a worker."""
     reply: type[Reply]
+    takes_json: bool = True
 
 
 ROUTES = (
@@ -36,5 +37,6 @@ ROUTES = (
         "/v1/audio/transcriptions",
         lambda content_type: partial(parse_transcription, content_type=content_type),
         TranscriptionReply,
+        takes_json=False,
     ),
 )

@@ -1,13 +1,14 @@
 """The body of a chat completion request, and what other routes share with it."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    FailFast,
     Field,
     PlainValidator,
     TypeAdapter,
@@ -21,9 +22,17 @@ from omnipipe.protocol.settings import Count, MediaOptions, Rate
 
 MAX_SCHEMA_DEPTH = 64
 MAX_SPEECH_FRAMES = 4096
+MAX_BIASES = 1024
+MAX_PARTS = 4096
+MAX_TOOLS = 512
+
+T = TypeVar("T")
+Items = Annotated[list[T], FailFast()]
+"""A list that is read only up to its first fault: each fault's report takes a kilobyte."""
 
 TokenId = Annotated[int, Field(ge=0, lt=2**31)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
+Bias = Annotated[float, Field(ge=-100, le=100)]
 Stop = Annotated[str, Field(max_length=256)]
 Length = Annotated[int, Field(ge=1, lt=2**31)]
 Temperature = Annotated[float, Field(ge=0, le=2)]
@@ -41,7 +50,15 @@ def _located(value: object) -> object:
 
 def _parts(value: object) -> object:
     parts = value if isinstance(value, list) else [value]
+    if len(parts) > MAX_PARTS:
+        raise PydanticCustomError("parts", f"a message may have at most {MAX_PARTS} parts")
     return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
+
+
+def _few_biases(value: object) -> object:
+    if isinstance(value, dict) and len(value) > MAX_BIASES:
+        raise PydanticCustomError("biases", f"at most {MAX_BIASES} tokens may have a bias")
+    return value
 
 
 def _typed(value: object) -> object:
@@ -68,7 +85,7 @@ def _shallow(schema: dict[str, Any]) -> dict[str, Any]:
     raise PydanticCustomError("deep", f"it is nested more than {MAX_SCHEMA_DEPTH} deep")
 
 
-Sources = Annotated[list[str], BeforeValidator(listed)]
+Sources = Annotated[Items[str], BeforeValidator(listed)]
 OnePrompt = Annotated[str | list[int], PlainValidator(_one_prompt)]
 JsonSchema = Annotated[dict[str, Any], AfterValidator(_shallow)]
 
@@ -121,7 +138,7 @@ class VideoPart(Strict):
 
 class FramesPart(Strict):
     type: Literal["video"]
-    video: Annotated[list[str], Field(min_length=1)]
+    video: Annotated[Items[str], Field(min_length=1)]
 
 
 class AudioPart(Strict):
@@ -161,10 +178,10 @@ class EarlierAudio(Strict):
 class ChatMessage(Strict):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[
-        list[Annotated[Part, Field(discriminator="type")]], BeforeValidator(_parts)
+        Items[Annotated[Part, Field(discriminator="type")]], BeforeValidator(_parts)
     ] = []
     reasoning_content: str = ""
-    tool_calls: list[EarlierCall] = []
+    tool_calls: Items[EarlierCall] = []
     tool_call_id: str = ""
     audio: EarlierAudio | None = None
     # Clients send these back with a message that they got; the chat templates have no use for them.
@@ -260,10 +277,10 @@ class SamplingFields(Strict):
     repetition_penalty: Annotated[float, Field(gt=0, le=2)] | None = None
     frequency_penalty: Penalty = 0
     presence_penalty: Penalty = 0
-    logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] = {}
+    logit_bias: Annotated[dict[TokenId, Bias], BeforeValidator(_few_biases)] = {}
     seed: Seed | None = None
-    stop: Annotated[list[Stop], Field(max_length=16), BeforeValidator(listed)] = []
-    stop_token_ids: Annotated[list[TokenId], Field(max_length=256)] = []
+    stop: Annotated[Items[Stop], Field(max_length=16), BeforeValidator(listed)] = []
+    stop_token_ids: Annotated[Items[TokenId], Field(max_length=256)] = []
     ignore_eos: bool = False
 
 
@@ -290,7 +307,7 @@ class ChatRequest(Body, SamplingFields, MediaFields):
     }
 
     model: str = ""
-    messages: Annotated[list[ChatMessage], Field(min_length=1)]
+    messages: Annotated[Items[ChatMessage], Field(min_length=1)]
     images: Sources = []
     videos: Sources = []
     video: Sources = []
@@ -299,8 +316,8 @@ class ChatRequest(Body, SamplingFields, MediaFields):
 
     max_completion_tokens: Length | None = None
     max_tokens: Length | None = None
-    modalities: list[Literal["text", "audio"]] = ["text"]
-    tools: list[Tool] = []
+    modalities: Items[Literal["text", "audio"]] = ["text"]
+    tools: Annotated[Items[Tool], Field(max_length=MAX_TOOLS)] = []
     tool_choice: Annotated[ToolChoice, BeforeValidator(_typed)] = ToolChoice()
     parallel_tool_calls: bool = True
     response_format: ResponseFormat = ResponseFormat()
@@ -312,4 +329,4 @@ class ChatRequest(Body, SamplingFields, MediaFields):
     logprobs: bool = False
     top_logprobs: Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)] = 0
     return_token_ids: bool = False
-    return_outputs: list[OutputKey] = []
+    return_outputs: Items[OutputKey] = []

@@ -20,6 +20,7 @@ _SCHEME = re.compile(r"\s*([a-z][a-z0-9+.-]{0,30}):", re.IGNORECASE)
 _FILE_URL = re.compile(r"file:(?://(?:localhost)?)?(/[^/].*)", re.IGNORECASE | re.DOTALL)
 # JPEG, MP3 and AAC start with the byte 0xFF, which base64 writes as a slash.
 _PATH = re.compile(r"/(?!9j/|[/+])")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _TO_STANDARD_ALPHABET = bytes.maketrans(b"-_", b"+/")
 
 
@@ -35,14 +36,14 @@ class LocalPath:
 
 def parse_source(text: str) -> bytes | Url | LocalPath:
     if header := _BASE64_DATA.match(text):
-        return _not_empty(_from_base64(text[header.end() :], "the data: URL's base64 is broken"))
+        return _not_empty(_from_base64(text, header.end(), "the data: URL's base64 is broken"))
     if header := _PLAIN_DATA.match(text):
-        return _not_empty(_unquoted(text[header.end() :]))
+        return _not_empty(_unquoted(text, header.end()))
     if scheme := _SCHEME.match(text):
         return _location(scheme[1].lower(), text)
     if _PATH.match(text) and len(text) <= _MAX_LOCATION:
         return LocalPath(text)
-    return _not_empty(_from_base64(text, "the source is no URL, absolute path or base64"))
+    return _not_empty(_from_base64(text, 0, "the source is no URL, absolute path or base64"))
 
 
 def _location(scheme: str, text: str) -> Url | LocalPath:
@@ -59,7 +60,11 @@ def _location(scheme: str, text: str) -> Url | LocalPath:
     raise _invalid("a file: URL needs an absolute path and no host, as in file:///media/cat.jpg")
 
 
-def _from_base64(text: str, complaint: str) -> bytes:
+def _from_base64(source: str, start: int, complaint: str) -> bytes:
+    # Before any copy: with one emoji in it, each copy takes four times the text's length.
+    if not source.isascii() and _NOT_ASCII.search(source, start):
+        raise _invalid(complaint)
+    text = source[start:]
     try:
         return pybase64.b64decode(text, validate=True)
     except ValueError:
@@ -73,10 +78,10 @@ def _from_base64(text: str, complaint: str) -> bytes:
         raise _invalid(complaint) from None
 
 
-def _unquoted(text: str) -> bytes:
-    if len(text) > _MAX_PERCENT_ENCODED:
+def _unquoted(text: str, start: int = 0) -> bytes:
+    if len(text) - start > _MAX_PERCENT_ENCODED:
         raise _invalid("percent-encoded data is limited to 8 MiB; send plain base64")
-    return unquote_to_bytes(text.encode(errors="replace"))
+    return unquote_to_bytes(text[start:].encode(errors="replace"))
 
 
 def _not_empty(content: bytes) -> bytes:
