@@ -167,7 +167,7 @@ def attachments_of(turns: Sequence[Turn]) -> list[Attachment]:
 def _opened(end: str, framing: Framing) -> tuple[str, str]:
     """The end of a prompt, made to begin the answer as asked; and the markup left open."""
     if end.endswith((THINK, f"{THINK}\n")):
-        if framing.begins == "freely":
+        if framing.begins == "freely" and framing.thinking is not False:
             return end, THINK
         end += f"\n{END_THINK}\n\n"
     return (f"{end}{CALL}\n", CALL) if framing.begins == "with_call" else (end, "")
