@@ -4,6 +4,8 @@ import contextlib
 import itertools
 import json
 import time
+import urllib.error
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -15,6 +17,8 @@ from omnipipe.protocol.units import MiB
 from tests.families.planning import planner
 from tests.preprocessor.asking import ROUTE, answered, body, post, refused, unpacked
 from tests.preprocessor.scripted import Scripted
+from tests.preprocessor.test_calls import FITS, calling
+from tests.preprocessor.test_steering import Trip
 from tests.stack import eventually
 
 SPOKEN = {"modalities": ["text", "audio"]}
@@ -132,3 +136,33 @@ def test_a_slow_reader_holds_back_the_thinker_and_a_fast_one_leaves_nothing_behi
         grown = [process.memory_info().rss - before for _ in response.iter_raw(MiB)]
     assert thinker.sent == 402
     assert max(grown) < 50 * MiB
+
+
+@pytest.mark.slow
+def test_the_clients_typed_tools_work_when_the_model_decides(front, thinker):
+    request = body(tools=[openai.pydantic_function_tool(Trip)])
+    thinker.events = saying(calling(FITS), 3)
+    (call,) = front.client.chat.completions.parse(**request).choices[0].message.tool_calls
+    assert call.function.parsed_arguments == Trip.model_validate_json(FITS)
+
+    thinker.events = saying(calling("{}"), 3)
+    with pytest.raises(openai.UnprocessableEntityError, match="required property"):
+        front.client.chat.completions.parse(**request)
+    with pytest.raises(openai.APIError, match="required property"):
+        list(front.client.chat.completions.create(**request, stream=True))
+
+
+@pytest.mark.slow
+def test_a_body_of_many_values_is_answered_from_a_worker(front, thinker):
+    thinker.events = saying("Yes.", 3)
+    reply = front.client.chat.completions.create(**body(metadata={"tags": [""] * 5000}))
+    assert reply.choices[0].message.content == "Yes."
+
+
+@pytest.mark.slow
+def test_a_client_that_sends_all_before_it_reads_gets_an_early_error(front):
+    request = urllib.request.Request(f"{front.client.base_url}absent", bytes(16 * MiB))
+    with pytest.raises(urllib.error.HTTPError) as refusal:
+        urllib.request.urlopen(request)
+    with refusal.value as reply:
+        assert json.load(reply)["error"]["code"] == "unknown_route"

@@ -18,7 +18,6 @@ from tests.preprocessor.test_parsing import HELLO, SERVED
 
 ABLE = replace(SERVED, habits=HABITS, takes_tools=True)
 TOOL = {"type": "function", "function": {"name": "f"}}
-STRICT = {"type": "function", "function": {"name": "f", "strict": True}}
 SPOKEN = {"modalities": ["text", "audio"]}
 DEEP = json.loads('{"a":' * 100 + "1" + "}" * 100)
 
@@ -145,7 +144,7 @@ def test_the_talker_is_greedy_with_the_text_unless_told_otherwise():
         (ABLE, SPOKEN | {"audio": {"speed": 2}}, "audio.speed"),
         (ABLE, {"modalities": ["image"]}, "modalities[0]"),
         (ABLE, {"return_outputs": ["logits"]}, "return_outputs[0]"),
-        (ABLE, {"tools": [STRICT]}, "tools[0].function.strict"),
+        (ABLE, {"tools": [TOOL], "tool_choice": "required", "stop": "END"}, "stop"),
         (ABLE, {"tools": [TOOL], "response_format": {"type": "json_object"}}, "response_format"),
         (ABLE, {"tool_choice": "required"}, "tool_choice"),
         (ABLE, {"tools": [TOOL], "tool_choice": TOOL | {"function": {"name": "g"}}}, "tool_choice"),

@@ -94,6 +94,7 @@ RULES: Mapping[str, Rule] = {
     "calls": Continued(list),
     "finish_reason": Latest(),
     "stopped_by": Latest(),
+    "call_is_cut": Latest(),
     "audio": Along(-1, dimensions=1),
     "sample_rate": Constant(),
     "hidden_states": Along(0, dimensions=2),

@@ -112,6 +112,8 @@ class Writer:
             self._tokens(piece, event)
         if self._stopped and not self._owed:
             piece.finish_reason = "stop"
+        if piece.finish_reason:
+            piece.call_is_cut = self._markup.in_arguments
         return piece
 
     def _tokens(self, piece: Piece, event: Tokens) -> None:

@@ -48,6 +48,10 @@ class Markup:
         while not self.done and self._state(piece):
             pass
 
+    @property
+    def in_arguments(self) -> bool:
+        return self._state == self._arguments
+
     def _start(self, _: Piece) -> bool:
         text = self._held.lstrip()
         if text.startswith(THINK):

@@ -32,6 +32,8 @@ class Piece:
     """The stop string that ended the answer."""
     reasoning: str = ""
     calls: list[CallPart] = field(default_factory=list)
+    call_is_cut: bool = False
+    """Whether the answer ended inside the arguments of its last call."""
     outputs: dict[str, Any] = field(default_factory=dict)
     """Arrays and their metadata, by key."""
 

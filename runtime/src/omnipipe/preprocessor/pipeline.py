@@ -25,6 +25,8 @@ from omnipipe.preprocessor.question import Mention, Question
 from omnipipe.preprocessor.queue import Place
 from omnipipe.preprocessor.routing.handover import Send, generating
 from omnipipe.preprocessor.routing.router import Router
+from omnipipe.preprocessor.strict import StrictCalls
+from omnipipe.preprocessor.workers.pool import Pool
 from omnipipe.preprocessor.workers.reader import Reader
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.exchange import Data, Offer
@@ -51,6 +53,7 @@ class Pipeline:
     planner: Planner
     vocabulary: Vocabulary
     fetcher: Fetcher
+    pool: Pool
     reader: Reader
     router: Router
     meters: Meters
@@ -68,6 +71,7 @@ class Pipeline:
             plan = await self._plan(question, turns)
         offer = self._offer(question, plan, progress.request_id)
         decode = partial(self._decode, plan, files, progress)
+        calls = StrictCalls(question.strict_tools)
         async with generating(self.router, offer, decode, progress) as generation:
             place.leave()
             await reply.begin(plan.prompt, generation.started.cached_tokens)
@@ -75,9 +79,11 @@ class Pipeline:
             while True:
                 piece = writer.write(await generation.next())
                 progress.made(piece)
+                calls.add(piece)
                 if piece.finish_reason:
                     break
                 await reply.add(piece)
+        await calls.check(piece, self.pool)
         await reply.add(piece)
 
     async def _fetch(self, question: Question, place: Place) -> Files:

@@ -49,6 +49,8 @@ class Question:
     """When it is set, the messages only list its media."""
     wording: Wording = field(default_factory=Wording)
     outputs: Outputs = field(default_factory=Outputs)
+    strict_tools: dict[str, str] = field(default_factory=dict)
+    """The schemas that calls must fit, by tool, where no grammar holds them to one."""
     tokens_a_second: int = 0
     """The default length of the answer is at least this for each second of audio."""
 

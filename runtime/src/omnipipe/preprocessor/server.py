@@ -81,6 +81,7 @@ async def _serve(
         planner=planner,
         vocabulary=Vocabulary(planner.tokenizer),
         fetcher=Fetcher(web, Folders(settings.media.allowed_folders), limits),
+        pool=pool,
         reader=Reader(pool, limits, meters),
         router=Router(directory, limits.thinker_timeout, meters),
         meters=meters,

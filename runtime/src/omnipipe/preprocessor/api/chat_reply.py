@@ -93,7 +93,7 @@ class ChatReply(Reply):
 
     def _choice(self, piece: Piece, field: str, message: Json) -> Json:
         logprobs = [self.vocabulary.logprob(*score) for score in piece.scores]
-        called = self._has_calls and piece.finish_reason == "stop"
+        called = self._has_calls and piece.finish_reason == "stop" and not piece.call_is_cut
         choice: Json = {
             "index": 0,
             field: message,

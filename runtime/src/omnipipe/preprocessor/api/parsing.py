@@ -63,6 +63,7 @@ def parse_chat(body: Source, served: Served) -> tuple[Question, Style]:
         framing=steered.framing,
         wording=steered.wording,
         outputs=steered.outputs,
+        strict_tools=steered.strict_tools,
     )
     check_prompt(question, served)
     usage, ids = request.stream_options.include_usage, request.return_token_ids

@@ -1,7 +1,7 @@
 """What a request asks of an answer's form: tools, a JSON schema, speech and other outputs."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from omnipipe.families.conversation import Framing
@@ -29,6 +29,7 @@ class Steering:
     json_schema: str | None
     outputs: Outputs
     sound: Format | None
+    strict_tools: dict[str, str] = field(default_factory=dict)
 
 
 def steering(request: ChatRequest, served: Served) -> Steering:
@@ -47,6 +48,8 @@ def steering(request: ChatRequest, served: Served) -> Steering:
         thinking = False
 
     if request.tool_choice.type in ("required", "function"):
+        if any(request.stop):
+            raise unsupported("stop", "a stop string could cut the call that tool_choice asks for")
         framing, wording = Framing(offered, thinking, "with_call"), Wording(calls="one")
         return Steering(framing, wording, _json(_call_schema(request), "tools"), wanted, sound)
     if (form := request.response_format).type != "text":
@@ -55,15 +58,13 @@ def steering(request: ChatRequest, served: Served) -> Steering:
             raise unsupported("response_format", why)
         framing = Framing((), thinking, "with_json")
         return Steering(framing, Wording(), _json(_schema(form), "response_format"), wanted, sound)
-    for index, tool in enumerate(tools):
-        if tool.function.strict:
-            why = 'arguments are held to a schema only when tool_choice is "required" or a function'
-            raise unsupported(f"tools[{index}].function.strict", why)
+    functions = (tool.function for tool in tools if tool.function.strict)
+    strict = {function.name: _json(_arguments(function), "tools") for function in functions}
     wording = Wording(
         reasoning=served.habits.reasons and not sound,
         calls=("many" if request.parallel_tool_calls else "one") if tools else "none",
     )
-    return Steering(Framing(offered, thinking), wording, None, wanted, sound)
+    return Steering(Framing(offered, thinking), wording, None, wanted, sound, strict)
 
 
 def outputs(
@@ -116,6 +117,10 @@ def _as_written(tool: schema.Tool) -> object:
     return {"type": "function", "function": function}
 
 
+def _arguments(function: schema.Function) -> dict[str, Any]:
+    return _ANY_OBJECT | function.parameters if function.parameters else _NO_ARGUMENTS
+
+
 def _call_schema(request: ChatRequest) -> object:
     functions = [tool.function for tool in request.tools]
     if request.tool_choice.type == "function":
@@ -126,7 +131,7 @@ def _call_schema(request: ChatRequest) -> object:
     calls, definitions = [], {}
     for index, function in enumerate(functions):
         home = f"#/$defs/tool{index}"
-        own = _ANY_OBJECT | function.parameters if function.parameters else _NO_ARGUMENTS
+        own = _arguments(function)
         own = {key: value for key, value in own.items() if key not in ("$id", "$schema")}
         definitions[f"tool{index}"] = _moved(own, home)
         properties = {"name": {"const": function.name}, "arguments": {"$ref": home}}

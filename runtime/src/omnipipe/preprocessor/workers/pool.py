@@ -27,7 +27,12 @@ T = TypeVar("T")
 Sink = Callable[[bytes], Awaitable[None]]
 
 # Workers fork from a server that has imported these, so replacing one takes milliseconds.
-_PRELOADED = ["omnipipe.media.reading", "omnipipe.preprocessor.api.routes", child.__name__]
+_PRELOADED = [
+    "omnipipe.media.reading",
+    "omnipipe.preprocessor.api.routes",
+    "omnipipe.preprocessor.strict",
+    child.__name__,
+]
 
 
 @dataclass(frozen=True)
