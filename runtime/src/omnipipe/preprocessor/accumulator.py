@@ -1,12 +1,16 @@
 """The one way from a stream of chunks to a whole answer."""
 
 from collections.abc import Callable, Container, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from omnipipe.families.outputs import RULES, Rule
+from omnipipe.preprocessor.piece import Score
 from omnipipe.protocol.errors import RequestError
+
+_SCORE_BYTES = 130
+"""Of one log-probability with its token, as Python objects."""
 
 
 class Accumulator:
@@ -20,7 +24,7 @@ class Accumulator:
     ) -> None:
         """`rules` are a family's own. Keys that are not in `keep` are checked and let go.
 
-        `hold` is told the bytes of each array before it is kept, and may refuse by raising.
+        `hold` is told the bytes of arrays and scores before they are kept, and may refuse by raising.
         """
         self._rules = {**RULES, **rules} if rules else RULES
         self._keep = keep
@@ -38,6 +42,9 @@ class Accumulator:
                 raise bad_output(key, str(error)) from None
             self._last[key] = chunk
             if self._keep is None or key in self._keep:
+                if key == "scores" and self._hold:
+                    scores = cast(list[Score], chunk)
+                    self._hold(_SCORE_BYTES * sum(1 + len(score.rivals) for score in scores))
                 self._kept.setdefault(key, []).append(self._own(chunk))
 
     def whole(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from typing import NoReturn
 
 import msgspec
@@ -20,6 +20,8 @@ SILENCE_SECONDS = 60.0
 """How long a client may neither send its body nor read its answer."""
 BODY_BYTES_A_SECOND = 16 * 1024
 """A body may fall behind this rate by no more than SILENCE_SECONDS."""
+REPLY_BYTES_A_SECOND = 128 * 1024
+"""Likewise for a whole reply, which holds memory that all requests share until it is read."""
 LINGER_SECONDS = 10.0
 
 _EVENT_STREAM = {
@@ -100,12 +102,17 @@ class Client:
         size = sum(map(len, around)) + sum(-(-len(blob) // 3) * 4 for blob in blobs)
         own = {"content-type": "application/json", "content-length": str(size)}
         await self._start(status, {**own, **(headers or {})})
-        for before, blob in zip(around[:-1], blobs, strict=True):
-            await self._write(before, more=True)
-            for at in range(0, len(blob), _SLICE_BYTES):
-                await self._write(pybase64.b64encode(blob[at : at + _SLICE_BYTES]), more=True)
-                await asyncio.sleep(0)  # a fast reader would never let other requests run
-        await self._write(around[-1], more=self.lingers)
+        if not blobs and size <= _SLICE_BYTES:
+            await self._write(around[0], more=self.lingers)
+            return
+        try:
+            async with asyncio.timeout(SILENCE_SECONDS + size / REPLY_BYTES_A_SECOND):
+                for content in _slices(around, blobs):
+                    await self._write(content, more=True)
+                    await asyncio.sleep(0)  # a fast reader would never let other requests run
+        except TimeoutError:
+            raise HungUp from None
+        await self._write(b"", more=self.lingers)
 
     async def send_text(self, text: str, headers: Mapping[str, str]) -> None:
         body = text.encode()
@@ -160,6 +167,14 @@ class Client:
                 await self._send({"type": "http.response.body", "body": content, "more_body": more})
         except TimeoutError:
             raise HungUp from None
+
+
+def _slices(around: list[bytes], blobs: list[memoryview]) -> Iterator[bytes]:
+    for text, blob in zip(around, [*blobs, memoryview(b"")], strict=True):
+        for at in range(0, len(text), _SLICE_BYTES):
+            yield text[at : at + _SLICE_BYTES]
+        for at in range(0, len(blob), _SLICE_BYTES):
+            yield pybase64.b64encode(blob[at : at + _SLICE_BYTES])
 
 
 def _check_size(size: int, limit: int) -> None:

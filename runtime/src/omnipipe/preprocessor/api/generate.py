@@ -1,7 +1,10 @@
 """`POST /generate`, in SGLang's shape: the very tokens in and out, with media."""
 
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Annotated, ClassVar, Literal
 
+import msgspec
 from msgspec.structs import replace
 from pydantic import BeforeValidator, ConfigDict, Field
 
@@ -12,7 +15,7 @@ from omnipipe.preprocessor.api import parsing, schema, steering
 from omnipipe.preprocessor.api.reply import Json, Reply, outputs_of
 from omnipipe.preprocessor.api.served import Served, Style
 from omnipipe.preprocessor.api.validation import unsupported
-from omnipipe.preprocessor.piece import Piece
+from omnipipe.preprocessor.piece import Piece, Score
 from omnipipe.preprocessor.question import Message, Question
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.prompt import KINDS, MAX_TOP_LOGPROBS, Sampling
@@ -126,34 +129,54 @@ def _sampling(request: GenerateRequest, served: Served) -> Sampling:
 class GenerateReply(Reply):
     """Text, ids and log-probabilities are the whole so far, as SGLang's are; arrays are not."""
 
-    recalled = ("text", "token_ids", "scores", "finish_reason", "stopped_by")
+    recalled = ("text", "token_ids", "finish_reason", "stopped_by")
 
     _sent_tokens = 0
 
     def event(self, piece: Piece) -> Json | None:
+        if piece.scores:
+            self._encode(piece.scores)
         grown = self.completion_tokens - self._sent_tokens > self._sent_tokens // _REPEATS
         if not (grown or piece.finish_reason or piece.outputs):
             return None
         with_prompt = not self._sent_tokens or bool(piece.finish_reason)
         self._sent_tokens = self.completion_tokens
-        return self._body(self.so_far(), with_prompt) | outputs_of(piece)
+        logprobs = {key: msgspec.Raw(b"[%b]" % items) for key, items in self._encoded.items()}
+        return self._body(self.so_far(), logprobs, with_prompt) | outputs_of(piece)
 
     def whole(self, answer: Piece) -> Json:
-        return self._body(answer, with_prompt=True) | outputs_of(answer)
+        return self._body(answer, self._logprobs(answer.scores), True) | outputs_of(answer)
 
-    def _body(self, answer: Piece, with_prompt: bool) -> Json:
+    @cached_property
+    def _encoded(self) -> dict[str, bytearray]:
+        """The JSON inside each list of log-probabilities so far: no token is encoded twice."""
+        return {key: bytearray() for key in self._logprobs([])}
+
+    def _encode(self, scores: list[Score]) -> None:
+        for key, entries in self._logprobs(scores).items():
+            more = msgspec.json.encode(entries)[1:-1]
+            self.hold(len(more) + 1)
+            items = self._encoded.setdefault(key, bytearray())
+            items += b"," + more if items else more
+
+    def _logprobs(self, scores: list[Score]) -> Json:
+        if not self.style.logprobs:
+            return {}
+        entry = self._entry
+        lists: Json = {"output_token_logprobs": [entry(s.token_id, s.logprob) for s in scores]}
+        if scores and scores[0].rivals:
+            lists["output_top_logprobs"] = [[entry(*r) for r in s.rivals] for s in scores]
+        return lists
+
+    def _body(self, answer: Piece, logprobs: Mapping[str, object], with_prompt: bool) -> Json:
         meta: Json = {
             "id": self.style.id or self.id,
             "finish_reason": _finish_reason(answer),
             "prompt_tokens": len(self.prompt_ids),
             "completion_tokens": len(answer.token_ids),
             "cached_tokens": self.cached_tokens,
+            **logprobs,
         }
-        if self.style.logprobs:
-            entry, scores = self._entry, answer.scores
-            meta["output_token_logprobs"] = [entry(s.token_id, s.logprob) for s in scores]
-            if scores and scores[0].rivals:
-                meta["output_top_logprobs"] = [[entry(*r) for r in s.rivals] for s in scores]
         body: Json = {"text": answer.text, "output_ids": answer.token_ids, "meta_info": meta}
         if with_prompt and self.style.token_ids:
             body["prompt_token_ids"] = self.prompt_ids

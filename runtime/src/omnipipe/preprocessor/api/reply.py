@@ -52,6 +52,7 @@ class Reply(ABC):
         self._answer = Accumulator(
             served.habits.rules, self.recalled if style.stream else None, hold
         )
+        self.hold = hold
         self._is_large = False
 
     async def keep_open(self) -> None:
