@@ -44,7 +44,9 @@ def thinker():
 
 @pytest.fixture(scope="module")
 def front(start, thinker):
-    with start("--output-memory=12Mi", thinkers=thinker.address) as preprocessor:
+    with start(
+        "--output-memory=12Mi", "--max-body-bytes=8Mi", thinkers=thinker.address
+    ) as preprocessor:
         yield preprocessor
 
 
@@ -160,9 +162,12 @@ def test_a_body_of_many_values_is_answered_from_a_worker(front, thinker):
 
 
 @pytest.mark.slow
-def test_a_client_that_sends_all_before_it_reads_gets_an_early_error(front):
-    request = urllib.request.Request(f"{front.client.base_url}absent", bytes(16 * MiB))
+@pytest.mark.parametrize(
+    ("route", "code"), [("absent", "unknown_route"), ("chat/completions", "limit_exceeded")]
+)
+def test_a_client_that_sends_all_before_it_reads_gets_an_early_error(front, route, code):
+    request = urllib.request.Request(f"{front.client.base_url}{route}", bytes(16 * MiB))
     with pytest.raises(urllib.error.HTTPError) as refusal:
         urllib.request.urlopen(request)
     with refusal.value as reply:
-        assert json.load(reply)["error"]["code"] == "unknown_route"
+        assert json.load(reply)["error"]["code"] == code

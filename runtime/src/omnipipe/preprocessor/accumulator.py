@@ -24,7 +24,7 @@ class Accumulator:
     ) -> None:
         """`rules` are a family's own. Keys that are not in `keep` are checked and let go.
 
-        `hold` is told the bytes of arrays and scores before they are kept, and may refuse by raising.
+        `hold` is told the bytes of arrays and scores to be kept, and may refuse by raising.
         """
         self._rules = {**RULES, **rules} if rules else RULES
         self._keep = keep

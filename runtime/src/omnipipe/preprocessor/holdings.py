@@ -24,7 +24,7 @@ class Holdings:
             nonlocal own
             count *= _COPIES
             if (total := self._bytes + count) > self._limit:
-                found = f"the outputs that answers hold until they are sent would take {format_bytes(total)}"
+                found = f"the outputs of unsent answers would take {format_bytes(total)}"
                 status = 413 if own + count > self._limit else 429
                 raise over_limit(found, format_bytes(self._limit), "output_memory", status)
             own += count

@@ -141,7 +141,7 @@ class GenerateReply(Reply):
             return None
         with_prompt = not self._sent_tokens or bool(piece.finish_reason)
         self._sent_tokens = self.completion_tokens
-        logprobs = {key: msgspec.Raw(b"[%b]" % items) for key, items in self._encoded.items()}
+        logprobs = {key: msgspec.Raw(b"[" + items + b"]") for key, items in self._encoded.items()}
         return self._body(self.so_far(), logprobs, with_prompt) | outputs_of(piece)
 
     def whole(self, answer: Piece) -> Json:
