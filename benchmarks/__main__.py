@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from benchmarks import media, page
+from benchmarks import accumulating, media, page
 from benchmarks.rows import Row, table
 from benchmarks.serving import suites
 
@@ -14,6 +14,7 @@ SUITES: dict[str, Callable[[], list[Row]]] = {
     "media": media.measure,
     "serving": suites.shrunken,
     "smolvlm": suites.real_weights,
+    "accumulating": accumulating.measure,
 }
 _RESULTS = Path(__file__).resolve().parent.parent / ".cache/benchmarks"
 

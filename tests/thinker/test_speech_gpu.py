@@ -20,7 +20,7 @@ from tests.thinker.client import unpacked
 from tests.thinker.oracle import audio, image, video
 from tests.thinker.process import ThinkerProcess
 from tests.thinker.speech_oracle import chat, spoken
-from tests.thinker.test_gpu import FLOAT32, SMALL, needs_gpus
+from tests.thinker.test_gpu import SMALL, needs_gpus
 from tests.tiny.qwen3_omni import write_configs
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow, needs_gpus(1, "the talker on a GPU")]
@@ -46,7 +46,7 @@ def speaking(engine, dtype, *arguments, gpus=1):
 )
 async def test_speech_on_a_gpu_is_that_of_transformers(oracle, speech_oracle, engine, gpus):
     cases = [oracle.case(*parts, fps=1.7) for parts in PROMPTS]
-    arguments = (*FLOAT32, "--decode-log-interval=1") if engine == "sglang" else SMALL
+    arguments = (*SMALL, "--decode-log-interval=1") if engine == "sglang" else SMALL
     with speaking(engine, "float32", *arguments, gpus=gpus) as thinker:
 
         def replays():

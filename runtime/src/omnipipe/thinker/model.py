@@ -113,10 +113,11 @@ def reserve_memory(towers: Towers, batch_tokens: int) -> None:
 
     torch keeps the GPU memory that this takes, so an engine sizes its KV cache to the rest.
     """
-    towers.encode("image", [blank("image", towers.largest_picture())])
-    for kind, shape in towers.warm_up_shapes().items():
+    # Audio comes first: its tensors are the largest, and the others can be cut from their blocks.
+    for kind, shape in sorted(towers.warm_up_shapes().items()):
         pieces = math.ceil(2 * batch_tokens / towers.rows(kind, shape))
         towers.encode(kind, [blank(kind, shape)] * pieces)
+    towers.encode("image", [blank("image", towers.largest_picture())])
 
 
 @contextlib.contextmanager

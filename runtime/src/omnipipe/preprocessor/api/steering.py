@@ -46,6 +46,8 @@ def steering(request: ChatRequest, served: Served) -> Steering:
     thinking = request.chat_template_kwargs.enable_thinking
     if request.reasoning_effort == "none":
         thinking = False
+    if wanted.speech and not thinking:
+        thinking = None  # a template would write an empty <think> block, and the talker read it
 
     if request.tool_choice.type in ("required", "function"):
         if any(request.stop):
