@@ -147,6 +147,8 @@ class PreprocessorSettings(ServerSettings):
     """Decoding processes. Default: the CPU quota."""
     decode_memory: Bytes | None = None
     """Memory that running decodes may use together. Default: half of the memory limit."""
+    output_memory: Bytes | None = None
+    """Memory for held audio, arrays and logprobs. Default: a quarter of the memory limit."""
     scratch: str | None = None
     """The folder for large bodies and media. Default: the system's temporary folder."""
     media: MediaSettings = MediaSettings()
@@ -163,6 +165,8 @@ class ThinkerSettings(ServerSettings):
     """GPUs to use, in tensor parallelism; 0 runs on the CPU. Default: 1 if there is one."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """The precision; auto is float32 on a CPU, else the checkpoint's (16 bits on sglang)."""
+    speech: bool = False
+    """Load the talker, so that answers can be spoken."""
     max_requests: Count | None = None
     """Requests in flight; past this the thinker answers busy. Default: chosen by the engine."""
     embedding_cache_bytes: Bytes = 4 * GiB

@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from omnipipe.checkpoint import Checkpoint, obtain
+from omnipipe.families.configs import Dimensions
 from omnipipe.families.registry import family_of
 from omnipipe.families.weighted import Towers
 from omnipipe.protocol.errors import StartError, StartFailure
@@ -22,6 +23,7 @@ from omnipipe.thinker.engines.embedded.engine import EmbeddedEngine
 from omnipipe.thinker.engines.interface import Engine, Order
 from omnipipe.thinker.engines.sglang.launch import launch
 from omnipipe.thinker.hardware import choose, is_out_of_memory, size_threads
+from omnipipe.thinker.speaker import Speaker
 from omnipipe.thinker.validation import Bounds
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,9 @@ class Model:
     towers: Towers
     engine: Engine
     bounds: Bounds
+    dimensions: Dimensions
+    dtype: torch.dtype
+    speaker: Speaker | None
 
 
 def load(settings: ThinkerSettings, scratch: Path) -> Model:
@@ -51,12 +56,17 @@ def load(settings: ThinkerSettings, scratch: Path) -> Model:
     )
     hardware = hardware.for_checkpoint(dimensions.dtype)
     order = Order(settings, checkpoint, family, dimensions, hardware, scratch)
-    with step(f"loading the towers of {checkpoint.name} on {hardware.device}"):
-        towers = family.towers(checkpoint, hardware.device, hardware.dtype)
-        if hardware.gpus:
-            reserve_memory(towers, settings.tower_batch_tokens)
-    with step(f"loading the language model into {hardware.engine} as {hardware.dtype_name}"):
-        engine = launch(order) if hardware.engine == "sglang" else EmbeddedEngine(order)
+    # First, since recording its CUDA graphs gives back all memory that torch has in reserve.
+    speaker = _load_speaker(order) if settings.speech else None
+    with contextlib.ExitStack() as for_speech:
+        with step(f"loading the towers of {checkpoint.name} on {hardware.device}"):
+            towers = family.towers(checkpoint, hardware.device, hardware.dtype)
+            if hardware.gpus:
+                if speaker:
+                    for_speech.enter_context(kept_free(speaker.room_bytes, hardware.device))
+                reserve_memory(towers, settings.tower_batch_tokens)
+        with step(f"loading the language model into {hardware.engine} as {hardware.dtype_name}"):
+            engine = launch(order) if hardware.engine == "sglang" else EmbeddedEngine(order)
     room = min(engine.capacity.request_tokens, context_length)
     if room < context_length:
         log.warning(
@@ -68,7 +78,29 @@ def load(settings: ThinkerSettings, scratch: Path) -> Model:
         gpu_memory.cap(hardware.device)  # last: what is loaded after it has only the headroom
     kinds = frozenset(towers.warm_up_shapes())
     bounds = Bounds(dimensions.vocab_size, room, dimensions.mrope, kinds)
-    return Model(checkpoint, family.name, towers, engine, bounds)
+    return Model(
+        checkpoint, family.name, towers, engine, bounds, dimensions, hardware.dtype, speaker
+    )
+
+
+def _load_speaker(order: Order) -> Speaker | None:
+    checkpoint, hardware = order.checkpoint, order.hardware
+    if not order.dimensions.speaks:
+        log.warning("--speech has no effect: %s has no talker", checkpoint.name)
+        return None
+    with step(f"loading the talker on {hardware.device}"):
+        talker = order.family.talker(checkpoint, hardware.device, hardware.dtype)
+    if not talker.voices:
+        raise StartError(StartFailure.MODEL_BROKEN, f"the talker of {checkpoint.name} has no voice")
+    return Speaker(talker, order.context_length)
+
+
+@contextlib.contextmanager
+def kept_free(nbytes: int, device: torch.device) -> Iterator[None]:
+    """Hold memory while the towers and an engine take theirs. torch then has it in reserve."""
+    held = torch.empty(nbytes, dtype=torch.uint8, device=device)
+    yield
+    del held
 
 
 def blank(kind: Kind, shape: tuple[int, ...]) -> torch.Tensor:
@@ -81,10 +113,11 @@ def reserve_memory(towers: Towers, batch_tokens: int) -> None:
 
     torch keeps the GPU memory that this takes, so an engine sizes its KV cache to the rest.
     """
-    towers.encode("image", [blank("image", towers.largest_picture())])
-    for kind, shape in towers.warm_up_shapes().items():
+    # Audio comes first: its tensors are the largest, and the others can be cut from their blocks.
+    for kind, shape in sorted(towers.warm_up_shapes().items()):
         pieces = math.ceil(2 * batch_tokens / towers.rows(kind, shape))
         towers.encode(kind, [blank(kind, shape)] * pieces)
+    towers.encode("image", [blank("image", towers.largest_picture())])
 
 
 @contextlib.contextmanager

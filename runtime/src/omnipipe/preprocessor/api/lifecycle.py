@@ -1,10 +1,11 @@
-"""`POST /v1/chat/completions`: one request from its first byte to its last, however it ends."""
+"""One request for an answer, on any route, from its first byte to its last, however it ends."""
 
 import asyncio
 import contextlib
 import logging
 import re
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -15,32 +16,33 @@ from starlette.types import Receive, Scope, Send
 from omnipipe.pod import logs, tracing
 from omnipipe.pod.drain import Drain
 from omnipipe.preprocessor import tasks
+from omnipipe.preprocessor.api import effort
 from omnipipe.preprocessor.api.client import Client, HungUp
 from omnipipe.preprocessor.api.keys import Keys
-from omnipipe.preprocessor.api.parsing import Served, Style, parse_chat
-from omnipipe.preprocessor.api.replies import ChatReply
+from omnipipe.preprocessor.api.reply import Reply
+from omnipipe.preprocessor.api.routes import Route
+from omnipipe.preprocessor.api.served import Served, Style
+from omnipipe.preprocessor.holdings import Holdings
 from omnipipe.preprocessor.meters import Meters
 from omnipipe.preprocessor.pipeline import Pipeline
 from omnipipe.preprocessor.progress import Progress
 from omnipipe.preprocessor.question import Question
 from omnipipe.preprocessor.queue import Place, Queue, Stored
 from omnipipe.preprocessor.workers.pool import Pool
-from omnipipe.preprocessor.workers.schedule import Cost
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.metrics import Outcome
-from omnipipe.protocol.units import MiB
 
 log = logging.getLogger(__name__)
 
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
-_PARSED_BYTES_A_SECOND = 200e6
 
 
 @dataclass(frozen=True)
-class Chat:
+class Lifecycle:
     served: Served
     keys: Keys
     queue: Queue
+    holdings: Holdings
     pool: Pool
     pipeline: Pipeline
     drain: Drain
@@ -48,7 +50,7 @@ class Chat:
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     """Set it to end every running request with an error."""
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def __call__(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
         given = headers.get("x-request-id", "")
         progress = Progress(
@@ -61,11 +63,11 @@ class Chat:
         code = ""
         with (
             self.drain.working(),
-            tracing.tracer.start_as_current_span("chat", parent, SpanKind.SERVER) as span,
+            tracing.tracer.start_as_current_span(route.name, parent, SpanKind.SERVER) as span,
         ):
             try:
                 self.keys.check(headers.get("authorization", ""))
-                await tasks.first(self._serve(client, progress), self._stop())
+                await tasks.first(self._serve(route, client, progress), self._stop())
                 outcome = "ok"
             except HungUp:
                 pass
@@ -78,32 +80,46 @@ class Chat:
                 span.set_attributes({"request.id": progress.request_id, "outcome": outcome})
                 if outcome == "server_error":
                     span.set_status(StatusCode.ERROR)
-                log.info("chat %s%s in %.3f s", outcome, code, progress.end(outcome))
+                log.info("%s %s%s in %.3f s", route.name, outcome, code, progress.end(outcome))
+        if client.lingers:
+            with contextlib.suppress(HungUp):
+                await client.linger()
 
-    async def _serve(self, client: Client, progress: Progress) -> None:
-        with self.queue.join() as place:
-            self.meters.received.inc()
-            with progress.stage("fetch"):
-                body = await place.store(client.body(self.served.media.limits.max_body_bytes))
-            reply = await tasks.first(self._answer(body, client, place, progress), client.hang_up())
-        await reply.end()
+    async def _serve(self, route: Route, client: Client, progress: Progress) -> None:
+        with self.holdings.share() as hold:
+            with self.queue.join() as place:
+                self.meters.received.inc()
+                with progress.stage("fetch"):
+                    body = await place.store(client.body(self.served.media.limits.max_body_bytes))
+                answering = self._answer(route, body, client, place, progress, hold)
+                reply = await tasks.first(answering, client.hang_up())
+            await reply.end()
 
     async def _answer(
-        self, body: Stored, client: Client, place: Place, progress: Progress
-    ) -> ChatReply:
+        self,
+        route: Route,
+        body: Stored,
+        client: Client,
+        place: Place,
+        progress: Progress,
+        hold: Callable[[int], None],
+    ) -> Reply:
         with progress.stage("fetch"):
-            question, style = await self._parse(body)
+            question, style = await self._parse(route, client.content_type, body)
             await place.drop(body)
-        reply = ChatReply(client, self.served.name, style)
+        reply = route.reply(client, self.served, self.pipeline.vocabulary, style, hold)
         await tasks.first(self.pipeline.answer(question, place, progress, reply), reply.keep_open())
         return reply
 
-    async def _parse(self, body: Stored) -> tuple[Question, Style]:
-        if isinstance(body.source, bytes):
-            return parse_chat(body.source, self.served)
-        # At its peak a worker holds the parsed strings, one source's copy, and that one's bytes.
-        cost = Cost(body.size / _PARSED_BYTES_A_SECOND, 4 * body.size + 64 * MiB)
-        return await self.pool.run(partial(parse_chat, body.source, self.served), cost)
+    async def _parse(self, route: Route, content_type: str, body: Stored) -> tuple[Question, Style]:
+        parse, source = route.parser(content_type), body.source
+        if isinstance(source, bytes) and (not route.takes_json or effort.is_light(source)):
+            return parse(source, self.served)
+        if route.takes_json:
+            cost = await asyncio.to_thread(effort.cost_of_json, source)
+        else:
+            cost = effort.cost_of_bytes(body.size)
+        return await self.pool.run(partial(parse, source, self.served), cost)
 
     async def _stop(self) -> None:
         await self.stopping.wait()
