@@ -19,7 +19,7 @@ takes a list is repeated. A size is bytes or a form like `256Mi` or `2GB`, and a
 or a form like `90s` or `1h30m`. On Kubernetes, the [resource](resource.md) sets them.
 """
 
-_SECTIONS = {
+_SECTIONS: dict[str, type[settings.Settings]] = {
     "The model": settings.ModelSettings,
     "Both tiers": settings.ServerSettings,
     "Media options": settings.MediaOptions,

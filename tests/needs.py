@@ -21,7 +21,7 @@ def program(name):
 
 
 def shared(name):
-    """Optional material beside the checkout. It is no part of the project, so CI may lack it too."""
+    """Material beside the checkout. It is no part of the project, so CI may lack it too."""
     path = ROOT.parent / "shared" / name
     if not path.exists():
         pytest.skip(f"{name} is not beside the checkout")

@@ -45,6 +45,7 @@ def looped(path: Path, times: int) -> bytes:
         packets = [packet for packet in clip.demux(track) if packet.size]
         for turn, packet in itertools.product(range(times), packets):
             assert packet.pts is not None and packet.dts is not None and track.duration
+            assert track.time_base
             moved = av.Packet(bytes(packet))
             moved.pts = packet.pts + turn * track.duration
             moved.dts = packet.dts + turn * track.duration

@@ -45,7 +45,7 @@ def messages(path: Path, kind: Kind) -> Iterator[bytearray]:
     yield wire.encode(Offer("", "", "", planned.prompt, Sampling(planned.max_tokens)))
     for decoding in planned.decodings:
         for array in reading.decode(path, decoding.target, LIMITS):  # type: ignore[arg-type]
-            content = memoryview(array).cast("B")
+            content = array.data.cast("B")
             for start in range(0, len(content), wire.DATA_CHUNK_BYTES):
                 chunk = content[start : start + wire.DATA_CHUNK_BYTES]
                 yield wire.encode(Data(decoding.medium.key, chunk))

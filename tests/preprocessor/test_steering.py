@@ -125,6 +125,7 @@ def test_tools_that_may_not_be_called_are_not_shown():
 def test_either_spelling_turns_thinking_off():
     for fields in ({"reasoning_effort": "none"}, {"chat_template_kwargs": {"enable_thinking": 0}}):
         assert parsed(**fields).framing.thinking is False
+        assert parsed(**fields, **SPOKEN, audio={"voice": "ethan"}).framing.thinking is None
 
 
 def test_the_talker_is_greedy_with_the_text_unless_told_otherwise():

@@ -12,7 +12,7 @@ from omnipipe.checkpoint import obtain
 from omnipipe.families.conversation import Attachment, Turn
 from omnipipe.families.planner import Planner
 from omnipipe.media import reading
-from omnipipe.media.targets import AudioTarget, VideoTarget
+from omnipipe.media.targets import AudioTarget, FramesTarget, VideoTarget
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.prompt import Kind
 from omnipipe.protocol.settings import MediaLimits, MediaOptions, ModelSettings
@@ -65,7 +65,7 @@ class Inspection:
                 if isinstance(target, AudioTarget):
                     sound = reading.samples(self._file, target, self._limits)
                     _save_sound(sound, target.rate, folder / "audio.wav")
-                else:
+                elif not isinstance(target, FramesTarget):  # one file is never a list of frames
                     slices = reading.decode(self._file, target, self._limits)
                     for index, frame in enumerate(frame for some in slices for frame in some):
                         Image.fromarray(frame).save(folder / f"frame-{index:03}.png")

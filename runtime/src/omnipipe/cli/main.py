@@ -3,10 +3,9 @@
 import contextlib
 import signal
 import sys
-from enum import StrEnum
 from pathlib import Path
 from types import FrameType
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -19,7 +18,7 @@ from omnipipe.protocol import ports
 from omnipipe.protocol.errors import RequestError, StartError
 from omnipipe.protocol.flags import POSITIONAL
 from omnipipe.protocol.metrics import Tier
-from omnipipe.protocol.prompt import KINDS, Speech
+from omnipipe.protocol.prompt import Kind, Speech
 from omnipipe.protocol.settings import (
     DEFAULT_MODEL,
     MediaLimits,
@@ -33,8 +32,7 @@ from omnipipe.protocol.settings import (
 _TERMINATION_LOG = Path("/dev/termination-log")
 _LIMITS_OF_A_SERVER = [n for n in MediaLimits.model_fields if not n.startswith("max_source_")]
 
-Kind = StrEnum("Kind", KINDS)  # type: ignore[misc]
-Detail = StrEnum("Detail", ("auto", "low", "high"))
+Detail = Literal["auto", "low", "high"]
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -105,7 +103,7 @@ def ask(
     api_key: Annotated[str, typer.Option(envvar="OMNIPIPE_API_KEY", help="Its API key.")] = "",
     max_tokens: Annotated[int | None, typer.Option(help="The longest answer.")] = None,
     temperature: Annotated[float, typer.Option(help="0 gives the likeliest answer.")] = 0.0,
-    detail: Annotated[Detail, typer.Option(help="How closely to look at images.")] = Detail.auto,
+    detail: Annotated[Detail, typer.Option(help="How closely to look at images.")] = "auto",
     speak: Annotated[
         Path | None,
         typer.Option(
@@ -121,7 +119,7 @@ def ask(
     from omnipipe.cli import ask
 
     with needing("preprocessor"):
-        content = [ask.content_part(file, detail.value) for file in files or ()]
+        content = [ask.content_part(file, detail) for file in files or ()]
     body = {
         "messages": [{"role": "user", "content": [*content, {"type": "text", "text": question}]}],
         "max_completion_tokens": max_tokens,
@@ -151,7 +149,7 @@ def inspect(
     kind: Annotated[
         Kind | None, typer.Option("--as", help="How it would be sent. Default: by its content.")
     ] = None,
-    detail: Annotated[Detail, typer.Option(help="As an image part's detail.")] = Detail.auto,
+    detail: Annotated[Detail, typer.Option(help="As an image part's detail.")] = "auto",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     save: Annotated[
         Path | None, typer.Option(file_okay=False, help="Write the frames and sound here.")
@@ -164,8 +162,8 @@ def inspect(
 
     inspection = Inspection(
         file,
-        kind and kind.value,
-        detail.value,
+        kind,
+        detail,
         settings_from(ModelSettings, values | {POSITIONAL: model}),
         settings_from(MediaOptions, values),
         settings_from(MediaLimits, values),

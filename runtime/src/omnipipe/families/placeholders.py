@@ -94,7 +94,7 @@ class Placeholders:
 
     def _mismatch(self, kind: Kind, at: int, run: int, waiting: _Waiting) -> RequestError:
         found = f"the prompt has {run} of {self.spellings[kind]} at token {at}"
-        queue = waiting[kind] or next(filter(None, waiting.values()), None)
+        queue = waiting[kind] or max(waiting.values(), key=bool)
         if not queue:
             return RequestError(f"{found}, and no {kind} is left for them", "invalid_prompt")
         attachment, ladder = queue[0]
