@@ -16,7 +16,7 @@ def missing(reason):
 
 
 def program(name):
-    search = os.pathsep.join([os.environ["PATH"], str(ROOT / ".cache/tools/bin")])
+    search = os.pathsep.join([str(ROOT / ".cache/tools/bin"), os.environ["PATH"]])
     return shutil.which(name, path=search) or missing(f"{name} is not installed")
 
 

@@ -1,7 +1,9 @@
 """Videos whose frames show their own time, and footage that is as hard to decode as a camera's."""
 
+import contextlib
 import io
 import itertools
+import os
 from fractions import Fraction
 from functools import cache
 
@@ -73,7 +75,10 @@ def video(
         for f in frames
     )
     first = next(frames)
-    with av.open(file, "w", container, container_options=container_options) as output:
+    with (
+        _same_policy(),
+        av.open(file, "w", container, container_options=container_options) as output,
+    ):
         stream = output.add_stream(codec, Fraction(fps), QUICK.get(codec, {}) | (options or {}))
         stream.width, stream.height, stream.pix_fmt = first.width, first.height, pixel_format
         stream.codec_context.time_base = tick
@@ -92,6 +97,16 @@ def video(
         packets += stream.encode()
         output.mux(sorted(packets, key=lambda packet: (packet.dts or 0) * packet.time_base))
     return file.getvalue()
+
+
+@contextlib.contextmanager
+def _same_policy():
+    """As root, SVT-AV1 makes its caller real-time, which servers started later inherit and spin."""
+    policy, parameters = os.sched_getscheduler(0), os.sched_getparam(0)
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, policy, parameters)
 
 
 def clock_video(seconds=4.0, fps=10, size=(160, 96), *, sound=False, hertz=440.0, **options):
