@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -7,6 +8,9 @@ from tests.stack import Tier
 
 # No test may reach for cloud credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+# A shell's background job ignores Ctrl-C, and so would every process that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",

@@ -15,7 +15,7 @@ from tests import needs
 from tests.monitoring.chart import alerts, dashboards, rendered
 from tests.monitoring.prometheus import lint, prometheus, scrape_job
 from tests.monitoring.traffic import ANSWERED, send_traffic
-from tests.operator.control_plane import RELEASE, Operator, control_plane, install
+from tests.operator.control_plane import RELEASE, Operator, control_plane, install, total
 from tests.operator.resources import resource
 from tests.stack import Tier, eventually
 
@@ -89,8 +89,15 @@ def _run_as_pod(plane, name, tier):
 def server(tiers, pods, folder):
     """A Prometheus that scraped everything before the traffic, and again after it."""
     jobs = [scrape_job(monitor, pods) for monitor in rendered("PodMonitor")]
+
+    def reconciles():
+        page = httpx.get(pods[-1][1], trust_env=False, timeout=60).text
+        return total(page, "omnipipe_operator_reconciles_total")
+
     with prometheus(folder, jobs, alerts()) as running:
+        before = reconciles()
         send_traffic(tiers["preprocessor"].client)
+        eventually(lambda: reconciles() > before)
         running.await_scrapes()
         yield running
 

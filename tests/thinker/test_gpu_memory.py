@@ -47,7 +47,7 @@ def load(**settings):
 
 def test_the_reserve_holds_the_largest_picture_and_two_batches_and_the_cap_comes_last(steps):
     load(tower_batch_tokens=260)
-    assert steps == [12845056 // 32**2, 520, 520, 520, "engine", "cap"]
+    assert steps == [520, 520, 520, 12845056 // 32**2, "engine", "cap"]
 
 
 def test_an_engine_in_the_thinkers_own_process_is_not_capped(steps):

@@ -43,14 +43,19 @@ class _Worker:
 
     def kill(self) -> None:
         self.writer.transport.abort()
-        self.process.kill()
-        asyncio.get_running_loop().add_reader(self.process.sentinel, self._reap)
+        _end(self.process)
 
-    def _reap(self) -> None:
+
+def _end(process: BaseProcess) -> None:
+    def reap() -> None:
         """Otherwise its pipes stay open until a garbage collection."""
-        asyncio.get_running_loop().remove_reader(self.process.sentinel)
-        self.process.join()
-        self.process.close()
+        loop.remove_reader(process.sentinel)
+        process.join()
+        process.close()
+
+    process.kill()
+    loop = asyncio.get_running_loop()
+    loop.add_reader(process.sentinel, reap)
 
 
 class Pool:
@@ -162,6 +167,9 @@ class Pool:
         # Not in a thread: multiprocessing reaps children here, unsafely for two at once.
         with theirs:
             process.start()
-        # Should this be cancelled, the socket closes and the worker ends by itself.
-        reader, writer = await asyncio.open_unix_connection(sock=ours, limit=DATA_CHUNK_BYTES)
+        try:
+            reader, writer = await asyncio.open_unix_connection(sock=ours, limit=DATA_CHUNK_BYTES)
+        except BaseException:
+            _end(process)
+            raise
         return _Worker(process, reader, writer)
