@@ -28,7 +28,7 @@ from tests.stack import Stack
 _TEXT = "Tell me a story."
 _MESSAGES = [{"role": "user", "content": _TEXT}]
 _HOPS = 40
-_STREAM_TOKENS = 1500
+_STREAM_TOKENS = 800
 _VIDEO_EVERY_SECONDS = 1.0
 
 

@@ -10,7 +10,7 @@ from benchmarks.serving.client import Endpoint
 from omnipipe.protocol.settings import DEFAULT_MODEL
 from tests.stack import Stack
 
-ROUNDS = 5
+ROUNDS = 3
 _AT_ONCE = 4
 
 
