@@ -36,7 +36,7 @@ def draw_chart(rows: Sequence[Row]) -> None:
     axes.set_yticks(range(len(shown)), [row.measure for row in shown])
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter("{x:g}×")
-    axes.set_xlabel("times better than the baseline; a tick marks the target, and orange a miss")
+    axes.set_xlabel("times better than the baseline\na tick marks the target, and orange a miss")
     axes.spines[["top", "right"]].set_visible(False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "omnipipe"}):
         figure.savefig(CHART, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
