@@ -14,8 +14,7 @@ from msgspec.structs import replace
 from omnipipe.families.conversation import Attachment, Decoding, Plan, Turn
 from omnipipe.families.planner import Planner, attachments_of
 from omnipipe.media.probes import AudioProbe, FramesProbe, ImageProbe, Probe
-from omnipipe.pod import tracing
-from omnipipe.preprocessor import tasks
+from omnipipe.pod import tasks, tracing
 from omnipipe.preprocessor.answer import Vocabulary, Writer
 from omnipipe.preprocessor.fetch.files import Allowance, Fetcher, File
 from omnipipe.preprocessor.meters import Meters

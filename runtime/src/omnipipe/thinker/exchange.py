@@ -14,6 +14,7 @@ import msgspec
 from opentelemetry.trace import SpanKind, StatusCode, get_current_span
 
 from omnipipe.pod import logs, tracing
+from omnipipe.pod.tasks import both, first
 from omnipipe.protocol import wire
 from omnipipe.protocol.exchange import (
     Accepted,
@@ -30,7 +31,6 @@ from omnipipe.thinker.cache import Claim
 from omnipipe.thinker.engines.interface import Job
 from omnipipe.thinker.errors import BusyError, EngineError, PromptError
 from omnipipe.thinker.outputs import OtherOutputs
-from omnipipe.thinker.tasks import both, first_of
 from omnipipe.thinker.thinker import Thinker
 from omnipipe.thinker.validation import validate
 from omnipipe.thinker.workload import Needs, Place
@@ -148,7 +148,7 @@ class Exchange:
                 thinker.offers.labels("accepted").inc()
                 await self._send(Accepted(claim.ask()))
                 answer = self._answer(offer, claim, place, others)
-                return await first_of(self._take_data(claim), answer)
+                return await first(self._take_data(claim), answer)
 
     async def _take_data(self, claim: Claim) -> NoReturn:
         """Also what notices a hang-up, at any stage."""

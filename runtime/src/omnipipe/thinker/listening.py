@@ -8,6 +8,7 @@ from typing import cast
 
 from aiohttp import web
 
+from omnipipe.pod.keepalive import keep_alive
 from omnipipe.protocol import wire
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.thinker import exchange, probes
@@ -16,8 +17,6 @@ from omnipipe.thinker.thinker import Thinker
 Factory = Callable[[], asyncio.Protocol]
 
 _BACKLOG = 2048
-# A node that vanishes closes nothing. These find that out in about half a minute.
-_KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
 @contextlib.asynccontextmanager
@@ -60,10 +59,7 @@ async def _open(ports: contextlib.ExitStack, factory: Factory, host: str, port: 
     except OSError as error:
         message = f"cannot listen on port {port} of {host}: {error.strerror}"
         raise StartError(StartFailure.BAD_SETTINGS, message) from error
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # connections inherit these
-    for name, value in _KEEPALIVE.items():
-        if hasattr(socket, name):
-            listener.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    keep_alive(listener, idle_seconds=15)  # connections inherit this
     loop = asyncio.get_running_loop()
     ports.callback((await loop.create_server(factory, sock=listener, backlog=_BACKLOG)).close)
     return int(listener.getsockname()[1])

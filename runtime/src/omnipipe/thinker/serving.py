@@ -3,9 +3,9 @@
 import gc
 import logging
 
+from omnipipe.pod.tasks import first
 from omnipipe.thinker.listening import listen
 from omnipipe.thinker.model import step
-from omnipipe.thinker.tasks import first_of
 from omnipipe.thinker.thinker import Thinker
 
 log = logging.getLogger(__name__)
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 async def serve(thinker: Thinker) -> None:
     """Returns when it has drained. Raises if a part that should run for ever fails."""
     async with listen(thinker) as port:
-        await first_of(
+        await first(
             thinker.drain.finished(),
             thinker.towers.run(),
             thinker.workload.follow(),

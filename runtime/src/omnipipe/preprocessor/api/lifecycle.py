@@ -13,9 +13,8 @@ from opentelemetry.trace import SpanKind, StatusCode
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
-from omnipipe.pod import logs, tracing
+from omnipipe.pod import logs, tasks, tracing
 from omnipipe.pod.drain import Drain
-from omnipipe.preprocessor import tasks
 from omnipipe.preprocessor.api import effort
 from omnipipe.preprocessor.api.client import Client, HungUp
 from omnipipe.preprocessor.api.keys import Keys

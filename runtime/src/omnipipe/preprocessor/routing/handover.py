@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
-from omnipipe.preprocessor import tasks
+from omnipipe.pod import tasks
 from omnipipe.preprocessor.progress import Progress
 from omnipipe.preprocessor.routing.router import Connection, Placement, Router, refusal
 from omnipipe.protocol.errors import RequestError

@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import logging
-import socket
 import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from omnipipe.pod.keepalive import keep_alive
 from omnipipe.preprocessor.meters import Meters
 from omnipipe.preprocessor.routing.directory import Directory
 from omnipipe.preprocessor.routing.order import Address, preferred
@@ -28,8 +28,6 @@ _SUSPECT_SECONDS = 10.0
 _MISMATCH_SECONDS = 5.0
 """How long all thinkers must disown this preprocessor before that is more than stale DNS."""
 _UNKNOWN_WEIGHT = 1 / 32
-# A thinker whose node vanishes sends no reset; these notice within half a minute.
-_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,7 @@ class Router:
 
     def release(self, placement: Placement) -> None:
         placement.connection.abort()
-        self._in_flight -= Counter([placement.thinker])
+        self._withdraw(placement.thinker)
         self._room.set()
 
     def suspect(self, thinker: Address) -> None:
@@ -186,10 +184,6 @@ def refusal(failed: Failed) -> RequestError:
 async def _connect(thinker: Address) -> Connection:
     async with asyncio.timeout(_CONNECT_SECONDS):
         reader, writer = await asyncio.open_connection(*thinker)
-    channel = writer.get_extra_info("socket")
-    channel.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for option, value in _KEEPALIVE.items():
-        if hasattr(socket, option):
-            channel.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+    keep_alive(writer.get_extra_info("socket"), idle_seconds=10)
     writer.write(wire.PREAMBLE)
     return wire.Connection(reader, writer, wire.TO_PREPROCESSOR)

@@ -36,6 +36,17 @@ async def first(*rivals: Coroutine[Any, Any, T]) -> T:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
+async def both(one: Coroutine[object, None, T], other: Coroutine[object, None, None]) -> T:
+    """The result of `one`, once both have ended. An error in either cancels the other."""
+    tasks = asyncio.create_task(one), asyncio.create_task(other)
+    try:
+        return (await asyncio.gather(*tasks))[0]
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
 def first_of(failures: ExceptionGroup[Exception]) -> Exception:
     failure = failures.exceptions[0]
     return first_of(failure) if isinstance(failure, ExceptionGroup) else failure
