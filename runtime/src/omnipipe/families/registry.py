@@ -25,6 +25,8 @@ class Family:
     name: str
     model_types: tuple[str, ...]
     """The values of `model_type` in its checkpoints' config.json."""
+    embedded: bool = True
+    """Whether transformers has the model, so that the embedded engine can run it."""
 
     def dimensions(self, checkpoint: Checkpoint) -> Dimensions:
         dimensions: Dimensions = self._module("config").dimensions(checkpoint)
@@ -64,7 +66,13 @@ class Family:
 
 FAMILIES = (
     Family("qwen3_omni", ("qwen3_omni_moe",)),
+    Family("qwen3_vl", ("qwen3_vl", "qwen3_vl_moe")),
     Family("smolvlm", ("smolvlm", "idefics3")),
+    Family("gemma3", ("gemma3",)),
+    Family("llava", ("llava", "llava_next", "llava_onevision", "llava_next_video")),
+    Family("janus", ("janus",)),
+    Family("deepseek_vl2", ("deepseek_vl_v2",), embedded=False),
+    Family("moss_vl", ("moss_vl",), embedded=False),
 )
 
 

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 import torch
 
+from omnipipe.families.registry import Family
 from omnipipe.pod import quota
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.settings import EngineName, ThinkerSettings
@@ -61,6 +62,15 @@ def choose(settings: ThinkerSettings, visible_gpus: int) -> Hardware:
         engine = "transformers"
     dtype_name = "float32" if settings.dtype == "auto" and not gpus else settings.dtype
     return Hardware(gpus, dtype_name, engine)
+
+
+def check_engine(hardware: Hardware, family: Family, model: str) -> None:
+    if hardware.engine == "transformers" and not family.embedded:
+        raise StartError(
+            StartFailure.UNSUPPORTED_ARCHITECTURE,
+            f"transformers does not have the architecture of {model} ({family.name}); run it on "
+            "SGLang, with omnipipe[sglang] installed and --engine=sglang (spec.thinker.engine)",
+        )
 
 
 def size_threads() -> None:

@@ -22,7 +22,7 @@ from omnipipe.thinker import gpu_memory
 from omnipipe.thinker.engines.embedded.engine import EmbeddedEngine
 from omnipipe.thinker.engines.interface import Engine, Order
 from omnipipe.thinker.engines.sglang.launch import launch
-from omnipipe.thinker.hardware import choose, is_out_of_memory, size_threads
+from omnipipe.thinker.hardware import check_engine, choose, is_out_of_memory, size_threads
 from omnipipe.thinker.speaker import Speaker
 from omnipipe.thinker.validation import Bounds
 
@@ -49,6 +49,7 @@ def load(settings: ThinkerSettings, scratch: Path) -> Model:
     hardware = choose(settings, torch.cuda.device_count())
     configs = obtain(settings.model, weights=False)
     family = family_of(configs)
+    check_engine(hardware, family, configs.name)
     dimensions = family.dimensions(configs)
     context_length = dimensions.context(settings.model.context_length)
     checkpoint = obtain(
