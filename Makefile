@@ -3,9 +3,11 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest
 SGLANG := $(shell grep -o 'sglang==[0-9a-z.]*' pyproject.toml)
+APART := --ignore tests/e2e --ignore tests/conformance
+TWO_WORKERS := --numprocesses=2 --dist=loadgroup
 
-.PHONY: help demo install test quick lint format e2e e2e-thorough e2e-sglang images bench \
-	bench-operator tiny-models generate lock
+.PHONY: help demo install test conformance quick lint format e2e e2e-thorough e2e-sglang soak \
+	images bench bench-operator tiny-models generate lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## /{printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -15,11 +17,14 @@ demo: .venv/.demo ## Ask a real model about a real photo, on the CPU
 
 install: .venv/.development ## Install the whole development environment into .venv
 
-test: install ## Run every test that needs no cluster
-	OMP_NUM_THREADS=1 $(PYTEST) --ignore tests/e2e --numprocesses=2 --dist=loadgroup $(ARGS)
+test: install ## Run the tests that need no cluster, less the conformance suite
+	OMP_NUM_THREADS=1 $(PYTEST) $(APART) $(TWO_WORKERS) $(ARGS)
+
+conformance: install ## Check every model family against its reference implementation
+	OMP_NUM_THREADS=1 $(PYTEST) tests/conformance $(TWO_WORKERS) $(ARGS)
 
 quick: install ## Run the tests that load no model
-	$(PYTEST) --ignore tests/e2e -q -m "not slow and not sglang" $(ARGS)
+	$(PYTEST) $(APART) -q -m "not slow and not sglang" $(ARGS)
 
 lint: install ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
@@ -39,6 +44,9 @@ e2e-thorough: install ## Run the slower scenarios on that cluster
 
 e2e-sglang: install ## Run Qwen3-Omni on SGLang on that cluster
 	$(PYTEST) tests/e2e -m sglang $(ARGS)
+
+soak: install ## Run thirty minutes of traffic and failures on that cluster
+	$(BIN)/python -m tests.soak $(ARGS)
 
 images: ## Build the images (REGISTRY, TAG; see docs/images.md)
 	images/build $(ARGS)
