@@ -2,26 +2,32 @@
 
 They preprocess exactly like the real ones and answer nonsense. Greedy decoding never picks a
 control token, so an answer runs to its maximum length unless a bias ends it.
+
+Each module here that has `write(folder, seed)` is one checkpoint, named after the module.
 """
 
 import hashlib
 import importlib
+import re
 import shutil
 from pathlib import Path
 
 from filelock import FileLock
 
-FAMILIES = ("qwen3_omni", "smolvlm")
-
 _SOURCES = Path(__file__).resolve().parent
 _CACHE = _SOURCES.parent.parent / ".cache" / "tiny"
 _STAMP = ".recipe"
+_CODE = {path.stem: path.read_text() for path in sorted(_SOURCES.glob("[!_]*.py"))}
+
+CHECKPOINTS = tuple(name for name, code in _CODE.items() if re.search(r"(?m)^(def )?write\b", code))
+FAMILIES = ("qwen3_omni", "smolvlm")
+"""The two on which the mechanisms that all families share are tested."""
 
 
-def checkpoint(family, seed=0):
-    """The folder of a family's checkpoint, built if missing or stale. Seeds differ in weights."""
-    folder = _CACHE / (f"{family}-{seed}" if seed else family)
-    recipe = _recipe(family)
+def checkpoint(name, seed=0):
+    """The folder of a checkpoint, built if missing or stale. Seeds differ in weights."""
+    folder = _CACHE / (f"{name}-{seed}" if seed else name)
+    recipe = _recipe(name)
     _CACHE.mkdir(parents=True, exist_ok=True)
     with FileLock(_CACHE / f".{folder.name}.lock"):
         stamp = folder / _STAMP
@@ -29,13 +35,17 @@ def checkpoint(family, seed=0):
             draft = _CACHE / f".{folder.name}.draft"
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir()
-            importlib.import_module(f"tests.tiny.{family}").write(draft, seed)
+            importlib.import_module(f"tests.tiny.{name}").write(draft, seed)
             (draft / _STAMP).write_text(recipe)
             shutil.rmtree(folder, ignore_errors=True)
             draft.rename(folder)
     return folder
 
 
-def _recipe(family):
-    sources = (_SOURCES / f"{name}.py" for name in (family, "files", "weights"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+def _recipe(name):
+    """A hash of the checkpoint's module and of those here that it imports, however indirectly."""
+    names = [name]
+    for each in names:
+        imports = " ".join(re.findall(r"from tests\.tiny(.*\([^)]*|.*)", _CODE[each]))
+        names += sorted(set(re.findall(r"\w+", imports)) & _CODE.keys() - set(names))
+    return hashlib.sha256("".join(_CODE[each] for each in names).encode()).hexdigest()

@@ -1,12 +1,12 @@
 import argparse
 
-from tests.tiny import FAMILIES, checkpoint
+from tests.tiny import CHECKPOINTS, checkpoint
 
 parser = argparse.ArgumentParser(description="Build tiny checkpoints and print their folders.")
-parser.add_argument("families", nargs="*", default=FAMILIES, metavar="FAMILY")
+parser.add_argument("names", nargs="*", default=CHECKPOINTS, metavar="NAME")
 parser.add_argument("--seed", type=int, default=0)
 arguments = parser.parse_args()
-for family in arguments.families:
-    if family not in FAMILIES:
-        parser.error(f"{family} is not one of {', '.join(FAMILIES)}")
-    print(checkpoint(family, arguments.seed))
+for name in arguments.names:
+    if name not in CHECKPOINTS:
+        parser.error(f"{name} is not one of {', '.join(CHECKPOINTS)}")
+    print(checkpoint(name, arguments.seed))
