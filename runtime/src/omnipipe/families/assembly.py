@@ -67,8 +67,10 @@ class Draft:
         positions = np.empty((3, len(self.token_ids)), "<f4")
         done, position = 0, 0.0
         for passage, placed in zip(self._passages, self._spans, strict=True):
-            if own := passage.positions:
-                start = min(spans[0].start for spans in placed)
+            starts = iter(sorted(span.start for spans in placed for span in spans))
+            stretches = passage.positions or ()
+            for own in stretches if isinstance(stretches, tuple) else (stretches,):
+                start = next(start for start in starts if start >= done)
                 positions[:, done:start] = position + np.arange(start - done)
                 position += start - done
                 done = start + own.offsets.shape[1]

@@ -35,7 +35,7 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class Positions:
-    """The M-RoPE positions of a passage's runs, which must adjoin, counted from the first."""
+    """The M-RoPE positions of rows with no text between them, counted from the first."""
 
     offsets: NDArray[np.float64]
     """Of (3, rows), in prompt order."""
@@ -50,8 +50,8 @@ class Passage:
     pieces: tuple[str | Run, ...]
     """Text may hold control tokens, and is tokenised together with the text around it."""
     feeds: tuple[Feed, ...]
-    positions: Positions | None = None
-    """None when each row is one step on from the last, like text."""
+    positions: Positions | tuple[Positions, ...] | None = None
+    """One for each stretch of adjoining runs; None when rows count on one by one, like text."""
 
 
 class Size(NamedTuple):
