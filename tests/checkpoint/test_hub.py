@@ -1,5 +1,7 @@
 import logging
 import signal
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,7 +11,8 @@ from huggingface_hub import constants, hf_hub_download
 from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
 
 from omnipipe.checkpoint import download
-from omnipipe.checkpoint.hub import silent_bar
+from omnipipe.checkpoint.hub import Hub, silent_bar
+from omnipipe.protocol.errors import StartError, StartFailure
 from tests.checkpoint.hub import TOKEN
 from tests.checkpoint.models import (
     CONFIGS,
@@ -132,6 +135,28 @@ def test_refusals_name_the_cause(
     assert found == failure
     assert words in text
     assert TOKEN not in text
+
+
+def test_a_refusal_waits_for_the_other_transfers_to_end(hub, model, cache, monkeypatch):
+    hub.publish(NAME, model)
+    fetch, running, both = Hub.fetch, set(), threading.Barrier(len(SHARDS))
+
+    def refuse_one_shard(remote, listing, name, advance):
+        if name not in SHARDS:
+            return fetch(remote, listing, name, advance)
+        running.add(name)
+        try:
+            both.wait(120)
+            while name != SHARDS[0]:
+                time.sleep(0.05)
+                advance(1)
+            raise StartError(StartFailure.MODEL_ACCESS_DENIED, "planted")
+        finally:
+            running.remove(name)
+
+    monkeypatch.setattr(Hub, "fetch", refuse_one_shard)
+    assert refusal(NAME, cache)[0] == "MODEL_ACCESS_DENIED"
+    assert not running
 
 
 @pytest.mark.parametrize("access", ["gated", "private"])

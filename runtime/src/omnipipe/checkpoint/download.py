@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 FILES_AT_ONCE = 4
 REPORT_SECONDS = 3.0
+WIND_DOWN_SECONDS = 10.0
 
 
 class Remote(Protocol):
@@ -88,12 +89,21 @@ def _fetch(remote: Remote, listing: Listing, names: Sequence[str], what: str) ->
         except BaseException as error:
             outcomes.put(error)
 
+    # Daemons, so that Ctrl-C need not wait for a stalled transfer.
+    threads = [threading.Thread(target=fetch_one, args=(name,), daemon=True) for name in missing]
     try:
-        for name in missing:  # daemons, so that Ctrl-C need not wait for a stalled transfer
-            threading.Thread(target=fetch_one, args=(name,), daemon=True).start()
-        _await_all(outcomes, len(missing), progress)
-    finally:
-        progress.abandoned = True
+        try:
+            for thread in threads:
+                thread.start()
+            _await_all(outcomes, len(missing), progress)
+        finally:
+            progress.abandoned = True
+    except (StartError, OSError):
+        # A transfer that fails later would close the connections that the next download shares.
+        deadline = time.monotonic() + WIND_DOWN_SECONDS
+        for thread in threads:
+            thread.join(max(0, deadline - time.monotonic()))
+        raise
     progress.finish()
 
 
