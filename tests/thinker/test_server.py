@@ -1,5 +1,6 @@
 """How a thinker starts, fails to start, and ends."""
 
+import json
 import os
 import signal
 from pathlib import Path
@@ -92,6 +93,15 @@ async def test_an_engine_that_sheds_load_stays_alive(monkeypatch, caplog, status
         assert (await here.wire.ask(picture())).last.code == "engine_error"
         await until(lambda: "the warm-up request" in caplog.text)
         assert bool(here.thinker.dead) == dies
+
+
+@pytest.mark.parametrize("model_type", ["deepseek_vl_v2", "moss_vl"])
+def test_the_embedded_engine_sends_models_that_it_lacks_to_sglang(model_type, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type}))
+    settings = ThinkerSettings(model={"source": str(tmp_path)}, gpus=0)
+    with pytest.raises(StartError, match="--engine=sglang") as raised:
+        model.load(settings, tmp_path)
+    assert raised.value.failure == StartFailure.UNSUPPORTED_ARCHITECTURE
 
 
 def test_running_out_of_memory_is_a_start_error_and_no_other_error_is():
