@@ -37,7 +37,7 @@ format: install ## Fix what lint can fix by itself
 	$(BIN)/ruff format .
 
 e2e: install ## Build the images and test on the cluster that KUBECONFIG names
-	$(PYTEST) tests/e2e -m "not sglang and not thorough" $(ARGS)
+	$(PYTEST) tests/e2e -m "not sglang and not thorough and not soak" $(ARGS)
 
 e2e-thorough: install ## Run the slower scenarios on that cluster
 	$(PYTEST) tests/e2e -m thorough $(ARGS)
@@ -46,7 +46,7 @@ e2e-sglang: install ## Run Qwen3-Omni on SGLang on that cluster
 	$(PYTEST) tests/e2e -m sglang $(ARGS)
 
 soak: install ## Run thirty minutes of traffic and failures on that cluster
-	$(BIN)/python -m tests.soak $(ARGS)
+	$(PYTEST) tests/e2e -m soak --capture=no $(ARGS)
 
 images: ## Build the images (REGISTRY, TAG; see docs/images.md)
 	images/build $(ARGS)

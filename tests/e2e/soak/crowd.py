@@ -1,0 +1,59 @@
+"""Many clients: one at a time, as many as there is room for, or arriving at a given rate."""
+
+import asyncio
+import itertools
+import random
+import time
+
+from tests.e2e.soak import questions
+from tests.e2e.soak.replies import TOLERANCE, ask
+
+_BAD, _HANGING_UP, _UNSEEN = 0.1, 0.1, 0.7
+"""Shares of the requests."""
+
+
+class Crowd:
+    def __init__(self, http, url):
+        self._http, self._url = http, url
+        self._random = random.Random(0)
+        self._bad = questions.bad()
+        self.answers = {}
+        """The right reply to each good question."""
+
+    async def learn_answers(self):
+        """On the idle pipeline. A question is dropped if rounding could change its answer."""
+        for question in questions.good():
+            reply = await ask(self._http, self._url, question)
+            assert (reply.outcome, len(reply.tokens)) == ("done", questions.TOKENS), reply
+            if min(lead for *_, lead in reply.tokens) > 2 * TOLERANCE:
+                self.answers[question] = reply
+        assert len(self.answers) >= len(questions.good()) // 2
+        for one, other in itertools.combinations(self.answers.values(), 2):
+            assert not one.agrees_with(other), (one.question.name, other.question.name)
+
+    async def saturate(self, clients, seconds):
+        end, replies = time.monotonic() + seconds, []
+
+        async def client():
+            while time.monotonic() < end:
+                replies.append(reply := await self._one())
+                if reply.outcome == "overloaded":
+                    await asyncio.sleep(1)
+
+        await asyncio.gather(*(client() for _ in range(clients)))
+        return replies
+
+    async def arrive(self, rate, seconds):
+        """Starts requests at random times, however the earlier ones fare. Returns their tasks."""
+        due, end, tasks = time.monotonic(), time.monotonic() + seconds, []
+        while (due := due + self._random.expovariate(rate)) < end:
+            await asyncio.sleep(due - time.monotonic())
+            tasks.append(asyncio.create_task(self._one()))
+        return tasks
+
+    async def _one(self):
+        draw = self._random
+        question = draw.choice(self._bad if draw.random() < _BAD else list(self.answers))
+        mark = draw.randbytes(8) if draw.random() < _UNSEEN and not question.is_bad else b""
+        hang_up_after = 10 ** draw.uniform(-3, 0.5) if draw.random() < _HANGING_UP else None
+        return await ask(self._http, self._url, question, mark, hang_up_after)

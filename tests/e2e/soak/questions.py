@@ -1,0 +1,73 @@
+"""What the soak asks: media whose answers are known, in files that no cache has seen."""
+
+import base64
+import json
+import random
+import struct
+from dataclasses import dataclass
+
+from tests import samples
+from tests.e2e.pipelines import MODEL
+from tests.samples.pictures import PHOTOS
+
+TOKENS = 12
+
+
+@dataclass(frozen=True)
+class Question:
+    name: str
+    media: tuple[tuple[str, bytes], ...] = ()
+    is_bad: bool = False
+
+    def body(self, mark=b""):
+        """A `mark` gives each file another hash, and the same pixels and sound."""
+        parts = [_part(kind, _marked(file, mark) if mark else file) for kind, file in self.media]
+        # Questions with media differ in nothing else, so a mix-up of media changes the answer.
+        parts.append({"type": "text", "text": "What is this?" if self.media else self.name})
+        request = {"model": MODEL, "messages": [{"role": "user", "content": parts}]}
+        request |= {"max_tokens": TOKENS, "temperature": 0, "stream": True}
+        return json.dumps(request | {"logprobs": True, "top_logprobs": 2}).encode()
+
+
+def good():
+    photos = {name: ("image", samples.photo(name, (384, 288))) for name in PHOTOS}
+    clips = {name: ("video", samples.footage(2.0, 10, (192, 128), name)) for name in PHOTOS}
+    sounds = [("audio", samples.noise(2.0 + seed, seed)) for seed in range(4)]
+    talkies = [("video", samples.clock_video(2.0, sound=True, hertz=f)) for f in (300, 900, 2700)]
+    return [
+        *(Question(f"Tell me about the {name}.") for name in PHOTOS),
+        *(Question(f"photo of the {name}", (photo,)) for name, photo in photos.items()),
+        *(Question(f"clip of the {name}", (clip,)) for name, clip in clips.items()),
+        *(Question(f"sound {n}", (sound,)) for n, sound in enumerate(sounds)),
+        *(Question(f"clip with sound {n}", (talkie,)) for n, talkie in enumerate(talkies)),
+        Question("one of each", (photos["cat"], clips["rocket"], sounds[0])),
+        Question("two photos", (photos["coffee"], photos["cat"])),
+    ]
+
+
+def bad():
+    noise = random.Random(0).randbytes(50_000)
+    photo, clip = samples.photo("cat", (384, 288)), samples.footage(2.0, 10, (192, 128), "cat")
+    files = {
+        "noise as a picture": ("image", noise),
+        "noise as a video": ("video", noise),
+        "noise as a sound": ("audio", b"RIFF" + noise),
+        "half a photo": ("image", photo[: len(photo) // 2]),
+        "half a clip": ("video", clip[: len(clip) // 2]),
+        "a silent clip as a sound": ("audio", clip),
+    }
+    return [Question(name, (file,), is_bad=True) for name, file in files.items()]
+
+
+def _part(kind, file):
+    url = f"data:{kind}/*;base64,{base64.b64encode(file).decode()}"
+    return {"type": f"{kind}_url", f"{kind}_url": {"url": url}}
+
+
+def _marked(file, mark):
+    if file.startswith(b"\xff\xd8"):  # a JPEG comment
+        return file[:2] + b"\xff\xfe" + struct.pack(">H", len(mark) + 2) + mark + file[2:]
+    if file.startswith(b"RIFF"):
+        rest = file[8:] + b"JUNK" + struct.pack("<I", len(mark)) + mark
+        return b"RIFF" + struct.pack("<I", len(rest)) + rest
+    return file + struct.pack(">I", len(mark) + 8) + b"free" + mark

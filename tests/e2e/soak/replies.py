@@ -1,0 +1,94 @@
+"""One streamed request as its client saw it, and whether that is acceptable."""
+
+import asyncio
+import json
+import time
+from dataclasses import dataclass, field
+
+import aiohttp
+
+from tests.e2e.soak.questions import Question
+
+PATIENCE_SECONDS = 180
+TOLERANCE = 2e-3
+"""On a log-probability: the towers round differently in batches of other sizes."""
+_OF_A_KILL = {"thinker_failed": "thinker", "connection_lost": "preprocessor"}
+_ENDPOINT_SECONDS = 15
+"""For how long the Service may still send connections to a dead preprocessor."""
+
+
+@dataclass
+class Reply:
+    question: Question
+    began: float = field(default_factory=time.monotonic)
+    ended: float = 0.0
+    outcome: str = "ended_silently"
+    """`done`, `hung_up`, `overloaded`, or the code of an error."""
+    tokens: list = field(default_factory=list)
+    """For each, its bytes, its log-probability and its lead over the second best."""
+    first_token: float = 0.0
+
+    @property
+    def token_gap(self):
+        return (self.ended - self.first_token) / (len(self.tokens) - 1)
+
+    def agrees_with(self, other):
+        return len(self.tokens) == len(other.tokens) and all(
+            ours[0] == theirs[0] and abs(ours[1] - theirs[1]) < TOLERANCE
+            for ours, theirs in zip(self.tokens, other.tokens, strict=True)
+        )
+
+
+async def ask(http, url, question, mark=b"", hang_up_after=None):
+    reply = Reply(question)
+    try:
+        async with (
+            asyncio.timeout(PATIENCE_SECONDS if hang_up_after is None else hang_up_after),
+            http.post(url, data=question.body(mark)) as response,
+        ):
+            if response.status == 429 and "Retry-After" in response.headers:
+                reply.outcome = "overloaded"
+            elif response.status != 200:
+                reply.outcome = (await response.json())["error"]["code"]
+            else:
+                await _read(response, reply)
+    except TimeoutError:
+        reply.outcome = "hung" if hang_up_after is None else "hung_up"
+    except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError):
+        reply.outcome = "connection_lost"
+    reply.ended = time.monotonic()
+    return reply
+
+
+async def _read(response, reply):
+    async for line in response.content:
+        if line.startswith(b"data: [DONE]"):
+            reply.outcome = "done"
+        elif line.startswith(b"data: "):
+            event = json.loads(line[6:])
+            if "error" in event:
+                reply.outcome = event["error"]["code"]
+                return
+            for token in (event["choices"][0].get("logprobs") or {}).get("content") or ():
+                best, second = (each["logprob"] for each in token["top_logprobs"])
+                reply.tokens.append((token["bytes"], token["logprob"], best - second))
+                reply.first_token = reply.first_token or time.monotonic()
+
+
+def fault(reply, answers, kills):
+    """What is wrong with a reply, if anything. `kills` are (time, tier)."""
+    question, outcome = reply.question, reply.outcome
+    if outcome in ("overloaded", "hung_up"):
+        return None
+    if tier := _OF_A_KILL.get(outcome):
+        since = reply.began - (_ENDPOINT_SECONDS if tier == "preprocessor" else 5)
+        hit = any(victim == tier and since <= when <= reply.ended for when, victim in kills)
+        return None if hit else f"{outcome} with no {tier} killed"
+    if question.is_bad:
+        return None if outcome == "invalid_media" else f"{question.name} gave {outcome}"
+    if outcome != "done":
+        return f"{question.name} gave {outcome}"
+    if reply.agrees_with(answers[question]):
+        return None
+    owners = [other.name for other, answer in answers.items() if reply.agrees_with(answer)]
+    return f"{question.name} got " + (f"the answer to {owners[0]}" if owners else "a wrong answer")

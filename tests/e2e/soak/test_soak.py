@@ -1,0 +1,141 @@
+"""`make soak`: mixed media, bad files, hang-ups and overload, with a pod killed every minute.
+
+SOAK_MINUTES shortens or lengthens it.
+"""
+
+import asyncio
+import itertools
+import os
+import time
+from collections import Counter
+from statistics import median
+
+import aiohttp
+import pytest
+
+from omnipipe.protocol import ports
+from tests import needs
+from tests.e2e.pipelines import kill, serves, tiny
+from tests.e2e.soak.crowd import Crowd
+from tests.e2e.soak.replies import fault
+from tests.e2e.soak.vitals import Vitals
+from tests.operator.kube import eventually
+from tests.tiny import checkpoint
+
+MINUTES = int(os.environ.get("SOAK_MINUTES", "30"))
+LOADS = (0.5, 0.5, 3)
+"""Minute by minute, in times the capacity."""
+VICTIMS = ("thinker", "preprocessor", "thinker", "preprocessor", "operator")
+TIERS = ("preprocessor", "thinker")
+PLACES = 4
+"""In each thinker, and in each preprocessor's queue."""
+SLOWEST = 2
+"""What overload may do to the pace. Restarts and refusals take their share of the same cores."""
+
+pytestmark = [pytest.mark.soak, pytest.mark.timeout(60 * MINUTES + 2400)]
+
+
+@pytest.fixture
+def omni(space, storage):
+    settings = {"OMP_NUM_THREADS": 1, "OMNIPIPE_MAX_REQUESTS": PLACES}
+    settings["OMNIPIPE_EMBEDDING_CACHE_BYTES"] = "16Mi"  # small enough to fill early
+    env = [{"name": name, "value": str(value)} for name, value in settings.items()]
+    return tiny(
+        space,
+        model={"source": storage.put(checkpoint("qwen3_omni"), "omni"), "contextLength": 4096},
+        thinker={"replicas": 2, "pod": {"env": env}},
+        preprocessor={"replicas": 2},
+        media={"limits": {"maxQueueRequests": PLACES}, "options": {"useAudioInVideo": True}},
+    ).settled()
+
+
+class Killer:
+    """Spares one pod of each tier, whose memory is watched throughout."""
+
+    def __init__(self, omni, release, storage):
+        self._omni, self._release, self._storage = omni, release, storage
+        self.spared = [omni.pod_names(tier)[0] for tier in TIERS]
+        self.kills = []
+
+    def strike(self, tier):
+        space = self._release.kube if tier == "operator" else self._omni.space
+        pod = eventually(lambda: self._victim(tier))
+        self.kills.append((time.monotonic(), tier))
+        self._storage.signal(pod, "KILL")
+        kill(space, pod["metadata"]["name"])  # or its restarts would back off for minutes
+
+    def _victim(self, tier):
+        if tier == "operator":
+            return self._release.kube.get("Pod", self._release.holder())
+        pods = (pod for pod in self._omni.pods(tier) if pod["metadata"]["name"] not in self.spared)
+        return next(filter(serves, pods), None)
+
+
+async def test_the_pipeline_outlasts_overload_bad_input_and_lost_pods(omni, release, storage):
+    address = omni.address() or needs.missing("the soak needs a route to the cluster's Services")
+    killer = Killer(omni, release, storage)
+    vitals = [Vitals(omni.space, pod) for pod in killer.spared]
+    spared = {pod: omni.processes()[pod] for pod in killer.spared}
+    # A connection for each request, so that a new preprocessor gets its share at once.
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, force_close=True),
+        timeout=aiohttp.ClientTimeout(),
+        headers={"content-type": "application/json"},
+    ) as http:
+        crowd = Crowd(http, f"http://{address}:{ports.API}/v1/chat/completions")
+        await crowd.learn_answers()
+        saturated = await crowd.saturate(4 * PLACES, 60)
+        capacity = sum(reply.outcome != "overloaded" for reply in saturated) / 60
+        print(f"\n{len(crowd.answers)} questions; capacity {capacity:.1f} requests a second")
+        by_load = await _endure(crowd, capacity, killer, vitals)
+
+    overloaded = by_load[max(LOADS)]
+    replies = [*saturated, *itertools.chain(*by_load.values())]
+    faults = Counter(filter(None, (fault(each, crowd.answers, killer.kills) for each in replies)))
+    print(f"{len(replies)} requests, {len(killer.kills)} pods killed, {faults.total()} faults")
+    for load, some in {"saturated": saturated, **by_load}.items():
+        wait, gap = _pace(some)
+        print(f"load {load}: {dict(Counter(reply.outcome for reply in some).most_common())}")
+        print(f"  medians: {wait * 1000:.0f} ms to the first token, {gap * 1000:.0f} ms a token")
+    print(*vitals, sep="\n")
+
+    assert not faults
+    assert any(reply.outcome == "overloaded" for reply in overloaded)
+    for under_overload, at_capacity in zip(_pace(overloaded), _pace(saturated), strict=True):
+        assert under_overload <= SLOWEST * at_capacity
+    assert all(each.is_level for each in vitals)
+    assert spared.items() <= omni.settled().processes().items()
+    eventually(lambda: _holds_nothing(omni))
+
+
+async def _endure(crowd, capacity, killer, vitals):
+    async def every_minute(tier):
+        await asyncio.sleep(5)
+        await asyncio.to_thread(killer.strike, tier)
+        for each in vitals * 2:
+            await asyncio.sleep(8)
+            await asyncio.to_thread(each.take)
+
+    tasks = {load: [] for load in LOADS}
+    plan = zip(range(MINUTES), itertools.cycle(LOADS), itertools.cycle(VICTIMS), strict=False)
+    for minute, load, tier in plan:
+        begun, _ = await asyncio.gather(crowd.arrive(load * capacity, 60), every_minute(tier))
+        tasks[load] += begun
+        outcomes = Counter(task.result().outcome for task in begun if task.done())
+        print(f"minute {minute + 1}, load {load}, {tier} killed: {dict(outcomes)}", flush=True)
+    return {load: await asyncio.gather(*begun) for load, begun in tasks.items()}
+
+
+def _pace(replies):
+    done = [reply for reply in replies if reply.outcome == "done"]
+    return median(r.first_token - r.began for r in done), median(r.token_gap for r in done)
+
+
+def _holds_nothing(omni):
+    for pod in omni.pod_names("preprocessor"):
+        assert not omni.metric(pod, "omnipipe_requests_in_flight")
+        assert not omni.metric(pod, "omnipipe_queue_bytes")
+    for pod in omni.pod_names("thinker"):
+        assert not omni.metric(pod, "omnipipe_thinker_requests")
+        assert not omni.metric(pod, "omnipipe_embedding_cache_bytes", state="pinned")
+    return True

@@ -1,0 +1,39 @@
+"""The soak runs outside CI, so its judgement is tested here."""
+
+import pytest
+
+from tests.e2e.soak.questions import Question
+from tests.e2e.soak.replies import Reply, fault
+from tests.e2e.soak.vitals import Vitals
+
+CAT, DOG, NOISE = Question("cat"), Question("dog"), Question("noise", is_bad=True)
+MEOW, WOOF = [([1], -0.5, 1)], [([1], -0.6, 1)]
+ANSWERS = {CAT: Reply(CAT, tokens=MEOW), DOG: Reply(DOG, tokens=WOOF)}
+
+
+@pytest.mark.parametrize(
+    ("question", "outcome", "tokens", "kill", "found"),
+    [
+        (CAT, "done", MEOW, None, None),
+        (CAT, "done", WOOF, None, "cat got the answer to dog"),
+        (CAT, "done", [], None, "cat got a wrong answer"),
+        (CAT, "ended_silently", MEOW, (101, "preprocessor"), "cat gave ended_silently"),
+        (CAT, "hung", [], (101, "thinker"), "cat gave hung"),
+        (CAT, "thinker_failed", [], (101, "thinker"), None),
+        (CAT, "thinker_failed", [], (50, "thinker"), "thinker_failed with no thinker killed"),
+        (CAT, "connection_lost", [], (101, "preprocessor"), None),
+        (CAT, "connection_lost", [], None, "connection_lost with no preprocessor killed"),
+        (NOISE, "invalid_media", [], None, None),
+        (NOISE, "internal_error", [], None, "noise gave internal_error"),
+    ],
+)
+def test_only_right_answers_and_explained_errors_pass(question, outcome, tokens, kill, found):
+    reply = Reply(question, 100, 102, outcome, tokens)
+    assert fault(reply, ANSWERS, [kill] if kill else []) == found
+
+
+def test_what_fills_early_is_level_and_a_leak_is_not():
+    filling, leaking = [min(100 + 10 * n, 200) for n in range(30)], list(range(100, 160, 2))
+    assert Vitals(None, "", filling, filling).is_level
+    assert not Vitals(None, "", leaking, filling).is_level
+    assert not Vitals(None, "", filling, leaking).is_level
