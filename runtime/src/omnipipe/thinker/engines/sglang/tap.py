@@ -1,13 +1,17 @@
 """Hidden states out of one prefill step. No other step, and so no CUDA graph, has the hook."""
 
 import contextlib
+import inspect
 from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from sglang.srt.runtime_context import get_parallel
 from torch import Tensor, nn
 
 from omnipipe.thinker import capture
+
+_COLLECTOR = "captured_last_layer_outputs"
 
 
 @contextlib.contextmanager
@@ -20,8 +24,17 @@ def capturing(
     def take(hidden: Tensor, *, owned: bool = False) -> None:
         taken.append(hidden if owned else hidden.clone())
 
-    def ask(_: nn.Module, arguments: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        return arguments, options | {"capture_output": take}
+    def ask(layer: nn.Module, arguments: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+        # Each generation of SGLang's layers has its own way.
+        signature = inspect.signature(layer.forward)
+        if "capture_output" in signature.parameters:
+            return arguments, options | {"capture_output": take}
+        if _COLLECTOR in signature.parameters:
+            return arguments, options | {_COLLECTOR: SimpleNamespace(capture=take)}
+        given = signature.bind(*arguments, **options).arguments
+        hidden, residual = given["hidden_states"], given.get("residual")
+        take(hidden if residual is None else hidden + residual)
+        return arguments, options
 
     with layers[depth].register_forward_pre_hook(ask, with_kwargs=True):
         yield
