@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests import needs
 from tests.operator.kube import CHART, Kube, eventually
+from tests.stack import free_port
 
 RELEASE = "omnipipe-system"
 
@@ -111,11 +112,6 @@ def total(page, name, **labels):
     page = "".join(line for line in page.splitlines(keepends=True) if line.startswith(name))
     samples = (s for family in text_string_to_metric_families(page) for s in family.samples)
     return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def _listens(port):

@@ -7,7 +7,7 @@ import threading
 
 from omnipipe.protocol.prompt import Medium, Prompt, Span
 from omnipipe.protocol.settings import ThinkerSettings
-from omnipipe.thinker.listening import listen
+from omnipipe.thinker.listening import listening
 from omnipipe.thinker.model import load
 from omnipipe.thinker.thinker import Thinker
 from tests import tiny
@@ -74,7 +74,7 @@ async def local(warm=True, source=None, **settings):
     thinker = Thinker(settings, load(settings, scratch=None))
     if warm:
         await thinker.warm_up()
-    async with listen(thinker) as port:
+    async with listening(thinker) as port:
         running = Local(thinker, port)
         chores = [asyncio.create_task(chore) for chore in (thinker.towers.run(), thinker.watch())]
         try:

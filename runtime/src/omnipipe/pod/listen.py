@@ -4,12 +4,15 @@ import socket
 
 from omnipipe.protocol.errors import StartError, StartFailure
 
+BACKLOG = 2048
+
 
 def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    dual = host == "::" and socket.has_dualstack_ipv6()
     try:
         return socket.create_server(
-            (host, port), family=family, backlog=2048, dualstack_ipv6=host == "::"
+            (host, port), family=family, backlog=BACKLOG, dualstack_ipv6=dual
         )
     except OSError as error:
         message = f"cannot listen on {host} port {port}: {error.strerror}; see --host and --port"

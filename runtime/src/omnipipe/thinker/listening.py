@@ -2,25 +2,22 @@
 
 import asyncio
 import contextlib
-import socket
 from collections.abc import AsyncIterator, Callable
 from typing import cast
 
 from aiohttp import web
 
 from omnipipe.pod.keepalive import keep_alive
+from omnipipe.pod.listen import BACKLOG, listen
 from omnipipe.protocol import wire
-from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.thinker import exchange, probes
 from omnipipe.thinker.thinker import Thinker
 
 Factory = Callable[[], asyncio.Protocol]
 
-_BACKLOG = 2048
-
 
 @contextlib.asynccontextmanager
-async def listen(thinker: Thinker) -> AsyncIterator[int]:
+async def listening(thinker: Thinker) -> AsyncIterator[int]:
     """Serve until the block ends. Gives the work port, which the system picks if it is set to 0."""
     settings = thinker.settings
     exchanges: set[asyncio.Task[None]] = set()
@@ -52,16 +49,10 @@ async def listen(thinker: Thinker) -> AsyncIterator[int]:
 
 
 async def _open(ports: contextlib.ExitStack, factory: Factory, host: str, port: int) -> int:
-    dual = host == "::" and socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family, dualstack_ipv6=dual)
-    except OSError as error:
-        message = f"cannot listen on port {port} of {host}: {error.strerror}"
-        raise StartError(StartFailure.BAD_SETTINGS, message) from error
+    listener = listen(host, port)
     keep_alive(listener, idle_seconds=15)  # connections inherit this
     loop = asyncio.get_running_loop()
-    ports.callback((await loop.create_server(factory, sock=listener, backlog=_BACKLOG)).close)
+    ports.callback((await loop.create_server(factory, sock=listener, backlog=BACKLOG)).close)
     return int(listener.getsockname()[1])
 
 

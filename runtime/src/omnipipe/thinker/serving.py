@@ -4,7 +4,7 @@ import gc
 import logging
 
 from omnipipe.pod.tasks import first
-from omnipipe.thinker.listening import listen
+from omnipipe.thinker.listening import listening
 from omnipipe.thinker.model import step
 from omnipipe.thinker.thinker import Thinker
 
@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 async def serve(thinker: Thinker) -> None:
     """Returns when it has drained. Raises if a part that should run for ever fails."""
-    async with listen(thinker) as port:
+    async with listening(thinker) as port:
         await first(
             thinker.drain.finished(),
             thinker.towers.run(),

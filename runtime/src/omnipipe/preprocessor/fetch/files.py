@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from yarl import URL
 
 from omnipipe.media.probes import Source
+from omnipipe.pod.recent import Recent
 from omnipipe.preprocessor.fetch.folders import Folders
 from omnipipe.preprocessor.fetch.sources import LocalPath, Url
 from omnipipe.preprocessor.fetch.web import Web
 from omnipipe.preprocessor.queue import Place, Stored
-from omnipipe.preprocessor.recent import Recent
 from omnipipe.protocol.errors import RequestError, over_limit
 from omnipipe.protocol.settings import MediaLimits
 from omnipipe.protocol.units import MiB, format_bytes

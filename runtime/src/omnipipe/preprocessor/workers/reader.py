@@ -9,9 +9,9 @@ from omnipipe.media import reading
 from omnipipe.media.cost import peak_memory
 from omnipipe.media.probes import AudioProbe, ImageProbe, Probe, VideoProbe
 from omnipipe.media.targets import AudioTarget, FramesTarget, Target
+from omnipipe.pod.recent import Recent
 from omnipipe.preprocessor.fetch.files import File
 from omnipipe.preprocessor.meters import Meters
-from omnipipe.preprocessor.recent import Recent
 from omnipipe.preprocessor.workers.pool import Pool, Sink
 from omnipipe.preprocessor.workers.schedule import Cost
 from omnipipe.protocol.prompt import Kind

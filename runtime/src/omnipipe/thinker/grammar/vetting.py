@@ -5,9 +5,9 @@ import contextlib
 import hashlib
 import json
 import sys
-from collections import OrderedDict
 from subprocess import DEVNULL, PIPE
 
+from omnipipe.pod.recent import Recent
 from omnipipe.protocol.prompt import Sampling
 from omnipipe.thinker.errors import BusyError, EngineError, PromptError
 from omnipipe.thinker.grammar import trial
@@ -23,7 +23,7 @@ _FAULT_LENGTH = 500
 
 class Vetting:
     def __init__(self) -> None:
-        self._faults: OrderedDict[bytes, str] = OrderedDict()
+        self._faults: Recent[bytes, str] = Recent(_REMEMBERED)
         self._pending: dict[bytes, asyncio.Task[str]] = {}
         self._trials = asyncio.Semaphore(_TRIALS_AT_ONCE)
 
@@ -39,9 +39,8 @@ class Vetting:
 
     async def _fault(self, schema: bytes) -> str:
         key = hashlib.sha256(schema).digest()
-        if key in self._faults:
-            self._faults.move_to_end(key)
-            return self._faults[key]
+        if (fault := self._faults.get(key)) is not None:
+            return fault
         if key not in self._pending:
             if len(self._pending) >= _MOST_PENDING:
                 raise BusyError("too many new JSON schemas are being compiled")
@@ -54,11 +53,10 @@ class Vetting:
     async def _judge(self, key: bytes, schema: bytes) -> str:
         try:
             async with self._trials:
-                fault = self._faults[key] = await _try(schema)
+                fault = await _try(schema)
         finally:
             del self._pending[key]
-        if len(self._faults) > _REMEMBERED:
-            self._faults.popitem(last=False)
+        self._faults.put(key, fault)
         return fault
 
 
