@@ -16,7 +16,10 @@ Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
 
 
 class Span(Struct, frozen=True, array_like=True):
-    """Prompt positions `start` to `start + length` hold a medium's rows from `row` on."""
+    """Prompt positions `start` to `start + length` hold a medium's rows from `row` on.
+
+    Where rows stand beside the text, they are one frame, and `start` is its one placeholder.
+    """
 
     start: Index
     length: Size
@@ -57,6 +60,21 @@ class Prompt(Struct, frozen=True):
 
     The first generated token is at the greatest position plus one.
     """
+    beside: bytes | None = None
+    """For a model with cross-attention, whose rows stand beside the text and not in it: their
+    positions, as little-endian float32 of (3, rows), in prompt order.
+
+    A token attends to the frames whose placeholders are at or before it.
+    """
+
+    @property
+    def rows(self) -> int:
+        return sum(medium.rows for medium in self.media)
+
+    @property
+    def length(self) -> int:
+        """What it takes of the context and of the KV cache."""
+        return len(self.token_ids) + (0 if self.beside is None else self.rows)
 
 
 class Sampling(Struct, frozen=True):

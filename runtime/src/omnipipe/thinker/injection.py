@@ -1,7 +1,7 @@
 """Media rows written into a batch's token embeddings: a stateless function of spans and windows.
 
 Nothing here looks at token values or remembers an earlier step, so a window may begin or end
-anywhere, and may come again.
+anywhere, and may come again. A model with cross-attention is given the same rows beside the text.
 """
 
 from collections.abc import Iterable, Sequence
@@ -59,6 +59,23 @@ def inject(embeddings: torch.Tensor, windows: Iterable[Window]) -> torch.Tensor 
     return deepstack
 
 
+def gather(placements: Iterable[Placement], device: torch.device) -> torch.Tensor:
+    """One prompt's rows in prompt order, to stand beside its text."""
+    frames = [
+        (start, placement.rows[row : row + length])
+        for placement in placements
+        for start, length, row in placement.spans.tolist()
+    ]
+    frames.sort(key=lambda frame: frame[0])
+    return torch.cat([_staged(rows, device) for _, rows in frames])
+
+
+def visible_frames(placements: Iterable[Placement], tokens: int) -> Indexes:
+    """For each of the first `tokens`, how many frames have a placeholder at or before it."""
+    starts = np.sort(np.concatenate([placement.spans[:, 0] for placement in placements]))
+    return np.searchsorted(starts, np.arange(tokens), side="right")
+
+
 def overlap(spans: Indexes, start: int, length: int) -> tuple[Indexes, Indexes]:
     """The places in a window that the spans cover, and the row for each."""
     starts, lengths, first_rows = spans.T
@@ -79,6 +96,11 @@ def positions_of(prompt: Prompt) -> NDArray[np.float32]:
     if prompt.positions is None:
         return np.tile(np.arange(len(prompt.token_ids), dtype=np.float32), (3, 1))
     return np.frombuffer(prompt.positions, "<f4").reshape(3, -1).copy()
+
+
+def positions_beside(prompt: Prompt) -> NDArray[np.float32]:
+    """(3, rows), of the rows that stand beside the text."""
+    return np.frombuffer(prompt.beside or b"", "<f4").reshape(3, -1).copy()
 
 
 def _select(rows: torch.Tensor, taken: Indexes) -> torch.Tensor:

@@ -7,12 +7,14 @@ import numpy as np
 from omnipipe.families.weighted import Towers
 from omnipipe.protocol.prompt import Kind, Medium, Prompt, Sampling
 from omnipipe.thinker.errors import PromptError
-from omnipipe.thinker.injection import Indexes, positions_of, spans_of
+from omnipipe.thinker.injection import Indexes, positions_beside, positions_of, spans_of
 
 MAX_POSITION = 2**24
 """Past this, float32 cannot tell one position from the next."""
 MIN_REPETITION_PENALTY = 0.001
 """Logits are divided by it, and must stay finite."""
+MAX_MASK_BYTES = 2**31 - 1
+"""Cross-attention is given a byte for each pair of a token and a row, all in one step."""
 
 
 @dataclass(frozen=True)
@@ -23,13 +25,17 @@ class Bounds:
     context_length: int
     mrope: bool
     kinds: frozenset[Kind]
+    cross_attention: bool = False
 
 
 def validate(prompt: Prompt, sampling: Sampling, bounds: Bounds, towers: Towers) -> None:
     _check_tokens(prompt, sampling, bounds)
     _check_positions(prompt, bounds)
+    _check_beside(prompt, bounds)
     if prompt.media:
         spans = np.concatenate([spans_of(medium) for medium in prompt.media])
+        if prompt.beside is not None:
+            spans[:, 1] = 1  # in the text, each has only its placeholder
         _check_places(spans, len(prompt.token_ids))
     first_with_key: dict[bytes, Medium] = {}
     for index, medium in enumerate(prompt.media):
@@ -48,7 +54,7 @@ def check_same(medium: Medium, known: Medium) -> None:
 
 
 def _check_tokens(prompt: Prompt, sampling: Sampling, bounds: Bounds) -> None:
-    length = len(prompt.token_ids)
+    length = prompt.length
     if length + sampling.max_tokens > bounds.context_length:
         raise PromptError(
             f"{length} prompt tokens and max_tokens of {sampling.max_tokens} are over the "
@@ -77,6 +83,25 @@ def _check_positions(prompt: Prompt, bounds: Bounds) -> None:
         raise PromptError(f"positions must lie from 0 to {MAX_POSITION}")
     if not prompt.media and (positions != np.arange(len(prompt.token_ids))).any():
         raise PromptError("the positions of a prompt without media must be 0, 1, 2, …")
+
+
+def _check_beside(prompt: Prompt, bounds: Bounds) -> None:
+    if prompt.beside is None:
+        if bounds.cross_attention and prompt.media:
+            raise PromptError("this model takes its media's rows beside the text, not in it")
+        return
+    if not bounds.cross_attention or not prompt.media:
+        raise PromptError("rows beside the text need media, and a model with cross-attention")
+    if len(prompt.beside) != (expected := 3 * 4 * prompt.rows):
+        raise PromptError(f"the rows' positions have {len(prompt.beside)} bytes, not {expected}")
+    positions, last = positions_beside(prompt), positions_of(prompt).max()
+    if not ((positions >= 0) & (positions <= last)).all():
+        raise PromptError(f"the rows' positions must lie from 0 to the text's last, {last:g}")
+    if len(prompt.token_ids) * prompt.rows > MAX_MASK_BYTES:
+        raise PromptError(
+            f"{len(prompt.token_ids)} tokens of text and {prompt.rows} of media need a "
+            "cross-attention mask of 2 GiB or more; send less text, or lower the media options"
+        )
 
 
 def _check_places(spans: Indexes, length: int) -> None:
