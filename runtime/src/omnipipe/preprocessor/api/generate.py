@@ -31,9 +31,8 @@ def _located(value: object) -> object:
     return value
 
 
-Data = Annotated[
-    schema.Items[Annotated[str, BeforeValidator(_located)]], BeforeValidator(schema.listed)
-]
+Wrapped = Annotated[str, BeforeValidator(_located, str | dict[Literal["url", "video_path"], str])]
+Data = Annotated[schema.Items[Wrapped], BeforeValidator(schema.listed, Wrapped | list[Wrapped])]
 
 
 class SamplingParams(schema.SamplingFields):

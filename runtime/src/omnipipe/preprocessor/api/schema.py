@@ -26,6 +26,8 @@ MAX_BIASES = 1024
 MAX_PARTS = 4096
 MAX_TOOLS = 512
 
+_Prompt = str | list[int]
+
 T = TypeVar("T")
 Items = Annotated[list[T], FailFast()]
 """A list that is read only up to its first fault: each fault's report takes a kilobyte."""
@@ -37,6 +39,7 @@ Stop = Annotated[str, Field(max_length=256)]
 Length = Annotated[int, Field(ge=1, lt=2**31)]
 Temperature = Annotated[float, Field(ge=0, le=2)]
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**64)]
+Mode = Literal["none", "auto", "required"]
 OutputKey = Literal["hidden_states", "codec_frames"]
 
 
@@ -85,8 +88,9 @@ def _shallow(schema: dict[str, Any]) -> dict[str, Any]:
     raise PydanticCustomError("deep", f"it is nested more than {MAX_SCHEMA_DEPTH} deep")
 
 
-Sources = Annotated[Items[str], BeforeValidator(listed)]
-OnePrompt = Annotated[str | list[int], PlainValidator(_one_prompt)]
+Sources = Annotated[Items[str], BeforeValidator(listed, str | list[str])]
+Stops = Annotated[Items[Stop], Field(max_length=16)]
+OnePrompt = Annotated[str | list[int], PlainValidator(_one_prompt, _Prompt | tuple[_Prompt])]
 JsonSchema = Annotated[dict[str, Any], AfterValidator(_shallow)]
 
 
@@ -128,12 +132,12 @@ class TextPart(Strict):
 
 class ImagePart(Strict):
     type: Literal["image_url"]
-    image_url: Annotated[ImageLocation, BeforeValidator(_located)]
+    image_url: Annotated[ImageLocation, BeforeValidator(_located, ImageLocation | str)]
 
 
 class VideoPart(Strict):
     type: Literal["video_url"]
-    video_url: Annotated[Location, BeforeValidator(_located)]
+    video_url: Annotated[Location, BeforeValidator(_located, Location | str)]
 
 
 class FramesPart(Strict):
@@ -143,7 +147,7 @@ class FramesPart(Strict):
 
 class AudioPart(Strict):
     type: Literal["audio_url"]
-    audio_url: Annotated[Location, BeforeValidator(_located)]
+    audio_url: Annotated[Location, BeforeValidator(_located, Location | str)]
 
 
 class InlineAudioPart(Strict):
@@ -178,7 +182,8 @@ class EarlierAudio(Strict):
 class ChatMessage(Strict):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[
-        Items[Annotated[Part, Field(discriminator="type")]], BeforeValidator(_parts)
+        Items[Annotated[Part, Field(discriminator="type")]],
+        BeforeValidator(_parts, str | Part | list[str | Part]),
     ] = []
     reasoning_content: str = ""
     tool_calls: Items[EarlierCall] = []
@@ -207,7 +212,7 @@ class ChosenFunction(Strict):
 
 
 class ToolChoice(Strict):
-    type: Literal["none", "auto", "required", "function"] = "auto"
+    type: Literal[Mode, "function"] = "auto"
     function: ChosenFunction = ChosenFunction()
 
 
@@ -279,7 +284,7 @@ class SamplingFields(Strict):
     presence_penalty: Penalty = 0
     logit_bias: Annotated[dict[TokenId, Bias], BeforeValidator(_few_biases)] = {}
     seed: Seed | None = None
-    stop: Annotated[Items[Stop], Field(max_length=16), BeforeValidator(listed)] = []
+    stop: Annotated[Stops, BeforeValidator(listed, Stop | Stops)] = []
     stop_token_ids: Annotated[Items[TokenId], Field(max_length=256)] = []
     ignore_eos: bool = False
 
@@ -312,13 +317,13 @@ class ChatRequest(Body, SamplingFields, MediaFields):
     videos: Sources = []
     video: Sources = []
     audios: Sources = []
-    audio: Annotated[Voice | list[str], PlainValidator(_voice_or_sources)] = []
+    audio: Annotated[Voice | list[str], PlainValidator(_voice_or_sources, Voice | Sources)] = []
 
     max_completion_tokens: Length | None = None
     max_tokens: Length | None = None
     modalities: Items[Literal["text", "audio"]] = ["text"]
     tools: Annotated[Items[Tool], Field(max_length=MAX_TOOLS)] = []
-    tool_choice: Annotated[ToolChoice, BeforeValidator(_typed)] = ToolChoice()
+    tool_choice: Annotated[ToolChoice, BeforeValidator(_typed, ToolChoice | Mode)] = ToolChoice()
     parallel_tool_calls: bool = True
     response_format: ResponseFormat = ResponseFormat()
     reasoning_effort: Literal["none"] | None = None

@@ -2,6 +2,8 @@
 
 from typing import ClassVar, Literal
 
+from pydantic import Field
+
 from omnipipe.media.probes import Source
 from omnipipe.preprocessor.answer import Wording
 from omnipipe.preprocessor.api import parsing, schema
@@ -28,7 +30,7 @@ class TranscriptionRequest(schema.Body):
     model: str = ""
     language: str = ""
     prompt: str = ""
-    response_format: str = "json"
+    response_format: str = Field("json", json_schema_extra={"enum": ["json", "text"]})
     temperature: schema.Temperature = 0
     stream: bool = False
     include: Literal["logprobs"] | None = None
