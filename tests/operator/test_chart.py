@@ -42,7 +42,7 @@ def test_a_list_of_namespaces_grants_nothing_beyond_them():
     assert bound == ["a", "b", "system"]
     (deployment,) = of_kind(manifests, "Deployment")
     arguments = set(deployment["spec"]["template"]["spec"]["containers"][0]["args"])
-    assert {"--namespace=a", "--namespace=b", "--runtime-version=0.0.9"} <= arguments
+    assert {"--watch-namespaces=a", "--watch-namespaces=b", "--runtime-version=0.0.9"} <= arguments
 
 
 def test_scheduling_values_reach_the_pod_and_cannot_break_its_selector():

@@ -132,10 +132,10 @@ def test_unread_load_is_reported_once_it_lasts(seconds, reasons):
 
 
 @pytest.mark.parametrize(
-    ("others_run", "secret"), [(False, "omni-tier-token"), (True, "omni-tier-token-1")]
+    ("others_run", "secret"), [(False, "omni-thinker-token"), (True, "omni-thinker-token-1")]
 )
 def test_a_deleted_token_is_made_again_and_no_two_tokens_share_a_revision(others_run, secret):
-    text = 'secret "omni-tier-token" not found'
+    text = 'secret "omni-thinker-token" not found'
     stuck = pod(containerStatuses=waiting("CreateContainerConfigError", text))
     other = Pod("p", "preprocessor", TARGET.name, ready=others_run, running=others_run)
     wanted = plan.desired(PIPELINE, Observed(children=DEPLOYED, pods=(stuck, other)), {}, Images())

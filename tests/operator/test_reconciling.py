@@ -158,7 +158,7 @@ class TestOneOperator:
 
 
 def test_a_standby_waits_then_takes_over_and_changes_nothing(space, operator_kubeconfig):
-    only = f"--namespace={space.namespace}"
+    only = f"--watch-namespaces={space.namespace}"
     with Operator(operator_kubeconfig, only) as first:
         started(space)
         with Operator(operator_kubeconfig, only) as second:

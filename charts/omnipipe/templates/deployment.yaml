@@ -31,7 +31,7 @@ spec:
             - --lease-name={{ include "omnipipe.operator" . }}
             - --log-level={{ .Values.logLevel }}
             {{- range .Values.watchNamespaces }}
-            - --namespace={{ . }}
+            - --watch-namespaces={{ . }}
             {{- end }}
           ports:
             - {name: metrics, containerPort: 9090}

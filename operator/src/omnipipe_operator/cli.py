@@ -43,7 +43,7 @@ def _root(version: Annotated[bool, typer.Option("--version", help="Print it.")] 
 
 @app.command()
 def run(
-    namespace: Annotated[
+    watch_namespaces: Annotated[
         list[str] | None, typer.Option(help="A namespace to serve; repeat it. Default: all.")
     ] = None,
     registry: Registry = Images.registry,
@@ -67,7 +67,7 @@ def run(
         logging.getLogger("kopf").setLevel(logging.WARNING)
     images = Images(registry.rstrip("/"), runtime_version)
     options = process.Options(
-        tuple(namespace or ()), images, lease_namespace, lease_name, host, metrics_port
+        tuple(watch_namespaces or ()), images, lease_namespace, lease_name, host, metrics_port
     )
     try:
         asyncio.run(process.run(options))

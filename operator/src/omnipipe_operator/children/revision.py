@@ -48,7 +48,7 @@ class Revision:
     def token_secrets(self) -> list[str]:
         """Every name that the token has had."""
         generations = range(self.token_generation + 1)
-        return [names.child(self.owner.name, "tier-token", str(n or "")) for n in generations]
+        return [names.child(self.owner.name, "thinker-token", str(n or "")) for n in generations]
 
     @property
     def unpinned(self) -> bool:
