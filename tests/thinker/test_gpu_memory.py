@@ -34,6 +34,7 @@ def steps(monkeypatch):
     monkeypatch.setattr(hardware, "find_spec", lambda name: True)
     monkeypatch.setattr(hardware.Hardware, "device", torch.device("cpu"))
     monkeypatch.setattr(Towers, "encode", encode)
+    monkeypatch.setattr(model, "prepare", lambda order: None)
     monkeypatch.setattr(model, "launch", start)
     monkeypatch.setattr(model, "EmbeddedEngine", start)
     monkeypatch.setattr(gpu_memory, "cap", lambda device: done.append("cap"))

@@ -27,6 +27,8 @@ class Family:
     """The values of `model_type` in its checkpoints' config.json."""
     embedded: bool = True
     """Whether transformers has the model, so that the embedded engine can run it."""
+    architecture: str | None = None
+    """SGLang's name for the model, where it does not take that from config.json."""
 
     def dimensions(self, checkpoint: Checkpoint) -> Dimensions:
         dimensions: Dimensions = self._module("config").dimensions(checkpoint)
@@ -71,7 +73,9 @@ FAMILIES = (
     Family("gemma3", ("gemma3",)),
     Family("llava", ("llava", "llava_next", "llava_onevision", "llava_next_video")),
     Family("janus", ("janus",)),
-    Family("deepseek_vl2", ("deepseek_vl_v2",), embedded=False),
+    Family(
+        "deepseek_vl2", ("deepseek_vl_v2",), embedded=False, architecture="DeepseekVL2ForCausalLM"
+    ),
     Family("moss_vl", ("moss_vl",), embedded=False),
 )
 

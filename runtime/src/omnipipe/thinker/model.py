@@ -21,7 +21,7 @@ from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.thinker import gpu_memory
 from omnipipe.thinker.engines.embedded.engine import EmbeddedEngine
 from omnipipe.thinker.engines.interface import Engine, Order
-from omnipipe.thinker.engines.sglang.launch import launch
+from omnipipe.thinker.engines.sglang.launch import launch, prepare
 from omnipipe.thinker.hardware import check_engine, choose, is_out_of_memory, size_threads
 from omnipipe.thinker.speaker import Speaker
 from omnipipe.thinker.validation import Bounds
@@ -57,6 +57,8 @@ def load(settings: ThinkerSettings, scratch: Path) -> Model:
     )
     hardware = hardware.for_checkpoint(dimensions.dtype)
     order = Order(settings, checkpoint, family, dimensions, hardware, scratch)
+    if hardware.engine == "sglang":
+        prepare(order)  # before the towers, which may be SGLang's
     # First, since recording its CUDA graphs gives back all memory that torch has in reserve.
     speaker = _load_speaker(order) if settings.speech else None
     with contextlib.ExitStack() as for_speech:

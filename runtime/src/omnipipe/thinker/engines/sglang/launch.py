@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+from argparse import Namespace
 from pathlib import Path
 
 from omnipipe.families import inventory
@@ -14,15 +15,13 @@ from omnipipe.thinker.engines.sglang.handover import Handover
 from omnipipe.thinker.grammar.constraint import tokenizer_of
 
 
-def launch(order: Order) -> Engine:
+def prepare(order: Order) -> None:
+    """Call this before anything imports SGLang."""
     inventory.check(order.checkpoint, order.family.language_shapes(order.checkpoint))
-    ours = Parser("sglang", allow_abbrev=False)
-    ours.add_argument("--round-positions", action="store_true")
-    ours.add_argument("--log-level", type=str.lower, default="warning", choices=_LEVELS)
-    options, for_sglang = ours.parse_known_args(order.settings.engine_args)
+    options, _ = _options(order)
     handover = Handover(
         order.family.name,
-        _architecture(order),
+        order.family.architecture or _architecture(order),
         order.dimensions.hidden_layer,
         options.round_positions,
         options.log_level,
@@ -32,6 +31,10 @@ def launch(order: Order) -> Engine:
     handover.publish()
     _prepare_environment(order, handover)
     margin.silence_warning()
+
+
+def launch(order: Order) -> Engine:
+    options, for_sglang = _options(order)
     try:
         from omnipipe.thinker.engines.sglang.arguments import server_arguments
         from omnipipe.thinker.engines.sglang.engine import SGLangEngine
@@ -39,10 +42,18 @@ def launch(order: Order) -> Engine:
         message = f"SGLang cannot be imported ({error}); repair it, or pass --engine=transformers"
         raise StartError(StartFailure.BAD_SETTINGS, message) from error
     arguments = server_arguments(order, [*for_sglang, f"--log-level={options.log_level}"])
-    return SGLangEngine(order, arguments, handover)
+    return SGLangEngine(order, arguments, Handover.received())
 
 
 _LEVELS = ("debug", "info", "warning", "error")
+
+
+def _options(order: Order) -> tuple[Namespace, list[str]]:
+    """The engine arguments that are ours, and the rest."""
+    ours = Parser("sglang", allow_abbrev=False)
+    ours.add_argument("--round-positions", action="store_true")
+    ours.add_argument("--log-level", type=str.lower, default="warning", choices=_LEVELS)
+    return ours.parse_known_args(order.settings.engine_args)
 
 
 def _architecture(order: Order) -> str:
