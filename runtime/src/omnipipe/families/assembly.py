@@ -34,7 +34,7 @@ class Draft:
             else:
                 cuts.append((index, piece))
                 stretches.append("")
-        self.token_ids, *encoded = vocabulary.encode(stretches)
+        self.token_ids, *encoded = vocabulary.encode(stretches, isinstance(texts[0], str))
         for (index, cut), ids in zip(cuts, encoded, strict=True):
             if isinstance(cut, Run):
                 self._place(index, cut)
