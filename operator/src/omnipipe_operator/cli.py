@@ -11,6 +11,8 @@ import typer
 
 from omnipipe import __version__
 from omnipipe.protocol import ports
+from omnipipe.protocol.errors import StartError
+from omnipipe.protocol.extras import needing
 from omnipipe_operator.api.pipeline import InvalidPipelineError
 from omnipipe_operator.children.revision import Images
 
@@ -102,4 +104,9 @@ def _fail(message: str) -> NoReturn:
 
 
 def main() -> None:
-    app()
+    try:
+        with needing("operator"):
+            app()
+    except StartError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(error.failure)

@@ -10,6 +10,7 @@ import torch
 from omnipipe.families.registry import Family
 from omnipipe.pod import quota
 from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.extras import install_command
 from omnipipe.protocol.settings import EngineName, ThinkerSettings
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ def choose(settings: ThinkerSettings, visible_gpus: int) -> Hardware:
             f"the transformers engine uses one GPU; --gpus={gpus} needs --engine=sglang",
         )
     if engine == "sglang" and not find_spec("sglang"):
-        missing = "SGLang is not installed; install omnipipe[sglang]"
+        missing = f"SGLang is not installed; run `{install_command('sglang')}`"
         if settings.engine or gpus > 1:
             other = "--gpus=1 --engine=transformers" if gpus > 1 else "--engine=transformers"
             raise StartError(StartFailure.BAD_SETTINGS, f"{missing}, or pass {other}")
