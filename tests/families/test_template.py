@@ -86,3 +86,28 @@ def test_a_template_that_renders_nothing_fails_the_request(bare):
 def test_a_malformed_template_does_not_start(bare):
     with pytest.raises(StartError, match="chat template"):
         with_template(bare, "{% for %}")
+
+
+STRICT = """\
+{% set system = messages[0].role == 'system' %}
+{% if system %}({{ SYSTEM }}){% endif %}
+{% for turn in (messages[1:] if system else messages) %}
+{% if turn.role != loop.cycle('user', 'assistant') %}{{ raise_exception('Alternate') }}{% endif %}
+[{% for part in turn.content %}{{ part.text | trim }}{% endfor %}]{% endfor %}"""
+
+
+@pytest.mark.parametrize(
+    ("system", "said", "text"),
+    [
+        (True, "user:a user:b assistant:c assistant:d user:e", "[a\n\nb][c\n\nd][e]"),
+        (True, "system:a+b system:c user:d", "(a\nb\n\nc)[d]"),
+        (True, "system:a assistant:b user:c system:d", "(a)[][b][c\n\nd]"),
+        (False, "system:a user:b", "[a\n\nb]"),
+    ],
+)
+def test_a_template_that_wants_alternating_roles_gets_all_that_was_said(bare, system, said, text):
+    reading = "messages[0].content[0].text" if system else "raise_exception('No system')"
+    planning = with_template(bare, STRICT.replace("SYSTEM", reading))
+    turns = [turn.split(":") for turn in said.split()]
+    plan = planning.plan([Turn(role, tuple(parts.split("+"))) for role, parts in turns], 1, 1)
+    assert text_of(planning, plan) == text

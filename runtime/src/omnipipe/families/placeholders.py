@@ -85,7 +85,7 @@ class Placeholders:
             passage = size.write()
             runs = [index for index, piece in enumerate(passage.pieces) if isinstance(piece, Run)]
             core = replace(passage, pieces=passage.pieces[runs[0] : runs[-1] + 1])
-            own = Draft(["", ""], [core], self.vocabulary).token_ids
+            own = Draft([[], []], [core], self.vocabulary).token_ids
             end = at + len(own)
             if ids[at:end] == own and ids[end : end + 1] != own[-1:]:
                 only = Size(size.rows, partial(copy, core))

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.families import configs
+from omnipipe.families.alternation import alternating, as_one_text
 from omnipipe.families.conversation import Attachment, Framing, ToolCall, Turn
 from omnipipe.families.habits import CALL
 from omnipipe.families.passage import Layout
@@ -37,8 +38,12 @@ class ChatTemplate:
             message = f"the chat template in {checkpoint.folder} is not valid: {error}"
             raise StartError(StartFailure.MODEL_BROKEN, message) from None
         # Qwen's templates take lists too, but with one they lose reasoning or fail beside tools.
-        trial = [Turn("user", ("A question.",))]
-        self._takes_strings = self._tried(trial, True) == self._tried(trial, False) != ""
+        question = Turn("user", ("A question.",))
+        self._takes_strings = self._tried([question], True) == self._tried([question], False) != ""
+        instructed = self._tried([Turn("system", ("One rule.", "Another.")), question], False)
+        self._takes_system = instructed != ""
+        self._cuts_system = "One rule." in instructed and "Another." not in instructed
+        self._alternates = not self._tried([question, question], False)
         self.takes_tools = self._writes_qwens_calls()
 
     def render(
@@ -46,7 +51,7 @@ class ChatTemplate:
     ) -> list[str]:
         """The prompt's text before, between and after the turns' attachments."""
         try:
-            text = self._text(turns, framing, self._takes_strings)
+            text = self._text(self._acceptable(turns), framing, self._takes_strings)
         except (TemplateError, TypeError) as error:
             message = f"the model's chat template refuses this conversation: {error}"
             raise RequestError(message, param="messages") from None
@@ -60,6 +65,14 @@ class ChatTemplate:
                 param="messages",
             )
         return cut[::2]
+
+    def _acceptable(self, turns: Sequence[Turn]) -> Sequence[Turn]:
+        """Clients send roles in any order, which Gemma's and Mistral's templates refuse."""
+        if self._alternates:
+            turns = alternating(turns, system=self._takes_system)
+        if self._cuts_system:
+            turns = [as_one_text(turn) if turn.role == "system" else turn for turn in turns]
+        return turns
 
     def _text(self, turns: Sequence[Turn], framing: Framing, strings: bool) -> str:
         given: dict[str, object] = {}

@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from msgspec import Struct, structs
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families import configs
+from omnipipe.families import configs, spaces
 from omnipipe.protocol.errors import StartError, StartFailure
 
 # A lone surrogate is in no valid text, so it can break up a typed control token unmistakably.
@@ -28,6 +29,9 @@ _QWEN_WORDS = "|".join(
     )
 )
 
+# For these, transformers goes by the Llama tokenizer's config, whatever tokenizer.json says.
+_SPACED_BY_CONFIG = ("llava_next_video",)
+
 
 class Token(Struct, frozen=True):
     content: str
@@ -44,6 +48,12 @@ class TokenizerConfig(Struct, frozen=True):
     bos_token: str | Token | None = None
     eos_token: str | Token | None = None
     pad_token: str | Token | None = None
+    add_prefix_space: bool | None = None
+    legacy: bool | None = False
+
+
+class _Model(Struct, frozen=True):
+    model_type: str = ""
 
 
 class Vocabulary:
@@ -60,8 +70,12 @@ class Vocabulary:
             if (token := getattr(config, name))
         }
         self.longest_token: int = max(map(len, self.tokenizer.get_vocab()))
+        self._later = spaces.past_the_start(self.tokenizer)
+        self._bos = _bos(self.tokenizer)
 
         added = self.tokenizer.get_added_tokens_decoder()
+        self._strips_before = {t.content for t in added.values() if t.lstrip}
+        self._strips_after = {t.content for t in added.values() if t.rstrip}
         self._control_ids = {t.content: index for index, t in added.items() if t.special}
         self._controls = any_of(self._control_ids)
         marks = {*self._control_ids, *placeholders}
@@ -81,15 +95,18 @@ class Vocabulary:
                 return text[: start + 1] + _GUARD + text[start + 1 :]
         return text
 
-    def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """Each text's ids. Control tokens are read as such, but for those that were guarded."""
-        cuts = [self._controls.split(text) for text in texts]
+    def encode(self, texts: Sequence[str], begins: bool = True) -> list[list[int]]:
+        """Each text's ids. Control tokens are read as such, but for those that were guarded.
+
+        Each text follows a control token, but for the first if it `begins` a prompt. That one
+        gets what the tokenizer puts before a prompt: a space, and BOS unless it has its own.
+        """
+        cuts = [self._cut(text) for text in texts]
+        start: list[int] = []
+        if begins and cuts:
+            start, cuts[0][0] = _ids(self.tokenizer, cuts[0][:1])[0], ""
         words = list(dict.fromkeys(plain for cut in cuts for plain in cut[::2]))
-        # Unlike `encode`, this releases the GIL and works out no offsets.
-        encodings = self.tokenizer.encode_batch_fast(
-            [plain.replace(_GUARD, "") for plain in words], add_special_tokens=False
-        )
-        known = {plain: encoding.ids for plain, encoding in zip(words, encodings, strict=True)}
+        known = dict(zip(words, _ids(self._later, words), strict=True))
         encoded = []
         for cut in cuts:
             ids = list(known[cut[0]])
@@ -97,13 +114,40 @@ class Vocabulary:
                 ids.append(self._control_ids[control])
                 ids += known[plain]
             encoded.append(ids)
+        if begins and encoded:
+            encoded[0][:0] = start
+            if encoded[0][: len(self._bos)] != self._bos:
+                encoded[0][:0] = self._bos
         return encoded
+
+    def _cut(self, text: str) -> list[str]:
+        """Control tokens at the odd indices, and between them the text that they leave."""
+        cut = self._controls.split(text)
+        for at in range(1, len(cut), 2):
+            if cut[at] in self._strips_before:
+                cut[at - 1] = cut[at - 1].rstrip()
+            if cut[at] in self._strips_after:
+                cut[at + 1] = cut[at + 1].lstrip()
+        return cut
 
 
 def any_of(words: Iterable[str]) -> re.Pattern[str]:
     """Matches the longest of `words`, which `split` keeps at its odd indices."""
     choices = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
     return re.compile(f"({choices or '(?!)'})")
+
+
+def _ids(tokenizer: Tokenizer, texts: Sequence[str]) -> list[list[int]]:
+    plain = [text.replace(_GUARD, "") for text in texts]
+    # Unlike `encode`, this releases the GIL and works out no offsets.
+    return [each.ids for each in tokenizer.encode_batch_fast(plain, add_special_tokens=False)]
+
+
+def _bos(tokenizer: Tokenizer) -> list[int]:
+    """The tokens that it puts before a text. As in transformers, `add_bos_token` has no say."""
+    sample = tokenizer.encode("a")
+    ids: list[int] = sample.ids
+    return ids[: sum(takewhile(bool, sample.special_tokens_mask))]
 
 
 def _load(checkpoint: Checkpoint, config: TokenizerConfig) -> Tokenizer:
@@ -121,6 +165,10 @@ def _load(checkpoint: Checkpoint, config: TokenizerConfig) -> Tokenizer:
                 f"tokenizer_config.json in {checkpoint.folder} gives {token.content} the id "
                 f"{index}, which does not fit the vocabulary",
             )
+    model_type = configs.read_optional(checkpoint, "config.json", _Model).model_type
+    if model_type in _SPACED_BY_CONFIG and config.tokenizer_class.startswith("LlamaTokenizer"):
+        prefix = "always" if config.legacy else "first"
+        spaces.mark(tokenizer, "never" if config.add_prefix_space is False else prefix)
     # Training leaves these in a fine-tune's tokenizer.json.
     tokenizer.no_truncation()
     tokenizer.no_padding()

@@ -10,6 +10,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+from omnipipe.families import spaces
 from omnipipe.preprocessor.accumulator import bad_output
 from omnipipe.preprocessor.markup import Calls, Markup
 from omnipipe.preprocessor.piece import Piece, Score
@@ -47,19 +48,26 @@ _PLAIN = Wording()
 
 
 class Vocabulary:
-    """The bytes of each token of a byte-level tokenizer."""
+    """The bytes of each token, of a byte-level tokenizer or a SentencePiece-style one."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         added = tokenizer.get_added_tokens_decoder()
         self.control = frozenset(index for index, token in added.items() if token.special)
-        self._bytes: dict[int, bytes] = {i: token.content.encode() for i, token in added.items()}
+        self.drops_first_space = spaces.first_is_dropped(tokenizer)
+        self._marks_spaces = spaces.are_marked(tokenizer)
+        as_written = self.control if self._marks_spaces else added
+        self._bytes: dict[int, bytes] = {i: added[i].content.encode() for i in as_written}
 
     def bytes_of(self, token_id: int) -> bytes:
         if token_id not in self._bytes:
             # A model's vocabulary is often padded beyond its tokenizer's.
             spelling = self._tokenizer.id_to_token(token_id) or ""
-            self._bytes[token_id] = spelling.translate(_UNSPELL).encode("latin-1")
+            self._bytes[token_id] = (
+                spaces.bytes_of(spelling)
+                if self._marks_spaces
+                else spelling.translate(_UNSPELL).encode("latin-1")
+            )
         return self._bytes[token_id]
 
     def logprob(
@@ -80,7 +88,10 @@ class Writer:
         stop_token_ids: Sequence[int],
         wording: Wording = _PLAIN,
         opening: str = "",
+        continues: bool = False,
     ) -> None:
+        """An answer that `continues` its prompt's text keeps the space before its first word."""
+        self._drops_space = vocabulary.drops_first_space and not continues
         self._vocabulary = vocabulary
         self._stop = stop
         self._shows_stop = wording.stop
@@ -138,6 +149,8 @@ class Writer:
 
     def _add(self, piece: Piece, text: str) -> None:
         """Pass text on, holding back an end that may turn out to begin a stop string."""
+        if text and self._drops_space:
+            text, self._drops_space = text.removeprefix(" "), False
         text = self._held + text
         if stops := [(at, stop) for stop in self._stop if (at := text.find(stop)) >= 0]:
             end, stop = min(stops)

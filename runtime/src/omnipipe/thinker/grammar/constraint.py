@@ -9,6 +9,7 @@ from llguidance import LLMatcher, LLTokenizer
 from numpy.typing import NDArray
 
 from omnipipe.checkpoint import Checkpoint
+from omnipipe.families import spaces
 from omnipipe.families.vocabulary import Vocabulary
 from omnipipe.thinker.grammar.trial import LIMITS, grammar_of
 
@@ -76,6 +77,9 @@ class Compiler:
 def tokenizer_of(checkpoint: Checkpoint) -> str:
     """Each request has its own stop tokens, so the library's is a last one that the model lacks."""
     tokenizer = Vocabulary(checkpoint, ()).tokenizer
+    if spaces.are_marked(tokenizer):
+        # The library tokenises the text that a schema forces, which no space may come before.
+        spaces.mark(tokenizer, "never")
     tokenizer.add_special_tokens(["<|end of grammar|>"])
     serialised: str = tokenizer.to_str()
     return serialised
