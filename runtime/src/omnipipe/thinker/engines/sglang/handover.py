@@ -1,6 +1,8 @@
 """What the thinker tells SGLang's processes as they start, through their environment."""
 
 import os
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
@@ -15,6 +17,7 @@ class Handover(msgspec.Struct, frozen=True):
     round_positions: bool
     log_level: str
     scratch: str
+    cross_attention: bool = False
 
     @property
     def last_error(self) -> Path:
@@ -25,6 +28,11 @@ class Handover(msgspec.Struct, frozen=True):
     def tokenizer(self) -> Path:
         """For grammars."""
         return Path(self.scratch, "tokenizer.json")
+
+    def register_config(self) -> None:
+        """A family whose config neither transformers nor SGLang can read brings a class for it."""
+        if find_spec(module := f"omnipipe.families.{self.family}.pretrained"):
+            import_module(module).register()
 
     def publish(self) -> None:
         os.environ[_VARIABLE] = msgspec.json.encode(self).decode()

@@ -19,7 +19,7 @@ from omnipipe.protocol.prompt import Medium, Prompt, Span
 from omnipipe.thinker import capture
 from omnipipe.thinker.engines.sglang import rotary
 from omnipipe.thinker.engines.sglang.shared_rows import SharedRows
-from omnipipe.thinker.injection import Placement, positions_of, spans_of
+from omnipipe.thinker.injection import Placement, positions_beside, positions_of, spans_of
 
 INJECTED = "omnipipe_placements"
 CAPTURED = "omnipipe_hidden_states"
@@ -59,15 +59,13 @@ def pack(
     rounded: bool,
 ) -> MultimodalProcessorOutput:
     positions = positions_of(prompt)
-    items = [
-        _item(run, unique_identity() if hidden else run.identity(positions)) for run in runs(prompt)
-    ]
-    items[0].set(INJECTED, [(spans_of(medium), rows[medium.key]) for medium in prompt.media])
-    items[0].set(CAPTURED, [(capture.spans_in_order(prompt), hidden)] if hidden else [])
-    parcel = MultimodalProcessorOutput(
-        mm_items=items,
-        padded_input_ids=MultimodalProcessorOutput.build_padded_input_ids(prompt.token_ids, items),
-    )
+    if prompt.beside is None:
+        parcel = _in_the_text(prompt, positions, unique=hidden is not None)
+    else:
+        parcel = _beside_the_text(prompt, positions)
+    first = parcel.mm_items[0]
+    first.set(INJECTED, [(spans_of(medium), rows[medium.key]) for medium in prompt.media])
+    first.set(CAPTURED, [(capture.spans_in_order(prompt), hidden)] if hidden else [])
     if mrope:
         parcel.mrope_positions, parcel.mrope_position_delta = _positions(
             positions.round() if rounded else positions
@@ -89,8 +87,7 @@ def placements(inputs: MultimodalInputs | None, field: str) -> list[Placement]:
 
 
 def runs(prompt: Prompt) -> Iterator[Run]:
-    spans = [(span, medium) for medium in prompt.media for span in medium.spans]
-    first, *rest = sorted(spans, key=lambda pair: pair[0].start)
+    first, *rest = _in_order(prompt)
     run = Run([first])
     for span, medium in rest:
         if span.start != run.stop:
@@ -98,6 +95,38 @@ def runs(prompt: Prompt) -> Iterator[Run]:
             run = Run([])
         run.spans.append((span, medium))
     yield run
+
+
+def _in_order(prompt: Prompt) -> list[tuple[Span, Medium]]:
+    spans = [(span, medium) for medium in prompt.media for span in medium.spans]
+    return sorted(spans, key=lambda pair: pair[0].start)
+
+
+def _in_the_text(
+    prompt: Prompt, positions: NDArray[np.float32], *, unique: bool
+) -> MultimodalProcessorOutput:
+    items = [
+        _item(run, unique_identity() if unique else run.identity(positions)) for run in runs(prompt)
+    ]
+    padded = MultimodalProcessorOutput.build_padded_input_ids(prompt.token_ids, items)
+    return MultimodalProcessorOutput(mm_items=items, padded_input_ids=padded)
+
+
+def _beside_the_text(prompt: Prompt, positions: NDArray[np.float32]) -> MultimodalProcessorOutput:
+    """SGLang keeps all the rows before the text, as one block that a prefix hit must not split."""
+    frames, beside = _in_order(prompt), positions_beside(prompt)
+    digest = blake3(beside.tobytes() + positions[:, : frames[-1][0].start + 1].tobytes())
+    for span, medium in frames:
+        digest.update(medium.key + np.array([span.start, span.length, span.row]).tobytes())
+    item = MultimodalDataItem(modality=Modality.IMAGE)
+    item.set_identity(digest.digest())
+    # To each grid's cells, SGLang adds one row for the separator.
+    item.set("grid_thw", torch.tensor([(1, 1, span.length - 1) for span, _ in frames]))
+    return MultimodalProcessorOutput(
+        mm_items=[item],
+        vision_position_ids=torch.from_numpy(beside).round().long(),
+        has_causal_image_positions=False,
+    )
 
 
 def _item(run: Run, identity: bytes) -> MultimodalDataItem:

@@ -1,10 +1,11 @@
-"""The model that SGLang's scheduler runs: a family's decoder, with media rows injected."""
+"""The model that SGLang's scheduler runs: a family's decoder, given the rows of its media."""
 
 from importlib import import_module
 from typing import Any
 
 import torch
 from sglang.srt.layers.logits_processor import LogitsProcessorOutput
+from sglang.srt.managers.req_types import MultimodalInputs
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 from torch import Tensor
 
@@ -45,6 +46,41 @@ class Runner(Decoder):  # type: ignore[misc]
             return self.logits(input_ids, positions, forward_batch, embeddings, deepstack)
 
 
+class CrossAttendingRunner(Decoder):  # type: ignore[misc]
+    """A prompt's rows go beside its text, all in the step that begins its prefill."""
+
+    def __init__(self, config: Any, quant_config: Any = None, prefix: str = "") -> None:
+        super().__init__(config, quant_config)
+
+    def prepare_forward_batch(self, batch: ForwardBatch) -> None:
+        # Anew for each prefill: SGLang drops the counts after one, and a retracted request comes
+        # again with its answer so far.
+        if batch.forward_mode.is_extend() and any(batch.mm_inputs or ()):
+            for inputs, window in zip(batch.mm_inputs, windows(batch, parcel.INJECTED), strict=True):
+                if inputs:
+                    seen = injection.visible_frames(window.placements, window.start + window.length)
+                    inputs.visible_frame_counts = torch.from_numpy(seen).to(batch.seq_lens.device)
+        super().prepare_forward_batch(batch)
+
+    @torch.no_grad()
+    def forward(
+        self, input_ids: Tensor, positions: Tensor, forward_batch: ForwardBatch
+    ) -> LogitsProcessorOutput:
+        rows = row_positions = None
+        if new := _not_cached(forward_batch):
+            placed = (parcel.placements(inputs, parcel.INJECTED) for inputs in new)
+            rows = torch.cat([injection.gather(each, input_ids.device) for each in placed])
+            row_positions = torch.cat([inputs.vision_position_ids for inputs in new], dim=1)
+        return self.logits(input_ids, forward_batch, rows, row_positions)
+
+
+def _not_cached(batch: ForwardBatch) -> list[MultimodalInputs]:
+    if not batch.forward_mode.is_extend() or not any(batch.mm_inputs or ()):
+        return []
+    pairs = zip(batch.mm_inputs, batch.encoder_cached, strict=True)
+    return [inputs for inputs, cached in pairs if not cached]
+
+
 def windows(batch: ForwardBatch, field: str) -> list[injection.Window]:
     return [
         injection.Window(prefix, length, parcel.placements(inputs, field))
@@ -54,5 +90,6 @@ def windows(batch: ForwardBatch, field: str) -> list[injection.Window]:
     ]
 
 
-EntryClass = type(_handover.architecture, (Runner,), {})
+_runner = CrossAttendingRunner if _handover.cross_attention else Runner
+EntryClass = type(_handover.architecture, (_runner,), {})
 """SGLang finds a checkpoint's model by the name of its class."""

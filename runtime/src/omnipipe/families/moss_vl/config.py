@@ -1,0 +1,103 @@
+"""What omnipipe reads of a MOSS-VL checkpoint's configs."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.families import configs
+
+Count = Annotated[int, Meta(ge=1)]
+
+
+class Vision(Struct, frozen=True):
+    patch_size: Count
+    spatial_merge_size: Count
+    temporal_patch_size: Literal[1]
+    """A placeholder stands for one frame."""
+
+    @property
+    def cell(self) -> int:
+        """The side of the square of pixels that makes one row."""
+        return self.patch_size * self.spatial_merge_size
+
+
+class Text(configs.TextConfig, frozen=True, kw_only=True):
+    intermediate_size: int
+    num_attention_heads: int
+    num_key_value_heads: int
+    head_dim: int
+    cross_attention_layers: frozenset[int]
+    attention_bias: bool = False
+
+
+class Model(configs.Precision, frozen=True):
+    text_config: Text
+    vision_config: Vision
+    image_token_id: int
+
+
+class Areas(Struct, frozen=True):
+    """Despite their names, these are numbers of pixels."""
+
+    shortest_edge: Count
+    longest_edge: Count
+
+
+class Pictures(Struct, frozen=True, kw_only=True):
+    size: Areas
+    image_mean: configs.Channels = (0.5, 0.5, 0.5)
+    image_std: configs.Channels = (0.5, 0.5, 0.5)
+    min_pixels: int | None = None
+    max_pixels: int | None = None
+
+    @property
+    def least(self) -> int:
+        return self.min_pixels or self.size.shortest_edge
+
+    @property
+    def most(self) -> int:
+        return self.max_pixels or self.size.longest_edge
+
+
+class Frames(Pictures, frozen=True, kw_only=True):
+    """The defaults are those of the makers' video processor."""
+
+    size: Areas = Areas(128 * 32 * 32, 768 * 32 * 32)
+    video_fps: Annotated[float, Meta(gt=0)] = 1.0
+    min_frames: Count = 1
+    max_frames: Count = 256
+    video_max_pixels: int | None = None
+    """Of all frames together."""
+
+
+class _Combined(Struct, frozen=True):
+    video_processor: Frames | None = None
+
+
+def model(checkpoint: Checkpoint) -> Model:
+    return configs.read(checkpoint, "config.json", Model)
+
+
+def pictures(checkpoint: Checkpoint) -> Pictures:
+    return configs.read_processor(checkpoint, "image_processor", Pictures)
+
+
+def frames(checkpoint: Checkpoint) -> Frames:
+    resaved = configs.read_optional(checkpoint, "processor_config.json", _Combined).video_processor
+    return resaved or configs.read_optional(checkpoint, "video_preprocessor_config.json", Frames)
+
+
+def dimensions(checkpoint: Checkpoint) -> configs.Dimensions:
+    config = model(checkpoint)
+    text = config.text_config
+    return configs.Dimensions(
+        context_length=text.max_position_embeddings,
+        vocab_size=text.vocab_size,
+        hidden_size=text.hidden_size,
+        hidden_layer=text.num_hidden_layers // 2,
+        speaks=False,
+        mrope=True,
+        dtype=config.precision or text.precision or "bfloat16",
+        cross_attention=True,
+    )
