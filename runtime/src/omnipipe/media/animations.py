@@ -8,13 +8,14 @@ from itertools import accumulate, groupby, repeat
 from PIL import Image
 
 from omnipipe.media import images, jpeg
+from omnipipe.media.fitting import padded
 from omnipipe.media.orientation import Pixels
 from omnipipe.media.pictures import stored_orientation
 from omnipipe.media.probes import Source, VideoProbe
 from omnipipe.media.profiles import ColourSpace, flattened
 from omnipipe.media.refusals import check_duration
 from omnipipe.media.sources import open_source
-from omnipipe.media.targets import ImageTarget, VideoTarget
+from omnipipe.media.targets import VideoTarget
 from omnipipe.media.timeline import ROUNDING
 from omnipipe.media.video import check_reach, timeline_of
 from omnipipe.protocol.settings import MediaLimits
@@ -48,17 +49,17 @@ def decode(
     ends = _ends(source, picture, limits)
     check_reach(target, ends[-1])
     if len(ends) == 1:
-        still = ImageTarget(target.width, target.height, target.filter)
-        yield from repeat(next(images.decode(source, picture, still))[0], len(target.times))
+        yield from repeat(next(images.decode(source, picture, target.frame))[0], len(target.times))
         return
     orientation, space = stored_orientation(picture), ColourSpace(source, picture)
-    size = orientation.size(target.width, target.height)
+    size = orientation.size(*target.fit.inner(target.width, target.height))
+    crop = orientation.stored(target.fit.crop)
     on_show = (min(bisect_right(ends, time + ROUNDING), len(ends) - 1) for time in target.times)
     for index, run in groupby(on_show):
         picture.seek(index)
         picture.load()
-        pixels = space.to_srgb(images.resized(flattened(picture), size, target.filter))
-        yield from repeat(orientation.upright(pixels), len(list(run)))
+        pixels = space.to_srgb(images.resized(flattened(picture), size, target.filter, crop))
+        yield from repeat(padded(orientation.upright(pixels), target.fit), len(list(run)))
 
 
 def _ends(source: Source, picture: Image.Image, limits: MediaLimits) -> list[float]:

@@ -2,8 +2,9 @@
 
 from math import ceil, prod
 
-from omnipipe.media.probes import AudioProbe, FramesProbe, Probe
-from omnipipe.media.targets import AudioTarget, FramesTarget, ImageTarget, Target, VideoTarget
+from omnipipe.media.fitting import MOST_WASTE, in_pixels, waste
+from omnipipe.media.probes import AudioProbe, FramesProbe, ImageProbe, Probe, VideoProbe
+from omnipipe.media.targets import AudioTarget, ImageTarget, Target, View
 from omnipipe.protocol.units import MiB
 
 Size = tuple[int, int]
@@ -27,19 +28,17 @@ def peak_memory(probe: Probe, target: Target) -> int:
     if isinstance(target, AudioTarget) or isinstance(probe, AudioProbe):
         # The features are scaled by their loudest bin, so all are held until it is known.
         return FIXED + decoder + 4 * prod(target.shape)
-    sizes = _scaled_sizes(target)
-    passes = max(_bytes_between_passes((probe.width, probe.height), size) for size in sizes)
-    return FIXED + decoder + passes + BYTES_PER_SCALED_PIXEL * sum(map(prod, sizes))
+    image = target if isinstance(target, ImageTarget) else target.frame
+    passes = max(_bytes_between_passes(_part(probe, view), view.inner) for view in image.views)
+    tiles = sum(v.rows * v.columns * min(waste(v.fit.crop), MOST_WASTE) for v in image.views)
+    return (
+        FIXED + decoder + passes + BYTES_PER_SCALED_PIXEL * ceil(tiles * image.width * image.height)
+    )
 
 
-def _scaled_sizes(target: ImageTarget | VideoTarget | FramesTarget) -> list[Size]:
-    match target:
-        case ImageTarget(width, height, _, grids):
-            return [(columns * width, rows * height) for rows, columns in grids]
-        case VideoTarget(width, height):
-            return [(width, height)]
-        case FramesTarget(frame):
-            return _scaled_sizes(frame)
+def _part(probe: ImageProbe | VideoProbe | FramesProbe, view: View) -> Size:
+    left, top, right, bottom = in_pixels(view.fit.crop, probe.width, probe.height)
+    return ceil(right - left), ceil(bottom - top)
 
 
 def _bytes_between_passes(stored: Size, wanted: Size) -> int:

@@ -8,13 +8,14 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from omnipipe.media import jpeg
 from omnipipe.media.cost import REDUCING_GAP
+from omnipipe.media.fitting import in_pixels, padded, uncropped
 from omnipipe.media.orientation import Pixels
 from omnipipe.media.pictures import stored_orientation
 from omnipipe.media.probes import ImageProbe, Source
 from omnipipe.media.profiles import ColourSpace, flattened, flattening_bytes
-from omnipipe.media.scaling import Scaler
+from omnipipe.media.scaling import PartScaler
 from omnipipe.media.sources import size_of
-from omnipipe.media.targets import Filter, ImageTarget
+from omnipipe.media.targets import WHOLE, Box, Filter, ImageTarget
 
 Size = tuple[int, int]
 
@@ -46,14 +47,14 @@ def _library_bytes(picture: Image.Image) -> float:
 
 def decode(source: Source, picture: Image.Image, target: ImageTarget) -> Iterator[Pixels]:
     """The tiles of each grid, as (tiles, height, width, 3)."""
-    width, height = target.width, target.height
     orientation = stored_orientation(picture)
-    sizes = [orientation.size(columns * width, rows * height) for rows, columns in target.grids]
-    largest = max(size[0] for size in sizes), max(size[1] for size in sizes)
-    scaled = _decoded(source, picture, largest, target.filter)
+    parts = [(orientation.size(*v.inner), orientation.stored(v.fit.crop)) for v in target.views]
+    widths, heights = zip(*(uncropped(crop, *size) for size, crop in parts), strict=True)
+    scaled = _decoded(source, picture, (max(widths), max(heights)), target.filter)
     space = ColourSpace(source, picture)
-    for grid, size in zip(target.grids, sizes, strict=True):
-        yield tiled(orientation.upright(space.to_srgb(scaled(size))), *grid)
+    for view, part in zip(target.views, parts, strict=True):
+        pixels = orientation.upright(space.to_srgb(scaled(*part)))
+        yield tiled(padded(pixels, view.fit), view.rows, view.columns)
 
 
 def tiled(pixels: Pixels, rows: int, columns: int) -> Pixels:
@@ -63,22 +64,24 @@ def tiled(pixels: Pixels, rows: int, columns: int) -> Pixels:
 
 
 def resized(
-    picture: Image.Image, size: Size, kernel: Filter, box: jpeg.Box | None = None
+    picture: Image.Image, size: Size, kernel: Filter, crop: Box, extent: Box | None = None
 ) -> Image.Image:
-    if picture.size == size:
+    """`extent` is the part of a reduced JPEG that is the picture."""
+    if picture.size == size and crop == WHOLE:
         return picture
+    box = in_pixels(crop, *extent[2:] if extent else picture.size)
     return picture.resize(size, KERNELS[kernel], box, reducing_gap=REDUCING_GAP)
 
 
 def _decoded(
     source: Source, picture: Image.Image, largest: Size, kernel: Filter
-) -> Callable[[Size], Image.Image | Pixels]:
-    """Decodes once, and gives the way to scale the result to any size up to `largest`."""
-    box = None
+) -> Callable[[Size, Box], Image.Image | Pixels]:
+    """Decodes once, and gives the way to scale any part, as the whole is up to `largest`."""
+    extent = None
     if isinstance(picture, JpegImageFile):
-        box = jpeg.reduce(picture, largest)
-        if box is None and (planes := jpeg.planes_of(source, picture)) is not None:
-            return lambda size: Scaler(*size, kernel)(planes)
+        extent = jpeg.reduce(picture, largest)
+        if extent is None and (planes := jpeg.planes_of(source, picture)) is not None:
+            return lambda size, crop: PartScaler(*size, kernel, crop)(planes)
     picture.load()
     flat = flattened(picture)
-    return lambda size: resized(flat, size, kernel, box)
+    return lambda size, crop: resized(flat, size, kernel, crop, extent)

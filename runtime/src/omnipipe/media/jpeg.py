@@ -9,8 +9,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from omnipipe.media.probes import Source
 from omnipipe.media.sources import content_of, open_source
-
-Box = tuple[float, float, float, float]
+from omnipipe.media.targets import Box
 
 SHORTEST_SIDE = 64
 PLANAR = ("yuvj420p", "yuvj422p", "yuvj440p", "yuvj444p")

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from omnipipe.media.filters import filtered
+from omnipipe.media.targets import Box
 
 Pixels = NDArray[np.uint8]
 """Rows, columns, and red, green and blue."""
@@ -27,6 +28,17 @@ class Orientation(IntEnum):
     def size(self, width: int, height: int) -> tuple[int, int]:
         """The upright size for a stored one, and the other way round."""
         return (height, width) if self >= Orientation.TRANSPOSE else (width, height)
+
+    def stored(self, crop: Box) -> Box:
+        """Where a part of the upright picture is in the stored one, both in fractions."""
+        left, top, right, bottom = crop
+        if self >= Orientation.TRANSPOSE:
+            left, top, right, bottom = top, left, bottom, right
+        if self in _REVERSING_X:
+            left, right = 1 - right, 1 - left
+        if self in _REVERSING_Y:
+            top, bottom = 1 - bottom, 1 - top
+        return left, top, right, bottom
 
     def upright(self, pixels: Pixels) -> Pixels:
         if self in _FILTERS:
@@ -55,6 +67,8 @@ _BY_MATRIX = {
     (True, True, True): Orientation.TRANSVERSE,
     (True, True, False): Orientation.ANTICLOCKWISE,
 }
+_REVERSING_X = {each for (_, x, _), each in _BY_MATRIX.items() if x}
+_REVERSING_Y = {each for (_, _, y), each in _BY_MATRIX.items() if y}
 
 
 def orientation_of(frame: av.VideoFrame) -> Orientation:

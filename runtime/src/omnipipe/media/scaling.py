@@ -9,10 +9,10 @@ from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 from PIL import Image
 
-from omnipipe.media import colour
+from omnipipe.media import colour, fitting
 from omnipipe.media.filters import filtered
 from omnipipe.media.orientation import Pixels
-from omnipipe.media.targets import Filter
+from omnipipe.media.targets import WHOLE, Box, Filter
 
 KERNELS = {
     "bilinear": Interpolation.BILINEAR,
@@ -96,6 +96,34 @@ class Scaler:
         flat = Image.new("RGB", picture.size, "white")
         flat.paste(picture, mask=picture)
         return av.VideoFrame.from_ndarray(np.asarray(flat), "rgb24")
+
+
+class PartScaler:
+    """Scales a part of each frame, given in fractions. FFmpeg cuts only between pixels."""
+
+    def __init__(self, width: int, height: int, kernel: Filter, crop: Box) -> None:
+        self._size, self._crop = (width, height), crop
+        self._part = Scaler(width, height, kernel)
+        self._whole = Scaler(*fitting.uncropped(crop, width, height), kernel)
+
+    def __call__(self, frame: av.VideoFrame) -> Pixels:
+        if self._crop == WHOLE:
+            return self._part(frame)
+        edges = fitting.in_pixels(self._crop, frame.width, frame.height)
+        between_pixels = all(abs(edge - round(edge)) < 0.01 for edge in edges)
+        if between_pixels or fitting.waste(self._crop) > fitting.MOST_WASTE:
+            return self._part(_cut(frame, edges))
+        whole, (width, height) = self._whole(frame), self._size
+        left = min(round(self._crop[0] * whole.shape[1]), whole.shape[1] - width)
+        top = min(round(self._crop[1] * whole.shape[0]), whole.shape[0] - height)
+        return np.ascontiguousarray(whole[top : top + height, left : left + width])
+
+
+def _cut(frame: av.VideoFrame, edges: Box) -> av.VideoFrame:
+    left, top, right, bottom = map(round, edges)
+    # The filter keeps the part within the frame.
+    part = f"{max(right - left, 1)}:{max(bottom - top, 1)}:{left}:{top}:exact=1"
+    return filtered(frame, "crop", part)
 
 
 def _blended(pixels: Pixels, opacity: NDArray[np.uint8]) -> Pixels:

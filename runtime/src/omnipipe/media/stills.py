@@ -16,7 +16,8 @@ def probe(source: Source, limits: MediaLimits) -> ImageProbe:
 
 
 def decode(source: Source, target: ImageTarget, limits: MediaLimits) -> Iterator[Pixels]:
-    for rows, columns in target.grids:
-        whole = VideoTarget(columns * target.width, rows * target.height, (0.0,), target.filter)
+    for rows, columns, fit, _ in target.views:
+        size = columns * target.width, rows * target.height
+        whole = VideoTarget(*size, (0.0,), target.filter, fit)
         (pixels,) = video.decode(source, whole, limits)
         yield tiled(pixels, rows, columns)

@@ -1,10 +1,44 @@
 """What to decode a source into. A target fixes the shape of the result before any decoding."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 Filter = Literal["bilinear", "bicubic", "lanczos"]
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom."""
+Colour = tuple[int, int, int]
+
+WHOLE: Box = (0.0, 0.0, 1.0, 1.0)
+BLACK: Colour = (0, 0, 0)
+
+
+class Fit(Struct, frozen=True):
+    """How the upright picture lies on a canvas: `crop` is stretched to fill it within `margins`."""
+
+    crop: Box = WHOLE
+    """As fractions of the picture's width and height."""
+    margins: tuple[int, int, int, int] = (0, 0, 0, 0)
+    """The pixels of `colour` to the left, above, to the right and below."""
+    colour: Colour = BLACK
+
+    def inner(self, width: int, height: int) -> tuple[int, int]:
+        """What the margins leave of a canvas."""
+        left, top, right, bottom = self.margins
+        return width - left - right, height - top - bottom
+
+
+STRETCHED = Fit()
+
+
+class View(NamedTuple):
+    """One canvas, which is cut into tiles."""
+
+    rows: int
+    columns: int
+    fit: Fit
+    inner: tuple[int, int]
+    """The size that the picture, or the part of it, is scaled to."""
 
 
 class ImageTarget(Struct, frozen=True, tag=True):
@@ -14,7 +48,17 @@ class ImageTarget(Struct, frozen=True, tag=True):
     height: int
     filter: Filter = "bicubic"
     grids: tuple[tuple[int, int], ...] = ((1, 1),)
-    """For each (rows, columns), the picture is stretched over that many tiles, read row by row."""
+    """For each (rows, columns), the picture is laid over that many tiles, read row by row."""
+    fits: tuple[Fit, ...] = ()
+    """One for each grid; with none, the picture is stretched over each."""
+
+    @property
+    def views(self) -> list[View]:
+        fits = self.fits or (STRETCHED,) * len(self.grids)
+        return [
+            View(rows, columns, fit, fit.inner(columns * self.width, rows * self.height))
+            for (rows, columns), fit in zip(self.grids, fits, strict=True)
+        ]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -22,13 +66,18 @@ class ImageTarget(Struct, frozen=True, tag=True):
 
 
 class VideoTarget(Struct, frozen=True, tag=True):
-    """The frames on show at `times`, stretched to `width` by `height`, as uint8 RGB."""
+    """The frames on show at `times`, fitted to `width` by `height`, as uint8 RGB."""
 
     width: int
     height: int
     times: tuple[float, ...]
     """Seconds after the first frame, never decreasing."""
     filter: Filter = "bicubic"
+    fit: Fit = STRETCHED
+
+    @property
+    def frame(self) -> ImageTarget:
+        return ImageTarget(self.width, self.height, self.filter, fits=(self.fit,))
 
     @property
     def shape(self) -> tuple[int, ...]:

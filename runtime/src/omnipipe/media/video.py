@@ -7,11 +7,12 @@ import av
 
 from omnipipe.media.audio import AudioScan
 from omnipipe.media.containers import audio_track, is_still, packet_bytes, packets
+from omnipipe.media.fitting import padded
 from omnipipe.media.frames import Player, find_frames, open_player
 from omnipipe.media.orientation import Pixels, orientation_of
 from omnipipe.media.probes import Source, VideoProbe
 from omnipipe.media.refusals import allowed_shortfall, check_duration, invalid
-from omnipipe.media.scaling import Scaler
+from omnipipe.media.scaling import PartScaler
 from omnipipe.media.targets import VideoTarget
 from omnipipe.media.timeline import Timeline, VideoScan
 from omnipipe.protocol.settings import MediaLimits
@@ -73,12 +74,13 @@ def decode(source: Source, target: VideoTarget, limits: MediaLimits) -> Iterator
     check_reach(target, timeline.seconds)
     runs = [(number, len(list(run))) for number, run in groupby(timeline.on_show(target.times))]
     frames = find_frames(source, timeline, [number for number, _ in runs], limits)
-    scale = None
+    fit, scale = target.fit, None
     for frame, (_, repeats) in zip(frames, runs, strict=True):
         if scale is None:
             orientation = orientation_of(frame)
-            scale = Scaler(*orientation.size(target.width, target.height), target.filter)
-        yield from repeat(orientation.upright(scale(frame)), repeats)
+            size = orientation.size(*fit.inner(target.width, target.height))
+            scale = PartScaler(*size, target.filter, orientation.stored(fit.crop))
+        yield from repeat(padded(orientation.upright(scale(frame)), fit), repeats)
 
 
 def check_reach(target: VideoTarget, seconds: float) -> None:
