@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
-from transformers import Cache, DynamicCache, PreTrainedModel
+from transformers import AutoModel, Cache, DynamicCache, PreTrainedConfig, PreTrainedModel
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families.loading import load, places
+from omnipipe.families.loading import load, places, prefix_in
+from omnipipe.families.naming import Names
 
 
 class Decoder:
@@ -53,6 +55,36 @@ class Decoder:
             use_cache=True,
         ).last_hidden_state
         return hidden
+
+
+class TextLanguage(Decoder):
+    """Whichever decoder `text_config` names. A family's subclass gives the two class variables."""
+
+    names: ClassVar[Names]
+    configure: ClassVar[Callable[[Checkpoint], PreTrainedConfig]]
+    """Gives the checkpoint's whole config."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
+    ) -> None:
+        whole = type(self).configure(checkpoint)
+        self._text = prefix_in(checkpoint, self.names.text)
+        self._head = prefix_in(checkpoint, self.names.head)
+        self._tied: bool = whole.tie_word_embeddings
+        model = load(
+            lambda: AutoModel.from_config(whole.text_config, trust_remote_code=False),
+            checkpoint,
+            self._text,
+            device,
+            dtype,
+        )
+        super().__init__(model, load_head(model, checkpoint, self._head, self._tied))
+
+    @classmethod
+    def needed(cls, checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
+        """The tensors that SGLang must find."""
+        empty = cls(checkpoint, "meta", torch.float32)
+        return empty.shapes(empty._text, None if empty._tied else empty._head)
 
 
 def load_head(model: PreTrainedModel, checkpoint: Checkpoint, prefix: str, tied: bool) -> Tensor:

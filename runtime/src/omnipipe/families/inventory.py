@@ -22,7 +22,7 @@ class Header(NamedTuple):
 
 def check(checkpoint: Checkpoint, needed: Shapes) -> None:
     """Raises MODEL_BROKEN unless every needed tensor is there. No weight is read."""
-    headers, quantised = _headers(checkpoint), _is_quantised(checkpoint)
+    headers, quantised = headers_of(checkpoint), _is_quantised(checkpoint)
     present = set(headers)
     if quantised:
         present |= {f"{name.rpartition('.')[0]}.weight" for name in headers if _is_packed(name)}
@@ -40,7 +40,7 @@ def check(checkpoint: Checkpoint, needed: Shapes) -> None:
             raise _broken(checkpoint, why)
 
 
-def _headers(checkpoint: Checkpoint) -> dict[str, Header]:
+def headers_of(checkpoint: Checkpoint) -> dict[str, Header]:
     headers = {}
     for shard in shards(checkpoint.folder):
         path = checkpoint.folder / shard

@@ -1,6 +1,6 @@
 """One of transformers' modules, filled from a checkpoint with its own weights and no others."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.checkpoint.files import shards
+from omnipipe.families.inventory import headers_of
 from omnipipe.protocol.errors import StartError, StartFailure
 
 M = TypeVar("M", bound=nn.Module)
@@ -34,6 +35,15 @@ def load(
         _allocate(module, device, dtype)
         _fill(module, checkpoint, prefix)
     return module
+
+
+def prefix_in(checkpoint: Checkpoint, prefixes: Sequence[str]) -> str:
+    """The first of these under which the checkpoint has a tensor, or else the first of all."""
+    if len(prefixes) == 1 or not any(checkpoint.folder.glob("*.safetensors")):
+        return prefixes[0]
+    names = headers_of(checkpoint)
+    used = (each for each in prefixes if any(f"{name}.".startswith(f"{each}.") for name in names))
+    return next(used, prefixes[0])
 
 
 def places(module: nn.Module, prefix: str) -> Iterator[tuple[str, Tensor]]:

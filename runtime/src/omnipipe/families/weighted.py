@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ UTTERANCES = 8
 
 Frame = NDArray[np.int32]
 """One code from each codebook."""
+Arrangement = tuple[int, ...]
 
 
 class Towers(Protocol):
@@ -45,6 +46,36 @@ class Towers(Protocol):
 
     def encode(self, kind: Kind, pieces: Sequence[Tensor]) -> list[Tensor]:
         """Each piece's rows, on the host, from one batched pass. Pieces are as on the wire."""
+
+
+@runtime_checkable
+class Arranger(Protocol):
+    """Towers whose rows are put in order afterwards, as a medium's `arrangement` says.
+
+    An image that has one is encoded as one piece. Of a video, only the last piece has it.
+    """
+
+    def arranged_rows(self, kind: Kind, shape: tuple[int, ...], arrangement: Arrangement) -> int:
+        """How many rows `arrange` gives. Raises ValueError if the arrangement does not fit."""
+
+    def arrange(self, kind: Kind, rows: Tensor, arrangement: Arrangement) -> Tensor:
+        """From what `encode` gave for a piece, which it may have left on the device."""
+
+
+def count_rows(towers: Towers, kind: Kind, shape: tuple[int, ...], arrangement: Arrangement) -> int:
+    """Raises ValueError for data or an arrangement that the towers do not take."""
+    rows = towers.rows(kind, shape)
+    if not arrangement:
+        return rows
+    if not isinstance(towers, Arranger):
+        raise ValueError(f"this model's {kind} takes no arrangement, but has {arrangement}")
+    return towers.arranged_rows(kind, shape, arrangement)
+
+
+def arranged(towers: Towers, kind: Kind, rows: Tensor, arrangement: Arrangement) -> Tensor:
+    if arrangement and isinstance(towers, Arranger):
+        return towers.arrange(kind, rows, arrangement)
+    return rows
 
 
 class LanguageModel(Protocol):

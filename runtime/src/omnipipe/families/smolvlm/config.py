@@ -4,6 +4,9 @@ from msgspec import Struct
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.families import configs
+from omnipipe.families.naming import Names
+
+NAMES = Names(text=("model.text_model",))
 
 
 class Vision(Struct, frozen=True):

@@ -9,17 +9,16 @@ import numpy as np
 from num2words import num2words
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families.budget import VIDEO_SHARE, halvings
 from omnipipe.families.cells import Grid
-from omnipipe.families.clip import SLACK, Clip
+from omnipipe.families.clip import SLACK
 from omnipipe.families.conversation import Attachment
+from omnipipe.families.frames import FrameBudget, Sample
 from omnipipe.families.habits import Habits
 from omnipipe.families.passage import Feed, Passage, Run, Size, check_range, unsupported_option
 from omnipipe.families.smolvlm import config
 from omnipipe.media.probes import FramesProbe, ImageProbe, VideoProbe
 from omnipipe.media.targets import ImageTarget
 from omnipipe.protocol.prompt import Kind
-from omnipipe.protocol.settings import MediaOptions
 
 # This family is the default without a GPU, where each tile or frame costs seconds.
 _DEFAULT_FRAMES = 8
@@ -49,9 +48,15 @@ class Layout:
         self._side = model.vision_config.image_size
         self._tile = Run(0, model.tile_rows)
         self._most_tiles = math.ceil(processor.size.longest_edge / self._side)
-        self._sampling = processor.video_sampling
-        affordable = context_length // VIDEO_SHARE // model.tile_rows
-        self._default_frames = min(_DEFAULT_FRAMES, affordable)
+        video = processor.video_sampling
+        self._frames = FrameBudget(
+            self._side,
+            model.tile_rows,
+            context_length,
+            _DEFAULT_FRAMES,
+            video.max_frames,
+            video.fps,
+        )
 
     def sizes(self, attachment: Attachment) -> Iterator[Size]:
         match attachment.probe:
@@ -60,7 +65,8 @@ class Layout:
                 tiles = 1 if grid == _UNTILED else grid.cells + 1
                 yield Size(tiles * self._tile.length, partial(self._image, grid))
             case VideoProbe() | FramesProbe() as probe:
-                yield from self._video_sizes(probe, attachment)
+                for sample in self._frames.samples(probe, attachment):
+                    yield Size(sample.count * self._tile.length, partial(self._video, sample))
 
     def _grid(self, probe: ImageProbe, attachment: Attachment) -> Grid:
         least, most = attachment.options.image_min_pixels, attachment.options.image_max_pixels
@@ -106,40 +112,10 @@ class Layout:
     def _whole(self) -> tuple[str | Run, ...]:
         return (f"{_AROUND}<global-img>", self._tile, _AROUND)
 
-    def _video_sizes(
-        self, probe: VideoProbe | FramesProbe, attachment: Attachment
-    ) -> Iterator[Size]:
-        options = attachment.options
-        fps = options.video_fps or self._sampling.fps
-        clip = Clip.of(probe, fps)
-        self._check_video(clip, options)
-        given = options.video_max_frames
-        if options.video_fps or options.video_total_pixels or attachment.detail == "high":
-            given = given or self._sampling.max_frames
-        if given and options.video_total_pixels:
-            given = min(given, options.video_total_pixels // self._side**2)
-        for most in [given] if given else halvings(self._default_frames, 1):
-            count = max(1, min(round(fps * clip.seconds), most, clip.frames))
-            # transformers leaves out the first and last second of a video that it must thin out.
-            trimmed = not clip.listed and clip.seconds - 2 > most * fps
-            yield Size(count * self._tile.length, partial(self._video, clip, count, trimmed))
-
-    def _check_video(self, clip: Clip, options: MediaOptions) -> None:
-        area = self._side**2
-        fixed = f"this model sees every frame at {area} pixels"
-        if (options.video_min_pixels or area) > area:
-            raise unsupported_option("video_min_pixels", fixed)
-        if (options.video_max_pixels or area) < area:
-            raise unsupported_option("video_max_pixels", fixed)
-        if (options.video_total_pixels or area) < area:
-            raise unsupported_option("video_total_pixels", fixed)
-        if options.use_audio_in_video and clip.sound_seconds:
-            raise unsupported_option("use_audio_in_video", "this model does not hear")
-        if options.video_position_id_per_seconds:
-            why = "this model reads a frame's time as text"
-            raise unsupported_option("video_position_id_per_seconds", why)
-
-    def _video(self, clip: Clip, count: int, trimmed: bool) -> Passage:
+    def _video(self, sample: Sample) -> Passage:
+        clip, count = sample.clip, sample.count
+        # transformers leaves out the first and last second of a video that it must thin out.
+        trimmed = not clip.listed and clip.seconds - 2 > sample.reach
         first, last = (
             int(clip.fps + SLACK),
             min(int(clip.frames - clip.fps + SLACK), clip.frames - 1),

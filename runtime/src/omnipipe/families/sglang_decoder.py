@@ -1,0 +1,61 @@
+"""One of SGLang's text-only language models, filled from a multimodal checkpoint."""
+
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any, ClassVar
+
+from sglang.srt.model_executor.forward_batch_info import ForwardBatch
+from torch import Tensor, nn
+
+from omnipipe.families.naming import Names
+
+# By the text config's `model_type`. SGLang's Mistral is its Llama under another name.
+_MODELS = {
+    "llama": ("llama", "LlamaForCausalLM"),
+    "mistral": ("llama", "LlamaForCausalLM"),
+    "qwen2": ("qwen2", "Qwen2ForCausalLM"),
+    "gemma3_text": ("gemma3_causal", "Gemma3ForCausalLM"),
+}
+
+
+class TextDecoder(nn.Module):
+    """For models with one-axis positions and no deepstack. A family's subclass gives `names`."""
+
+    names: ClassVar[Names]
+    mrope = False
+
+    def __init__(self, config: Any, quant_config: Any) -> None:
+        super().__init__()
+        self.config = config
+        self.language_model = self.build(config, quant_config)
+
+    def build(self, config: Any, quant_config: Any) -> Any:
+        text = config.text_config
+        text.tie_word_embeddings = config.tie_word_embeddings
+        module, name = _MODELS[text.model_type]
+        return getattr(import_module(f"sglang.srt.models.{module}"), name)(text, quant_config)
+
+    @property
+    def embed_tokens(self) -> Any:
+        return self.language_model.model.embed_tokens
+
+    @property
+    def decoder_layers(self) -> Any:
+        return self.language_model.model.layers
+
+    def logits(
+        self,
+        input_ids: Tensor,
+        positions: Tensor,
+        batch: ForwardBatch,
+        embeddings: Tensor | None,
+        deepstack: Tensor | None,
+    ) -> Any:
+        return self.language_model(input_ids, positions, batch, embeddings)
+
+    def is_unused_checkpoint_weight(self, name: str) -> bool:
+        return self.names.in_causal_model(name) is None
+
+    def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None:
+        renamed = ((self.names.in_causal_model(name), weight) for name, weight in weights)
+        self.language_model.load_weights((name, weight) for name, weight in renamed if name)
