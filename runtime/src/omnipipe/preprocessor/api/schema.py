@@ -25,6 +25,7 @@ MAX_SPEECH_FRAMES = 4096
 MAX_BIASES = 1024
 MAX_PARTS = 4096
 MAX_TOOLS = 512
+MAX_STOPS = 16
 
 _Prompt = str | list[int]
 
@@ -36,6 +37,7 @@ TokenId = Annotated[int, Field(ge=0, lt=2**31)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Bias = Annotated[float, Field(ge=-100, le=100)]
 Stop = Annotated[str, Field(max_length=256)]
+_Stops = Stop | Annotated[list[Stop], Field(max_length=MAX_STOPS)]
 Length = Annotated[int, Field(ge=1, lt=2**31)]
 Temperature = Annotated[float, Field(ge=0, le=2)]
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**64)]
@@ -89,7 +91,6 @@ def _shallow(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 Sources = Annotated[Items[str], BeforeValidator(listed, str | list[str])]
-Stops = Annotated[Items[Stop], Field(max_length=16)]
 OnePrompt = Annotated[str | list[int], PlainValidator(_one_prompt, _Prompt | tuple[_Prompt])]
 JsonSchema = Annotated[dict[str, Any], AfterValidator(_shallow)]
 
@@ -243,6 +244,7 @@ def _voice_or_sources(value: object) -> object:
 
 
 _SOURCES = TypeAdapter(Sources)
+_Audio = Voice | str | list[str]
 
 
 class TemplateOptions(Strict):
@@ -284,7 +286,7 @@ class SamplingFields(Strict):
     presence_penalty: Penalty = 0
     logit_bias: Annotated[dict[TokenId, Bias], BeforeValidator(_few_biases)] = {}
     seed: Seed | None = None
-    stop: Annotated[Stops, BeforeValidator(listed, Stop | Stops)] = []
+    stop: Annotated[Items[Stop], Field(max_length=MAX_STOPS), BeforeValidator(listed, _Stops)] = []
     stop_token_ids: Annotated[Items[TokenId], Field(max_length=256)] = []
     ignore_eos: bool = False
 
@@ -317,7 +319,7 @@ class ChatRequest(Body, SamplingFields, MediaFields):
     videos: Sources = []
     video: Sources = []
     audios: Sources = []
-    audio: Annotated[Voice | list[str], PlainValidator(_voice_or_sources, Voice | Sources)] = []
+    audio: Annotated[Voice | list[str], PlainValidator(_voice_or_sources, _Audio)] = []
 
     max_completion_tokens: Length | None = None
     max_tokens: Length | None = None
