@@ -84,5 +84,7 @@ def _decoding(
     attachment: Attachment, feed: Feed, spans: tuple[Span, ...], fingerprint: str
 ) -> Decoding:
     identity = msgspec.msgpack.encode((fingerprint, attachment.digest, feed))
-    medium = Medium(blake3(identity).digest(), feed.kind, feed.target.shape, spans)
+    medium = Medium(
+        blake3(identity).digest(), feed.kind, feed.target.shape, spans, feed.arrangement
+    )
     return Decoding(medium, attachment, feed.target)

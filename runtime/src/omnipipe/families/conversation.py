@@ -20,6 +20,9 @@ class Attachment:
     probe: Probe
     options: MediaOptions
     detail: Literal["auto", "low", "high"] = "auto"
+    images: int = 1
+    """How many images its request has; the planner counts them."""
+    videos: int = 0
 
     @property
     def kind(self) -> Kind:

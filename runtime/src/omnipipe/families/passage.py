@@ -24,6 +24,8 @@ class Feed:
     """The placeholder that stands in the prompt for each of its rows."""
     timing: tuple[float, ...] = ()
     """Whatever shapes its positions besides the target; part of its key."""
+    arrangement: tuple[int, ...] = ()
+    """Tells the towers how its tiles lie (see `weighted.Arranger`); part of its key."""
 
 
 class Run(NamedTuple):

@@ -37,6 +37,8 @@ class Medium(Struct, frozen=True):
     kind: Kind
     shape: Annotated[tuple[Size, ...], Meta(min_length=2, max_length=4)]
     spans: Annotated[tuple[Span, ...], Meta(min_length=1)]
+    arrangement: Annotated[tuple[Index, ...], Meta(max_length=16)] = ()
+    """How its tiles lie, in numbers that its family's layout and towers agree on."""
 
     @property
     def rows(self) -> int:

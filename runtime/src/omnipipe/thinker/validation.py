@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from omnipipe.families.weighted import Towers
+from omnipipe.families.weighted import Towers, count_rows
 from omnipipe.protocol.prompt import Kind, Medium, Prompt, Sampling
 from omnipipe.thinker.errors import PromptError
 from omnipipe.thinker.injection import Indexes, positions_beside, positions_of, spans_of
@@ -50,6 +50,10 @@ def check_same(medium: Medium, known: Medium) -> None:
     if (medium.kind, medium.shape) != (known.kind, known.shape):
         raise PromptError(
             f"one key names both {known.kind} of {known.shape} and {medium.kind} of {medium.shape}"
+        )
+    if medium.arrangement != known.arrangement:
+        raise PromptError(
+            f"one key names both the arrangements {known.arrangement} and {medium.arrangement}"
         )
 
 
@@ -116,7 +120,8 @@ def _check_places(spans: Indexes, length: int) -> None:
 def _check_medium(medium: Medium, bounds: Bounds, towers: Towers) -> None:
     if medium.kind not in bounds.kinds:
         raise PromptError(f"this model takes no {medium.kind}")
-    if (rows := towers.rows(medium.kind, medium.shape)) != medium.rows:
+    rows = count_rows(towers, medium.kind, medium.shape, medium.arrangement)
+    if rows != medium.rows:
         raise PromptError(
             f"data of shape {medium.shape} gives {rows} rows, "
             f"but the prompt has {medium.rows} placeholders for it"
