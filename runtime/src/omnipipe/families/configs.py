@@ -27,6 +27,8 @@ class Dimensions:
     mrope: bool
     dtype: str
     """The name of the checkpoint's precision, such as `bfloat16`."""
+    bidirectional: bool = False
+    """Whether each row of a span attends to all of it, so that no step may compute only a part."""
 
     def context(self, wanted: int | None) -> int:
         """The context length to serve, given the setting."""

@@ -1,4 +1,4 @@
-"""What a family's answers can hold besides plain text."""
+"""What a family's answers can hold besides plain text, and how it is asked for them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,3 +19,5 @@ class Habits:
     """The words that ask for a transcript, by language code; under "" for any language."""
     rules: Mapping[str, Rule] = field(default_factory=dict)
     """How its own outputs join, by key."""
+    preamble: str = ""
+    """What its reference processor writes before the chat template's text."""

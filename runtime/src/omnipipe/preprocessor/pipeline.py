@@ -161,7 +161,10 @@ class Pipeline:
 
     def _writer(self, question: Question, plan: Plan) -> Writer:
         stop_ids = question.sampling.stop_token_ids
-        writer = Writer(self.vocabulary, question.stop, stop_ids, question.wording, plan.opening)
+        continues = question.verbatim is not None
+        writer = Writer(
+            self.vocabulary, question.stop, stop_ids, question.wording, plan.opening, continues
+        )
         writer.expect(question.outputs, sum(medium.rows for medium in plan.prompt.media))
         return writer
 
