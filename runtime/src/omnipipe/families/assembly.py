@@ -42,6 +42,18 @@ class Draft:
                 self.token_ids += cut
             self.token_ids += ids
 
+    @property
+    def length(self) -> int:
+        """Its tokens, and the rows that stand beside them."""
+        frames = (
+            span
+            for passage, placed in zip(self._passages, self._spans, strict=True)
+            if passage.beside
+            for spans in placed
+            for span in spans
+        )
+        return len(self.token_ids) + sum(frame.length for frame in frames)
+
     def finish(
         self, attachments: Sequence[Attachment], fingerprint: str
     ) -> tuple[Prompt, tuple[Decoding, ...]]:
@@ -53,17 +65,20 @@ class Draft:
             for feed, spans in zip(passage.feeds, placed, strict=True)
         )
         media = tuple(decoding.medium for decoding in decodings)
-        return Prompt(self.token_ids, media, self._positions()), decodings
+        return Prompt(self.token_ids, media, *self._positions()), decodings
 
     def _place(self, index: int, run: Run) -> None:
         spans = self._spans[index][run.feed]
         row = spans[-1].row + spans[-1].length if spans else 0
         spans.append(Span(len(self.token_ids), run.length, row))
-        self.token_ids += [self._passages[index].feeds[run.feed].token_id] * run.length
+        passage = self._passages[index]
+        self.token_ids += [passage.feeds[run.feed].token_id] * (1 if passage.beside else run.length)
 
-    def _positions(self) -> bytes | None:
+    def _positions(self) -> tuple[bytes | None, bytes | None]:
+        """Those of the tokens, and those of the rows beside them."""
         if not any(passage.positions for passage in self._passages):
-            return None
+            return None, None
+        beside = []
         positions = np.empty((3, len(self.token_ids)), "<f4")
         done, position = 0, 0.0
         for passage, placed in zip(self._passages, self._spans, strict=True):
@@ -73,11 +88,15 @@ class Draft:
                 start = next(start for start in starts if start >= done)
                 positions[:, done:start] = position + np.arange(start - done)
                 position += start - done
-                done = start + own.offsets.shape[1]
-                positions[:, start:done] = position + own.offsets
+                rows = position + own.offsets
+                if passage.beside:
+                    beside.append(rows.astype("<f4"))
+                    rows = rows[:, -1:]
+                done = start + rows.shape[1]
+                positions[:, start:done] = rows
                 position += own.after
         positions[:, done:] = position + np.arange(len(self.token_ids) - done)
-        return positions.tobytes()
+        return positions.tobytes(), np.hstack(beside).tobytes() if beside else None
 
 
 def _decoding(

@@ -54,6 +54,9 @@ class Passage:
     feeds: tuple[Feed, ...]
     positions: Positions | tuple[Positions, ...] | None = None
     """One for each stretch of adjoining runs; None when rows count on one by one, like text."""
+    beside: bool = False
+    """For cross-attention: each run is a frame with `Positions` of its own, and the text has only
+    one placeholder for it, at the position of its last row."""
 
 
 class Size(NamedTuple):

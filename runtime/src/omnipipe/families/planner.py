@@ -107,11 +107,11 @@ class Planner:
             raise self._too_long(text, attachments, budget, max_tokens)
         while True:
             draft = Draft(texts, [size.write() for size in budget.sizes], self._vocabulary)
-            text = len(draft.token_ids) - budget.rows
+            text = draft.length - budget.rows
             if not budget.shrink_to(room_for_rows(text)):
                 break
 
-        room = self.context_length - len(draft.token_ids)
+        room = self.context_length - draft.length
         if room < (max_tokens or 1):
             raise self._too_long(text, attachments, budget, max_tokens)
         prompt, decodings = draft.finish(attachments, self._fingerprint)
