@@ -144,8 +144,7 @@ class Pipeline:
         for medium in plan.prompt.media:
             self.meters.media.labels(medium.kind).inc()
             self.meters.tokens.labels(medium.kind).inc(medium.rows)
-        rows = sum(medium.rows for medium in plan.prompt.media)
-        self.meters.tokens.labels("text").inc(len(plan.prompt.token_ids) - rows)
+        self.meters.tokens.labels("text").inc(plan.prompt.length - plan.prompt.rows)
         return plan
 
     def _offer(self, question: Question, plan: Plan, request_id: str) -> Offer:

@@ -118,7 +118,7 @@ class Exchange:
             self._thinker.offers.labels("busy").inc()
             workload = self._thinker.workload
             others_fit = not (self._thinker.refusing or workload.full)
-            weight = workload.weight(len(offer.prompt.token_ids), self._needs)
+            weight = workload.weight(offer.prompt.length, self._needs)
             return Busy(str(error), weight, others_fit)
         except PromptError as error:
             return self._failed(Failed("invalid_prompt", str(error)))
@@ -166,7 +166,7 @@ class Exchange:
         while not claim.arrived:
             await self._follow(claim)
         arrived = time.perf_counter()
-        workload.count(place, unprefilled=len(offer.prompt.token_ids))
+        workload.count(place, unprefilled=offer.prompt.length)
         while not claim.ready:
             await self._follow(claim)
         encoded = time.perf_counter()
@@ -240,7 +240,7 @@ class Exchange:
             "ended (%s) in %.3f s: prompt_tokens=%d media=%d completion_tokens=%d",
             outcome,
             seconds,
-            len(offer.prompt.token_ids),
+            offer.prompt.length,
             len(offer.prompt.media),
             self._generated,
         )

@@ -80,7 +80,9 @@ def load(settings: ThinkerSettings, scratch: Path) -> Model:
     if hardware.gpus and hardware.engine == "sglang":
         gpu_memory.cap(hardware.device)  # last: what is loaded after it has only the headroom
     kinds = frozenset(towers.warm_up_shapes())
-    bounds = Bounds(dimensions.vocab_size, room, dimensions.mrope, kinds)
+    bounds = Bounds(
+        dimensions.vocab_size, room, dimensions.mrope, kinds, dimensions.cross_attention
+    )
     return Model(
         checkpoint, family.name, towers, engine, bounds, dimensions, hardware.dtype, speaker
     )

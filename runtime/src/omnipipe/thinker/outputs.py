@@ -25,6 +25,11 @@ class OtherOutputs:
 
     def __init__(self, offer: Offer, model: Model) -> None:
         self._wanted = wanted = offer.outputs
+        if wanted.hidden_states and model.dimensions.cross_attention:
+            raise PromptError(
+                f"{model.checkpoint.name} has no hidden states at its media, which it reads by "
+                "cross-attention"
+            )
         self._sampling = offer.sampling
         self._model = model
         self._utterance = _utterance(offer, model) if wanted.audio or wanted.codec_frames else None

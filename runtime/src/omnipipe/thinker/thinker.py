@@ -100,7 +100,9 @@ class Thinker:
             rows[medium.key] = engine.allocate(towers.rows(kind, shape), towers.width(kind))
             await self.towers.encode(kind, [blank(kind, shape)], [rows[medium.key]])
             media.append(medium)
-        job = Job(Prompt([0] * (len(media) + 1), tuple(media)), Sampling(max_tokens=2), rows)
+        beside = bytes(3 * 4 * len(media)) if self.model.dimensions.cross_attention else None
+        prompt = Prompt([0] * (len(media) + 1), tuple(media), beside=beside)
+        job = Job(prompt, Sampling(max_tokens=2), rows)
         async with contextlib.aclosing(engine.generate(job)) as outputs:
             async for _ in outputs:
                 pass

@@ -171,7 +171,7 @@ class GenerateReply(Reply):
         meta: Json = {
             "id": self.style.id or self.id,
             "finish_reason": _finish_reason(answer),
-            "prompt_tokens": len(self.prompt_ids),
+            "prompt_tokens": self.prompt_tokens,
             "completion_tokens": len(answer.token_ids),
             "cached_tokens": self.cached_tokens,
             **logprobs,

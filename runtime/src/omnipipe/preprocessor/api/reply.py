@@ -111,11 +111,15 @@ class Reply(ABC):
     def prompt_ids(self) -> list[int]:
         return self.prompt.token_ids if self.prompt else []
 
+    @property
+    def prompt_tokens(self) -> int:
+        return self.prompt.length if self.prompt else 0
+
     def usage(self) -> Json:
         return {
-            "prompt_tokens": len(self.prompt_ids),
+            "prompt_tokens": self.prompt_tokens,
             "completion_tokens": self.completion_tokens,
-            "total_tokens": len(self.prompt_ids) + self.completion_tokens,
+            "total_tokens": self.prompt_tokens + self.completion_tokens,
             "prompt_tokens_details": {"cached_tokens": self.cached_tokens},
         }
 

@@ -17,9 +17,10 @@ class PassThrough:
     prefer_tokenized_input = True
 
     async def process_mm_data_async(
-        self, image_data: list[dict[str, MultimodalProcessorOutput]], **_: Any
-    ) -> MultimodalProcessorOutput:
-        return image_data[0]["parcel"]
+        self, image_data: list[dict[str, MultimodalProcessorOutput]] | None, **_: Any
+    ) -> MultimodalProcessorOutput | None:
+        # For some models, SGLang asks about requests without media too.
+        return image_data[0]["parcel"] if image_data else None
 
     def finalize_cache_identities(self, parcel: MultimodalProcessorOutput) -> None:
         """A parcel's identities are final."""
