@@ -21,6 +21,7 @@ from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.thinker import gpu_memory
 from omnipipe.thinker.engines.embedded.engine import EmbeddedEngine
 from omnipipe.thinker.engines.interface import Engine, Order
+from omnipipe.thinker.engines.sglang import cross_attention
 from omnipipe.thinker.engines.sglang.launch import launch, prepare
 from omnipipe.thinker.hardware import check_engine, choose, is_out_of_memory, size_threads
 from omnipipe.thinker.speaker import Speaker
@@ -51,6 +52,8 @@ def load(settings: ThinkerSettings, scratch: Path) -> Model:
     family = family_of(configs)
     check_engine(hardware, family, configs.name)
     dimensions = family.dimensions(configs)
+    if dimensions.cross_attention:
+        cross_attention.check(configs.name, hardware, settings.engine_args)
     context_length = dimensions.context(settings.model.context_length)
     checkpoint = obtain(
         settings.model.model_copy(update={"model_commit": configs.commit}), weights=True

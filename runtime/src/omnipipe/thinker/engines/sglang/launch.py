@@ -10,7 +10,7 @@ from omnipipe.families import inventory
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.thinker.engines.arguments import Parser
 from omnipipe.thinker.engines.interface import Engine, Order
-from omnipipe.thinker.engines.sglang import margin
+from omnipipe.thinker.engines.sglang import cross_attention, margin
 from omnipipe.thinker.engines.sglang.handover import Handover
 from omnipipe.thinker.grammar.constraint import tokenizer_of
 
@@ -23,18 +23,22 @@ def prepare(order: Order) -> None:
         order.family.name,
         order.family.architecture or _architecture(order),
         order.dimensions.hidden_layer,
-        options.round_positions,
+        options.round_positions or order.dimensions.cross_attention,  # it reads SGLang's table
         options.log_level,
         str(order.scratch),
+        order.dimensions.cross_attention,
     )
     handover.tokenizer.write_text(tokenizer_of(order.checkpoint), encoding="utf-8")
     handover.publish()
     _prepare_environment(order, handover)
+    handover.register_config()
     margin.silence_warning()
 
 
 def launch(order: Order) -> Engine:
     options, for_sglang = _options(order)
+    if order.dimensions.cross_attention:
+        for_sglang += cross_attention.ARGUMENTS
     try:
         from omnipipe.thinker.engines.sglang.arguments import server_arguments
         from omnipipe.thinker.engines.sglang.engine import SGLangEngine

@@ -21,6 +21,7 @@ def run(*arguments: object, **options: object) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     handover = Handover.received()
     logs.configure("sglang", handover.log_level)
+    handover.register_config()
     margin.silence_warning()
     logging.getLogger(run_scheduler_process.__module__).addHandler(_LastError(handover))
     run_scheduler_process(*arguments, **options)
