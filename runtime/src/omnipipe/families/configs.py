@@ -29,6 +29,8 @@ class Dimensions:
     """The name of the checkpoint's precision, such as `bfloat16`."""
     bidirectional: bool = False
     """Whether each row of a span attends to all of it, so that no step may compute only a part."""
+    cross_attention: bool = False
+    """Whether media's rows stand beside the text, and not in it."""
 
     def context(self, wanted: int | None) -> int:
         """The context length to serve, given the setting."""

@@ -164,7 +164,7 @@ class Pipeline:
         writer = Writer(
             self.vocabulary, question.stop, stop_ids, question.wording, plan.opening, continues
         )
-        writer.expect(question.outputs, sum(medium.rows for medium in plan.prompt.media))
+        writer.expect(question.outputs, plan.prompt.rows)
         return writer
 
     async def _decode(
