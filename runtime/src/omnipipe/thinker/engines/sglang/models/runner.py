@@ -32,7 +32,7 @@ class Runner(Decoder):  # type: ignore[misc]
         if forward_batch.forward_mode.is_extend() and any(forward_batch.mm_inputs or ()):
             # In place of a medium's tokens, the prefix cache has words of its identity.
             embeddings = self.embed_tokens(
-                input_ids.clamp(max=self.embed_tokens.org_vocab_size - 1)
+                input_ids.clamp(max=self.embed_tokens.num_embeddings - 1)
             )
             deepstack = injection.inject(embeddings, windows(forward_batch, parcel.INJECTED))
             copies = capture.wanted(windows(forward_batch, parcel.CAPTURED))
@@ -56,7 +56,9 @@ class CrossAttendingRunner(Decoder):  # type: ignore[misc]
         # Anew for each prefill: SGLang drops the counts after one, and a retracted request comes
         # again with its answer so far.
         if batch.forward_mode.is_extend() and any(batch.mm_inputs or ()):
-            for inputs, window in zip(batch.mm_inputs, windows(batch, parcel.INJECTED), strict=True):
+            for inputs, window in zip(
+                batch.mm_inputs, windows(batch, parcel.INJECTED), strict=True
+            ):
                 if inputs:
                     seen = injection.visible_frames(window.placements, window.start + window.length)
                     inputs.visible_frame_counts = torch.from_numpy(seen).to(batch.seq_lens.device)
