@@ -100,7 +100,8 @@ class Transformers:
         # As in `apply_chat_template`, which would have to read the files itself.
         if text.startswith(self.processor.tokenizer.bos_token or ()):
             given["add_special_tokens"] = False
-        return dict(self.processor(text=text, return_tensors="pt", **given | self.arguments(chat)))
+        given |= self.arguments(chat)
+        return dict(self.processor(text=[text], return_tensors="pt", **given))
 
     def text(self, chat, parts):
         messages = chat.messages(lambda _: next(parts))
