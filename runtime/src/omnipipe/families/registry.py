@@ -79,6 +79,12 @@ FAMILIES = (
     Family("moss_vl", ("moss_vl",), embedded=False),
 )
 
+_ADVICE = {
+    "multi_modality": ". For Janus-Pro, use its conversion to transformers' layout, such as "
+    "deepseek-community/Janus-Pro-1B or deepseek-community/Janus-Pro-7B",
+    "gemma3_text": ". Of Gemma 3, only the sizes with a vision tower are served: 4B and larger",
+}
+
 
 def family_of(checkpoint: Checkpoint) -> Family:
     model_type = checkpoint.json("config.json").get("model_type")
@@ -88,5 +94,6 @@ def family_of(checkpoint: Checkpoint) -> Family:
     supported = ", ".join(name for family in FAMILIES for name in family.model_types)
     raise StartError(
         StartFailure.UNSUPPORTED_ARCHITECTURE,
-        f"{checkpoint.name} has the model_type {model_type!r}; those supported are {supported}",
+        f"{checkpoint.name} has the model_type {model_type!r}; those supported are {supported}"
+        + _ADVICE.get(str(model_type), ""),
     )
