@@ -105,9 +105,8 @@ async def _worst_gap(endpoint: Endpoint, videos: Sequence[bytes]) -> float:
 async def _direct(stack: Stack, offer: Offer) -> float:
     began = time.perf_counter()
     reader, writer = await asyncio.open_connection("127.0.0.1", stack.thinker.port)
-    writer.write(wire.PREAMBLE)
     connection = wire.Connection(reader, writer, wire.TO_PREPROCESSOR)
-    await connection.send(offer)
+    await connection.open_with(offer)
     while not isinstance(await connection.receive(), Tokens):
         pass
     took = time.perf_counter() - began

@@ -1,6 +1,7 @@
 """OpenTelemetry spans, exported when the OTEL_EXPORTER_OTLP_* variables name a collector."""
 
 import os
+from contextlib import AbstractContextManager, nullcontext
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -22,6 +23,13 @@ def configure(tier: str) -> None:
     provider = TracerProvider(resource=Resource.create({"service.name": name}))
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
     trace.set_tracer_provider(provider)
+
+
+def child_span(name: str) -> AbstractContextManager[object]:
+    if not trace.get_current_span().is_recording():
+        return nullcontext()
+    # An error's text can quote the request, which stays out of traces.
+    return tracer.start_as_current_span(name, record_exception=False, set_status_on_exception=False)
 
 
 def traceparent() -> str:

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
-from omnipipe.pod.tracing import tracer
+from omnipipe.pod import tracing
 from omnipipe.preprocessor.meters import Meters
 from omnipipe.preprocessor.piece import Piece
 from omnipipe.protocol.exchange import Started
@@ -31,10 +31,7 @@ class Progress:
     @contextlib.contextmanager
     def stage(self, stage: Stage) -> Iterator[None]:
         began = time.monotonic()
-        # An error's text can quote the request, which stays out of traces.
-        with tracer.start_as_current_span(
-            stage, record_exception=False, set_status_on_exception=False
-        ):
+        with tracing.child_span(stage):
             try:
                 yield
             finally:

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from omnipipe.protocol.exchange import Message, ToPreprocessor, ToThinker
+from omnipipe.protocol.exchange import Message, Offer, ToPreprocessor, ToThinker
 
 VERSION = 1
 MAGIC = b"\x89OMNI"
@@ -46,7 +46,7 @@ def decode(body: bytes, decoder: msgspec.msgpack.Decoder[M]) -> M:
 
 
 class Connection(Generic[M]):
-    """One end of an exchange, after the preamble. It receives messages of type M."""
+    """One end of an exchange. It receives messages of type M."""
 
     def __init__(
         self,
@@ -71,6 +71,11 @@ class Connection(Generic[M]):
         if self._writer.is_closing():
             raise WireError("the connection closed")
         self._writer.write(encode(message))
+        await self._writer.drain()
+
+    async def open_with(self, offer: Offer) -> None:
+        """In one write with the preamble, which wakes the thinker once."""
+        self._writer.write(PREAMBLE + encode(offer))
         await self._writer.drain()
 
     def close(self) -> None:

@@ -96,7 +96,10 @@ JsonSchema = Annotated[dict[str, Any], AfterValidator(_shallow)]
 
 
 class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, alias_generator=None)
+    # Frozen, so that defaults are shared and not copied for each request.
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, alias_generator=None, frozen=True
+    )
 
     @model_validator(mode="before")
     @classmethod

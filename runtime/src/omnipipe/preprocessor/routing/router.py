@@ -142,7 +142,7 @@ class Router:
             connection = await _connect(thinker)
             undo.callback(connection.abort)
             async with asyncio.timeout(_REPLY_SECONDS):
-                await connection.send(offer)
+                await connection.open_with(offer)
                 reply = await connection.receive()
             if isinstance(reply, Busy | Failed):
                 return reply
@@ -185,5 +185,4 @@ async def _connect(thinker: Address) -> Connection:
     async with asyncio.timeout(_CONNECT_SECONDS):
         reader, writer = await asyncio.open_connection(*thinker)
     keep_alive(writer.get_extra_info("socket"), idle_seconds=10)
-    writer.write(wire.PREAMBLE)
     return wire.Connection(reader, writer, wire.TO_PREPROCESSOR)
