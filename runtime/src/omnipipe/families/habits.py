@@ -19,5 +19,7 @@ class Habits:
     """The words that ask for a transcript, by language code; under "" for any language."""
     rules: Mapping[str, Rule] = field(default_factory=dict)
     """How its own outputs join, by key."""
+    markup: tuple[str, ...] = ()
+    """Tokens that clients write and read, though its tokenizer marks them as control tokens."""
     preamble: str = ""
     """What its reference processor writes before the chat template's text."""

@@ -37,7 +37,9 @@ class Planner:
         self.context_length = dimensions.context(context_length)
         self._fingerprint = checkpoint.fingerprint
         self._layout = family.layout(checkpoint, self.context_length)
-        self._vocabulary = Vocabulary(checkpoint, self._layout.placeholders.values())
+        self._vocabulary = Vocabulary(
+            checkpoint, self._layout.placeholders.values(), self._layout.habits.markup
+        )
         self._template = ChatTemplate(checkpoint, self._layout, self._vocabulary)
         self._placeholders = Placeholders(self._layout.placeholders, self._vocabulary)
         self.habits = self._layout.habits

@@ -1,5 +1,6 @@
 """Text to token ids, such that only the template and the layout can write a control token."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -59,11 +60,15 @@ class _Model(Struct, frozen=True):
 class Vocabulary:
     """`placeholders` are guarded like control tokens, even those that are not tokens at all."""
 
-    def __init__(self, checkpoint: Checkpoint, placeholders: Iterable[str]) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, placeholders: Iterable[str], markup: Sequence[str] = ()
+    ) -> None:
         # A batch is one request's text, and a thread pool would be sized by the host's cores.
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         config = configs.read_optional(checkpoint, "tokenizer_config.json", TokenizerConfig)
         self.tokenizer = _load(checkpoint, config)
+        if markup:
+            self.tokenizer = _with_markup(self.tokenizer, markup)
         self.named = {
             name: token if isinstance(token, str) else token.content
             for name in ("bos_token", "eos_token", "pad_token")
@@ -174,6 +179,16 @@ def _load(checkpoint: Checkpoint, config: TokenizerConfig) -> Tokenizer:
     tokenizer.no_padding()
     tokenizer.encode_special_tokens = True
     return tokenizer
+
+
+def _with_markup(tokenizer: Tokenizer, markup: Sequence[str]) -> Tokenizer:
+    """A copy, since a tokenizer never forgets that a token was special."""
+    content = json.loads(tokenizer.to_str())
+    for token in content["added_tokens"]:
+        token["special"] &= token["content"] not in markup
+    copy = Tokenizer.from_str(json.dumps(content))
+    copy.encode_special_tokens = True
+    return copy
 
 
 def _read(checkpoint: Checkpoint, tokenizer_class: str) -> Tokenizer:
