@@ -10,12 +10,12 @@ from typing import Annotated, Literal
 import typer
 
 from omnipipe import __version__
-from omnipipe.cli.extras import needing
 from omnipipe.cli.options import settings_from, with_flags
 from omnipipe.cli.terminal import printable
 from omnipipe.pod import logs
 from omnipipe.protocol import ports
 from omnipipe.protocol.errors import RequestError, StartError
+from omnipipe.protocol.extras import needing
 from omnipipe.protocol.flags import POSITIONAL
 from omnipipe.protocol.metrics import Tier
 from omnipipe.protocol.prompt import Kind, Speech
@@ -76,7 +76,8 @@ def preprocessor(**values: object) -> None:
     with needing("preprocessor"):
         _become("preprocessor", settings)
         from omnipipe.preprocessor.server import run
-    run(settings)
+
+        run(settings)
 
 
 @app.command()
@@ -87,7 +88,8 @@ def thinker(**values: object) -> None:
     with needing("thinker"):
         _become("thinker", settings)
         from omnipipe.thinker.server import run
-    run(settings)
+
+        run(settings)
 
 
 @app.command()

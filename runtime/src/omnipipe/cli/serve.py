@@ -10,9 +10,11 @@ import signal
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from types import FrameType
 
 from omnipipe.pod.listen import listen
+from omnipipe.protocol.extras import needing
 from omnipipe.protocol.flags import to_flags, variable
 from omnipipe.protocol.metrics import Tier
 from omnipipe.protocol.settings import PreprocessorSettings, ServerSettings, ThinkerSettings
@@ -23,10 +25,12 @@ _LOOPBACK = "127.0.0.1"
 _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 15
 _PR_SET_PDEATHSIG = 1
+_OF_BOTH_TIERS = ("av", "fastapi", "torch", "transformers")
 
 
 def run(front: PreprocessorSettings, back: ThinkerSettings) -> int:
     """Returns the exit code: that of a tier which ended by itself, otherwise 0."""
+    _check_installed()
     port, work_port = _free_port(front.host, front.port), _free_port(_LOOPBACK, 0)
     front = front.model_copy(update={"port": port, "thinkers": (f"{_LOOPBACK}:{work_port}",)})
     back = back.model_copy(update={"host": _LOOPBACK, "port": work_port, "metrics_port": None})
@@ -60,6 +64,14 @@ def run(front: PreprocessorSettings, back: ThinkerSettings) -> int:
     finally:
         for tier in tiers:
             _stop(tier)
+
+
+def _check_installed() -> None:
+    """Each tier would name only its own extra."""
+    with needing("serve"):
+        for module in _OF_BOTH_TIERS:
+            if not find_spec(module):
+                raise ModuleNotFoundError(name=module)
 
 
 def _free_port(host: str, port: int) -> int:
