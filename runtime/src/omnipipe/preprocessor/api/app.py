@@ -8,31 +8,17 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Depends, FastAPI, Header, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
-from omnipipe import __version__
+from omnipipe.preprocessor.api import openapi
 from omnipipe.preprocessor.api.client import Client, HungUp
 from omnipipe.preprocessor.api.errors import error_body, error_headers
 from omnipipe.preprocessor.api.lifecycle import Lifecycle
 from omnipipe.preprocessor.api.parsing import check_model
 from omnipipe.preprocessor.api.routes import ROUTES, Route
+from omnipipe.preprocessor.api.shapes import Model, ModelList
 from omnipipe.protocol.errors import RequestError
-
-
-class Model(BaseModel):
-    id: str
-    object: str = "model"
-    created: int
-    owned_by: str = "omnipipe"
-    max_model_len: int
-    input_modalities: list[str]
-
-
-class ModelList(BaseModel):
-    object: str = "list"
-    data: list[Model]
 
 
 @dataclass(frozen=True)
@@ -66,12 +52,17 @@ def api(lifecycle: Lifecycle) -> FastAPI:
     for route in ROUTES:
         app.router.add_route(route.path, _Endpoint(lifecycle, route), ["POST"])  # type: ignore[arg-type]
     app.include_router(_models(lifecycle))
+
+    @app.get("/openapi.json")
+    def describe() -> Response:
+        return JSONResponse(openapi.document())
+
     return app
 
 
 def probes(lifecycle: Lifecycle) -> FastAPI:
     """Health and metrics alone."""
-    app = FastAPI(title="omnipipe", version=__version__, openapi_url=None)
+    app = FastAPI(openapi_url=None)
 
     @app.get("/healthz")
     async def healthz() -> Response:
@@ -107,19 +98,21 @@ def _models(lifecycle: Lifecycle) -> APIRouter:
     served = lifecycle.served
     model = Model(
         id=served.name,
+        object="model",
         created=int(time.time()),
+        owned_by="omnipipe",
         max_model_len=served.context_length,
         input_modalities=["text", *sorted(served.kinds)],
     )
     router = APIRouter(prefix="/v1/models", dependencies=[Depends(authorise)])
 
     @router.get("")
-    async def list_models() -> ModelList:
-        return ModelList(data=[model])
+    async def list_models() -> Response:
+        return JSONResponse(ModelList(object="list", data=[model]))
 
     @router.get("/{name:path}")
-    async def get_model(name: str) -> Model:
+    async def get_model(name: str) -> Response:
         check_model(name, served)
-        return model
+        return JSONResponse(model)
 
     return router

@@ -1,0 +1,164 @@
+"""The OpenAPI document, from the types that read the requests and those in `shapes`."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import msgspec
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
+from pydantic_core import core_schema
+
+from omnipipe import __version__
+from omnipipe.preprocessor.api import shapes
+from omnipipe.preprocessor.api.routes import ROUTES, Route
+from omnipipe.preprocessor.api.schema import Body
+
+Node = dict[str, Any]
+
+_REFERENCE = "#/components/schemas/{}"
+_JSON = "application/json"
+_TEXT = {"text/plain": {"schema": {"type": "string"}}}
+_EVENTS = (
+    "The answer. With `stream`, the schema is that of each event's `data`. A stream ends in "
+    "`[DONE]`, or else in a Failure."
+)
+_HEADERS = {
+    "X-Request-Id": "The request's own, if it gave one, or a new one. Both tiers log it.",
+    "Server-Timing": "The milliseconds in each stage before the first token.",
+}
+_FAILURES = {
+    400: "A wrong body, source or medium, or one that this model cannot take.",
+    401: "The API key is missing or wrong.",
+    404: "No such model is served.",
+    408: "The body came too slowly.",
+    409: "A URL's content changed between two reads; send again.",
+    413: "The request is over a limit.",
+    422: "The model's call of a strict tool does not fit its schema.",
+    429: "The queue or the memory for outputs is full.",
+    500: "The server failed, for this request only.",
+    502: "A thinker failed.",
+    503: "There is no thinker or no scratch space, or the server is stopping.",
+}
+
+
+@cache
+def document() -> Node:
+    name = {"name": "name", "in": "path", "required": True, "schema": {"type": "string"}}
+    ready = _open("get_readiness", "Whether it takes requests, which it does with no thinker too.")
+    ready["responses"]["503"] = {"description": "It is draining.", "content": _TEXT}
+    reads = {
+        "/v1/models": _read("list_models", "The one model that is served.", shapes.ModelList, 401),
+        "/v1/models/{name}": _read("get_model", "That model by its name.", shapes.Model, 401, 404)
+        | {"parameters": [name]},
+        "/healthz": _open("get_health", "Whether the process is alive."),
+        "/readyz": ready,
+        "/metrics": _open("get_metrics", "Metrics for Prometheus."),
+        "/openapi.json": _open("get_openapi", "This document.", {_JSON: {}}),
+    }
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "omnipipe", "version": __version__},
+        "security": [{"apiKey": []}, {}],
+        "paths": {route.path: {"post": _ask(route)} for route in ROUTES}
+        | {path: {"get": operation} for path, operation in reads.items()},
+        "components": {
+            "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer"}},
+            "responses": {str(status): _failure(status) for status in _FAILURES},
+            "schemas": dict(sorted((*_requests().items(), *_replies().items()))),
+        },
+    }
+
+
+def _ask(route: Route) -> Node:
+    body = _named(route.request)
+    events = {"anyOf": [_named(shape) for shape in (*route.events, shapes.Failure)]}
+    content = {_JSON: {"schema": _named(route.whole)}, "text/event-stream": {"schema": events}}
+    takes, headers = _JSON, _HEADERS
+    if not route.takes_json:
+        file = {"type": "string", "format": "binary"}
+        body = {"allOf": [body, {"properties": {"file": file}, "required": ["file"]}]}
+        takes, content = "multipart/form-data", content | _TEXT
+        headers = headers | {"X-Finish-Reason": "Of a whole reply: `length` if it was cut."}
+    answer = {"description": _EVENTS, "headers": _headers(headers), "content": content}
+    return {
+        "operationId": route.name,
+        "summary": route.summary,
+        "requestBody": {"required": True, "content": {takes: {"schema": body}}},
+        "responses": {"200": answer, **_failing(*_FAILURES)},
+    }
+
+
+def _read(name: str, summary: str, shape: type, *failures: int) -> Node:
+    found = {"description": "It is found.", "content": {_JSON: {"schema": _named(shape)}}}
+    responses = {"200": found, **_failing(*failures)}
+    return {"operationId": name, "summary": summary, "responses": responses}
+
+
+def _open(name: str, summary: str, content: Node = _TEXT) -> Node:
+    responses = {"200": {"description": "It needs no key.", "content": content}}
+    return {"operationId": name, "summary": summary, "security": [], "responses": responses}
+
+
+def _failing(*statuses: int) -> Node:
+    return {str(status): {"$ref": f"#/components/responses/{status}"} for status in statuses}
+
+
+def _failure(status: int) -> Node:
+    content = {_JSON: {"schema": _named(shapes.Failure)}}
+    failure: Node = {"description": _FAILURES[status], "content": content}
+    if status in (429, 503):
+        failure["headers"] = _headers({"Retry-After": "Seconds to wait before sending again."})
+    return failure
+
+
+def _headers(meanings: Mapping[str, str]) -> Node:
+    return {name: {"description": m, "schema": {"type": "string"}} for name, m in meanings.items()}
+
+
+def _named(shape: type) -> Node:
+    return {"$ref": _REFERENCE.format(shape.__name__)}
+
+
+class _NullIsAbsent(GenerateJsonSchema):
+    """Every field with a default also takes null."""
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        inner = schema["schema"]
+        return super().default_schema(schema | {"schema": core_schema.nullable_schema(inner)})
+
+    def encode_default(self, dft: Any) -> Any:
+        default = super().encode_default(dft)
+        return {} if isinstance(default, dict) else default  # its fields give their own
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+def _requests() -> Node:
+    _, found = models_json_schema(
+        [(route.request, "validation") for route in ROUTES],
+        ref_template=_REFERENCE.format("{model}"),
+        schema_generator=_NullIsAbsent,
+    )
+    schemas: Node = found["$defs"]
+    for route in ROUTES:
+        schema = schemas[route.request.__name__]
+        schema["properties"].update(_unused(route.request))
+        if not route.takes_json:
+            del schema["additionalProperties"]  # the form has its file besides
+    return schemas
+
+
+def _unused(request: type[Body]) -> Iterator[tuple[str, Node]]:
+    for name in sorted(request.ignored):
+        yield name, {"description": "Ignored."}
+    for name, neutral in request.refused.items():
+        yield name, {"description": "Not supported.", "enum": [*neutral, None]}
+
+
+def _replies() -> Node:
+    replies = [shape for route in ROUTES for shape in (route.whole, *route.events)]
+    _, schemas = msgspec.json.schema_components(
+        [*replies, shapes.ModelList, shapes.Failure], ref_template=_REFERENCE.format("{name}")
+    )
+    return schemas

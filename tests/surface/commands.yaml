@@ -1,0 +1,179 @@
+# Recorded by `make generate`. What is released here must keep working.
+exit codes:
+  BAD_SETTINGS: 2
+  MODEL_ACCESS_DENIED: 11
+  MODEL_BROKEN: 13
+  MODEL_NOT_FOUND: 10
+  MODEL_UNREACHABLE: 12
+  NO_GPU: 17
+  OTHER: 1
+  OUT_OF_DISK: 16
+  OUT_OF_MEMORY: 15
+  UNSUPPORTED_ARCHITECTURE: 14
+omnipipe:
+  --version: option, default False
+omnipipe ask:
+  --api-key: option, $OMNIPIPE_API_KEY
+  --detail: option, default auto
+  --max-speech-frames: option
+  --max-tokens: option
+  --speak: option
+  --temperature: option, default 0.0
+  --url: option, $OMNIPIPE_URL, default http://127.0.0.1:8000
+  --voice: option
+  files: argument, repeated
+  question: argument, required
+omnipipe inspect:
+  --as: option
+  --audio-target-sr: option, $OMNIPIPE_AUDIO_TARGET_SR
+  --context-length: option, $OMNIPIPE_CONTEXT_LENGTH
+  --detail: option, default auto
+  --image-max-pixels: option, $OMNIPIPE_IMAGE_MAX_PIXELS
+  --image-min-pixels: option, $OMNIPIPE_IMAGE_MIN_PIXELS
+  --json: option, default False
+  --max-source-duration: option, $OMNIPIPE_MAX_SOURCE_DURATION
+  --max-source-pixels: option, $OMNIPIPE_MAX_SOURCE_PIXELS
+  --model: option, default HuggingFaceTB/SmolVLM2-256M-Video-Instruct
+  --model-cache: option, $OMNIPIPE_MODEL_CACHE
+  --model-commit: option, $OMNIPIPE_MODEL_COMMIT
+  --model-version: option, $OMNIPIPE_MODEL_VERSION
+  --save: option
+  --use-audio-in-video/--no-use-audio-in-video: option, $OMNIPIPE_USE_AUDIO_IN_VIDEO
+  --video-fps: option, $OMNIPIPE_VIDEO_FPS
+  --video-max-frames: option, $OMNIPIPE_VIDEO_MAX_FRAMES
+  --video-max-pixels: option, $OMNIPIPE_VIDEO_MAX_PIXELS
+  --video-min-pixels: option, $OMNIPIPE_VIDEO_MIN_PIXELS
+  --video-position-id-per-seconds: option, $OMNIPIPE_VIDEO_POSITION_ID_PER_SECONDS
+  --video-seconds-per-chunk: option, $OMNIPIPE_VIDEO_SECONDS_PER_CHUNK
+  --video-total-pixels: option, $OMNIPIPE_VIDEO_TOTAL_PIXELS
+  file: argument, required
+omnipipe preprocessor:
+  --allowed-folders: option, repeated, $OMNIPIPE_ALLOWED_FOLDERS
+  --allowed-hosts: option, repeated, $OMNIPIPE_ALLOWED_HOSTS
+  --api-keys: option, $OMNIPIPE_API_KEYS
+  --audio-target-sr: option, $OMNIPIPE_AUDIO_TARGET_SR
+  --context-length: option, $OMNIPIPE_CONTEXT_LENGTH
+  --decode-memory: option, $OMNIPIPE_DECODE_MEMORY
+  --decode-timeout: option, $OMNIPIPE_DECODE_TIMEOUT
+  --default-max-tokens: option, $OMNIPIPE_DEFAULT_MAX_TOKENS
+  --drain-delay: option, $OMNIPIPE_DRAIN_DELAY
+  --drain-timeout: option, $OMNIPIPE_DRAIN_TIMEOUT
+  --fetch-timeout: option, $OMNIPIPE_FETCH_TIMEOUT
+  --host: option, $OMNIPIPE_HOST
+  --image-max-pixels: option, $OMNIPIPE_IMAGE_MAX_PIXELS
+  --image-min-pixels: option, $OMNIPIPE_IMAGE_MIN_PIXELS
+  --log-level: option, $OMNIPIPE_LOG_LEVEL
+  --max-body-bytes: option, $OMNIPIPE_MAX_BODY_BYTES
+  --max-media: option, $OMNIPIPE_MAX_MEDIA
+  --max-media-bytes: option, $OMNIPIPE_MAX_MEDIA_BYTES
+  --max-queue-bytes: option, $OMNIPIPE_MAX_QUEUE_BYTES
+  --max-queue-requests: option, $OMNIPIPE_MAX_QUEUE_REQUESTS
+  --max-source-duration: option, $OMNIPIPE_MAX_SOURCE_DURATION
+  --max-source-pixels: option, $OMNIPIPE_MAX_SOURCE_PIXELS
+  --metrics-port: option, $OMNIPIPE_METRICS_PORT
+  --model-cache: option, $OMNIPIPE_MODEL_CACHE
+  --model-commit: option, $OMNIPIPE_MODEL_COMMIT
+  --model-version: option, $OMNIPIPE_MODEL_VERSION
+  --output-memory: option, $OMNIPIPE_OUTPUT_MEMORY
+  --port: option, $OMNIPIPE_PORT
+  --scratch: option, $OMNIPIPE_SCRATCH
+  --served-name: option, $OMNIPIPE_SERVED_NAME
+  --thinker-timeout: option, $OMNIPIPE_THINKER_TIMEOUT
+  --thinker-token: option, $OMNIPIPE_THINKER_TOKEN
+  --thinkers: option, repeated, $OMNIPIPE_THINKERS
+  --use-audio-in-video/--no-use-audio-in-video: option, $OMNIPIPE_USE_AUDIO_IN_VIDEO
+  --video-fps: option, $OMNIPIPE_VIDEO_FPS
+  --video-max-frames: option, $OMNIPIPE_VIDEO_MAX_FRAMES
+  --video-max-pixels: option, $OMNIPIPE_VIDEO_MAX_PIXELS
+  --video-min-pixels: option, $OMNIPIPE_VIDEO_MIN_PIXELS
+  --video-position-id-per-seconds: option, $OMNIPIPE_VIDEO_POSITION_ID_PER_SECONDS
+  --video-seconds-per-chunk: option, $OMNIPIPE_VIDEO_SECONDS_PER_CHUNK
+  --video-total-pixels: option, $OMNIPIPE_VIDEO_TOTAL_PIXELS
+  --workers: option, $OMNIPIPE_WORKERS
+  source: argument, $OMNIPIPE_SOURCE
+omnipipe serve:
+  --allowed-folders: option, repeated, $OMNIPIPE_ALLOWED_FOLDERS
+  --allowed-hosts: option, repeated, $OMNIPIPE_ALLOWED_HOSTS
+  --api-keys: option, $OMNIPIPE_API_KEYS
+  --audio-target-sr: option, $OMNIPIPE_AUDIO_TARGET_SR
+  --context-length: option, $OMNIPIPE_CONTEXT_LENGTH
+  --decode-memory: option, $OMNIPIPE_DECODE_MEMORY
+  --decode-timeout: option, $OMNIPIPE_DECODE_TIMEOUT
+  --default-max-tokens: option, $OMNIPIPE_DEFAULT_MAX_TOKENS
+  --drain-delay: option, $OMNIPIPE_DRAIN_DELAY
+  --drain-timeout: option, $OMNIPIPE_DRAIN_TIMEOUT
+  --dtype: option, $OMNIPIPE_DTYPE
+  --embedding-cache-bytes: option, $OMNIPIPE_EMBEDDING_CACHE_BYTES
+  --engine: option, $OMNIPIPE_ENGINE
+  --engine-args: option, repeated, $OMNIPIPE_ENGINE_ARGS
+  --fetch-timeout: option, $OMNIPIPE_FETCH_TIMEOUT
+  --gpus: option, $OMNIPIPE_GPUS
+  --host: option, $OMNIPIPE_HOST
+  --image-max-pixels: option, $OMNIPIPE_IMAGE_MAX_PIXELS
+  --image-min-pixels: option, $OMNIPIPE_IMAGE_MIN_PIXELS
+  --log-level: option, $OMNIPIPE_LOG_LEVEL
+  --max-body-bytes: option, $OMNIPIPE_MAX_BODY_BYTES
+  --max-media: option, $OMNIPIPE_MAX_MEDIA
+  --max-media-bytes: option, $OMNIPIPE_MAX_MEDIA_BYTES
+  --max-queue-bytes: option, $OMNIPIPE_MAX_QUEUE_BYTES
+  --max-queue-requests: option, $OMNIPIPE_MAX_QUEUE_REQUESTS
+  --max-requests: option, $OMNIPIPE_MAX_REQUESTS
+  --max-source-duration: option, $OMNIPIPE_MAX_SOURCE_DURATION
+  --max-source-pixels: option, $OMNIPIPE_MAX_SOURCE_PIXELS
+  --metrics-port: option, $OMNIPIPE_METRICS_PORT
+  --model-cache: option, $OMNIPIPE_MODEL_CACHE
+  --model-commit: option, $OMNIPIPE_MODEL_COMMIT
+  --model-version: option, $OMNIPIPE_MODEL_VERSION
+  --output-memory: option, $OMNIPIPE_OUTPUT_MEMORY
+  --port: option, $OMNIPIPE_PORT
+  --scratch: option, $OMNIPIPE_SCRATCH
+  --served-name: option, $OMNIPIPE_SERVED_NAME
+  --speech/--no-speech: option, $OMNIPIPE_SPEECH
+  --thinker-timeout: option, $OMNIPIPE_THINKER_TIMEOUT
+  --tower-batch-tokens: option, $OMNIPIPE_TOWER_BATCH_TOKENS
+  --use-audio-in-video/--no-use-audio-in-video: option, $OMNIPIPE_USE_AUDIO_IN_VIDEO
+  --video-fps: option, $OMNIPIPE_VIDEO_FPS
+  --video-max-frames: option, $OMNIPIPE_VIDEO_MAX_FRAMES
+  --video-max-pixels: option, $OMNIPIPE_VIDEO_MAX_PIXELS
+  --video-min-pixels: option, $OMNIPIPE_VIDEO_MIN_PIXELS
+  --video-position-id-per-seconds: option, $OMNIPIPE_VIDEO_POSITION_ID_PER_SECONDS
+  --video-seconds-per-chunk: option, $OMNIPIPE_VIDEO_SECONDS_PER_CHUNK
+  --video-total-pixels: option, $OMNIPIPE_VIDEO_TOTAL_PIXELS
+  --workers: option, $OMNIPIPE_WORKERS
+  source: argument, $OMNIPIPE_SOURCE
+omnipipe thinker:
+  --context-length: option, $OMNIPIPE_CONTEXT_LENGTH
+  --drain-delay: option, $OMNIPIPE_DRAIN_DELAY
+  --drain-timeout: option, $OMNIPIPE_DRAIN_TIMEOUT
+  --dtype: option, $OMNIPIPE_DTYPE
+  --embedding-cache-bytes: option, $OMNIPIPE_EMBEDDING_CACHE_BYTES
+  --engine: option, $OMNIPIPE_ENGINE
+  --engine-args: option, repeated, $OMNIPIPE_ENGINE_ARGS
+  --gpus: option, $OMNIPIPE_GPUS
+  --host: option, $OMNIPIPE_HOST
+  --log-level: option, $OMNIPIPE_LOG_LEVEL
+  --max-requests: option, $OMNIPIPE_MAX_REQUESTS
+  --metrics-port: option, $OMNIPIPE_METRICS_PORT
+  --model-cache: option, $OMNIPIPE_MODEL_CACHE
+  --model-commit: option, $OMNIPIPE_MODEL_COMMIT
+  --model-version: option, $OMNIPIPE_MODEL_VERSION
+  --port: option, $OMNIPIPE_PORT
+  --speech/--no-speech: option, $OMNIPIPE_SPEECH
+  --thinker-token: option, $OMNIPIPE_THINKER_TOKEN
+  --tower-batch-tokens: option, $OMNIPIPE_TOWER_BATCH_TOKENS
+  source: argument, $OMNIPIPE_SOURCE
+omnipipe-operator:
+  --version: option, default False
+omnipipe-operator render:
+  --registry: option, default localhost
+  --runtime-version: option, default VERSION
+  file: argument, required
+omnipipe-operator run:
+  --host: option, default 127.0.0.1
+  --lease-name: option, default omnipipe-operator
+  --lease-namespace: option, default default
+  --log-level: option, default info
+  --metrics-port: option, default 9090
+  --registry: option, default localhost
+  --runtime-version: option, default VERSION
+  --watch-namespaces: option, repeated
