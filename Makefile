@@ -7,7 +7,7 @@ APART := --ignore tests/e2e --ignore tests/conformance
 TWO_WORKERS := --numprocesses=2 --dist=loadgroup
 
 .PHONY: help demo install test conformance quick lint format e2e e2e-thorough e2e-sglang soak \
-	images bench bench-operator tiny-models generate lock
+	images chart bench bench-operator tiny-models generate lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## /{printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -51,6 +51,9 @@ soak: install ## Run thirty minutes of traffic and failures on that cluster
 images: ## Build the images (REGISTRY, TAG; see docs/images.md)
 	images/build $(ARGS)
 
+chart: ## Package the chart into dist, with REGISTRY as its default registry
+	scripts/package-chart
+
 bench: install ## Measure against the peers, and rewrite docs/performance.md
 	$(BIN)/python -m benchmarks $(ARGS)
 
@@ -60,10 +63,11 @@ bench-operator: install ## Measure the operator with 500 pipelines, on a control
 tiny-models: install ## Write a seeded tiny checkpoint of each family to .cache/tiny
 	$(BIN)/python -m tests.tiny
 
-generate: install ## Rewrite the CRD, the dashboards and the generated docs
+generate: install ## Rewrite the CRD, the dashboards, the generated docs and the snapshots
 	$(BIN)/python -m omnipipe_operator.generate
 	$(BIN)/python -m monitoring
 	$(BIN)/python -m scripts.settings_page
+	$(BIN)/python -m tests.surface.snapshots
 
 lock: install ## Pin the images' dependencies anew, and the development ones as installed
 	$(BIN)/pip freeze --exclude-editable | grep -viE '^(cuda|nvidia|triton)' >requirements/constraints.txt
