@@ -1,5 +1,6 @@
 """The plan stage: from a conversation of probed media to a prepared prompt, with no decoding."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -57,7 +58,7 @@ class Planner:
         framing: Framing = _UNFRAMED,
     ) -> Plan:
         attachments = attachments_of(turns)
-        media = list(map(self._sized, attachments))
+        media = self._all_sized(attachments)
         try:
             characters = sum(len(p) for turn in turns for p in turn.parts if isinstance(p, str))
             self._refuse_endless_text(characters, len(turns))
@@ -75,7 +76,7 @@ class Planner:
         max_tokens: int | None,
         default_max_tokens: int,
     ) -> Plan:
-        media = list(map(self._sized, attachments))
+        media = self._all_sized(attachments)
         texts: Sequence[str | list[int]] = [prompt.content]
         try:
             if isinstance(prompt.content, str):
@@ -118,6 +119,11 @@ class Planner:
             raise self._too_long(text, attachments, budget, max_tokens)
         prompt, decodings = draft.finish(attachments, self._fingerprint)
         return Plan(prompt, decodings, max_tokens or min(default_max_tokens, room))
+
+    def _all_sized(self, attachments: Sequence[Attachment]) -> list[Sized]:
+        counts = Counter(attachment.kind for attachment in attachments)
+        images, videos = counts["image"], counts["video"]
+        return [self._sized(replace(each, images=images, videos=videos)) for each in attachments]
 
     def _sized(self, attachment: Attachment) -> Sized:
         if attachment.kind not in self.kinds:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from omnipipe.families.weighted import Towers
+from omnipipe.families.weighted import Arrangement, Towers, count_rows
 from omnipipe.protocol.prompt import Medium
 from omnipipe.thinker.errors import PromptError
 
@@ -19,9 +19,12 @@ class Piece:
     data: torch.Tensor
     rows: torch.Tensor
     """Where its rows go."""
+    arrangement: Arrangement = ()
 
 
 def piece_bytes(medium: Medium, towers: Towers) -> int:
+    if medium.arrangement and medium.kind == "image":  # a line of rows runs through several tiles
+        return medium.nbytes
     return medium.nbytes // medium.shape[0] * min(towers.grain(medium.kind), medium.shape[0])
 
 
@@ -86,5 +89,6 @@ class Encoding:
         data = self._buffer.view(self.medium.dtype).reshape(-1, *self.medium.shape[1:])
         self._buffer = self._unfilled = np.empty(0, np.uint8)
         first = self._rows_cut
-        self._rows_cut += self._towers.rows(self.medium.kind, data.shape)
-        return Piece(self, torch.from_numpy(data), self.rows[first : self._rows_cut])
+        arrangement = self.medium.arrangement if self.arrived else ()
+        self._rows_cut += count_rows(self._towers, self.medium.kind, data.shape, arrangement)
+        return Piece(self, torch.from_numpy(data), self.rows[first : self._rows_cut], arrangement)

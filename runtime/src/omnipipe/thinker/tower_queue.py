@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from omnipipe.families.weighted import Towers
+from omnipipe.families.weighted import Arrangement, Towers, arranged
 from omnipipe.pod.instruments import Instruments
 from omnipipe.protocol import metrics
 from omnipipe.protocol.prompt import KINDS, Kind
@@ -60,11 +60,16 @@ class TowerQueue:
             await self._drained.wait()
 
     async def encode(
-        self, kind: Kind, data: Sequence[torch.Tensor], rows: Sequence[torch.Tensor]
+        self,
+        kind: Kind,
+        data: Sequence[torch.Tensor],
+        rows: Sequence[torch.Tensor],
+        arrangements: Sequence[Arrangement] = (),
     ) -> None:
         """One pass, which fills `rows`."""
-        loop = asyncio.get_running_loop()
-        await loop.run_in_executor(self._thread, _encode, self._towers, kind, data, rows)
+        await asyncio.get_running_loop().run_in_executor(
+            self._thread, _encode, self._towers, kind, data, rows, arrangements or [()] * len(data)
+        )
 
     async def run(self) -> None:
         while True:
@@ -85,10 +90,9 @@ class TowerQueue:
 
     async def _pass(self, kind: Kind, batch: list[Piece]) -> None:
         began = time.perf_counter()
+        data, places = [piece.data for piece in batch], [piece.rows for piece in batch]
         try:
-            await self.encode(
-                kind, [piece.data for piece in batch], [piece.rows for piece in batch]
-            )
+            await self.encode(kind, data, places, [piece.arrangement for piece in batch])
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # they hold the pass's device memory
             await self._blame(kind, batch, error)
@@ -145,11 +149,17 @@ def take_turns(lanes: Lanes, kind: Kind, budget: int) -> list[Hashable]:
 
 @torch.inference_mode()
 def _encode(
-    towers: Towers, kind: Kind, data: Sequence[torch.Tensor], rows: Sequence[torch.Tensor]
+    towers: Towers,
+    kind: Kind,
+    data: Sequence[torch.Tensor],
+    rows: Sequence[torch.Tensor],
+    arrangements: Sequence[Arrangement],
 ) -> None:
     if not all(piece.isfinite().all() for piece in data if piece.is_floating_point()):
         raise PromptError(f"the {kind} data has values that are not finite")
-    for place, made in zip(rows, towers.encode(kind, data), strict=True):
+    encoded = towers.encode(kind, data)
+    for place, own, arrangement in zip(rows, encoded, arrangements, strict=True):
+        made = arranged(towers, kind, own, arrangement)
         if made.shape != place.shape:
             raise ValueError(f"it gave rows of {tuple(made.shape)}, not {tuple(place.shape)}")
         # One NaN would reach the engine's sampler, which fails the whole batch or worse.
