@@ -26,7 +26,7 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """`make test` runs two halves at once, each with whole folders, whose tests share servers."""
     for item in items:
-        with_models = item.path.parent.name in ("families", "parity", "thinker")
+        with_models = item.path.parent.name in ("conformance", "families", "parity", "thinker")
         item.add_marker(pytest.mark.xdist_group("models" if with_models else "rest"))
 
 

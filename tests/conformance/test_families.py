@@ -13,7 +13,7 @@ from omnipipe.thinker.injection import Placement, positions_beside, spans_of, vi
 from tests import tiny
 from tests.conformance import chats
 from tests.conformance.chats import TOLERANCE, Chat, footage, photo
-from tests.conformance.subject import CHUNK, discovered, turns
+from tests.conformance.subject import discovered, turns
 from tests.families.planning import ask, attach, film, positions_of
 
 pytestmark = pytest.mark.slow
@@ -107,8 +107,9 @@ def unseen():
 
 def test_the_engine_ran_as_it_was_told_and_raised_no_alarm(examination, stage, subject, engine):
     examination.agreed(stage, unseen)
+    assert sum(each.rows for each in examination.case(unseen)[1].prompt.media) > subject.chunk
     log = stage.thinker.log()
     assert "incorrect model outputs" not in log
     if engine == "sglang":
         longest = max(map(int, re.findall(r"#new-token: (\d+)", log)))
-        assert longest == CHUNK if engine in subject.chunked else longest > CHUNK
+        assert longest == subject.chunk if engine in subject.chunked else longest > subject.chunk

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 from functools import cache
 
 import jsonschema
@@ -11,28 +12,18 @@ import torch
 
 from omnipipe.checkpoint import obtain
 from omnipipe.families.planner import Planner
-from omnipipe.families.registry import family_of
 from omnipipe.protocol.settings import DEFAULT_MODEL, ModelSettings
-from tests import samples, tiny
-from tests.families.planning import at, positions_of, published
-from tests.parity import chats
-from tests.parity.chats import Chat, File
-from tests.parity.smolvlm_oracle import Oracle, our_pixels
+from tests.conformance import chats
+from tests.conformance.chats import TOLERANCE, Chat, footage, photo
+from tests.conformance.subjects import smolvlm
+from tests.families.planning import published
+from tests.stack import Stack
+from tests.thinker import sglang_cpu
 
 pytestmark = pytest.mark.slow
 
 FIRST_GENERATION = "HuggingFaceTB/SmolVLM-256M-Instruct"
-TOLERANCE = 1e-3
 TOKENS = 12
-
-
-def photo(name, detail="auto", size=None):
-    return File("image", samples.photo(name, size), detail)
-
-
-def footage(seconds):
-    return File("video", samples.footage(seconds))
-
 
 CHATS = {
     "an image": lambda: Chat((photo("cat"), "What animal is this?")),
@@ -43,30 +34,26 @@ CHATS = {
         ("Look: ", photo("cat"), "What is it?"), ("A cat.",), (photo("coffee"), "And this?")
     ),
     "a short video": lambda: Chat((footage(2.0), "\nWhat happens?")),
-    "a tiled image": lambda: Chat((photo("cat", "high"), "What is this?")),
-    "tiled images across turns": lambda: Chat(
-        (photo("astronaut", "high"), "\n"), ("Yes.",), ("1 ", photo("coffee", "high", (333, 901)))
-    ),
+    "a tiled image": lambda: Chat((photo("cat", detail="high"), "What is this?")),
     "a large photo": lambda: Chat((photo("astronaut", size=(4000, 3000)), "Who?")),
-    "a large tiled photo": lambda: Chat((photo("coffee", "high", (4000, 3000)), "What?")),
-    "a video": lambda: Chat(("Watch.  ", footage(13.0), "\n\nWhat happens?")),
+    "a large tiled photo": lambda: Chat((photo("coffee", (4000, 3000), "high"), "What?")),
+    **smolvlm.CHATS,
 }
-# A tile costs seconds on a CPU, so the real weights answer these, and the tiny ones all the rest.
+# A tile costs seconds on a CPU, so the real weights answer these, and tests/conformance has more.
 ANSWERED = list(CHATS)[:4]
 
 
 @cache
 def model(name):
     """A planner and an oracle."""
-    checkpoint = at(tiny.checkpoint("smolvlm")) if name == "tiny" else published(name)
-    return Planner(checkpoint), Oracle(checkpoint.folder)
+    return Planner(published(name)), smolvlm.Oracle(published(name).folder)
 
 
 @cache
-def case(name, checkpoint=DEFAULT_MODEL):
+def case(name):
     chat = CHATS[name]()
-    plan = chat.plan(model(checkpoint)[0])
-    return chat, plan, our_pixels(chat, plan)
+    plan = chat.plan(model(DEFAULT_MODEL)[0])
+    return chat, plan, model(DEFAULT_MODEL)[1].read(chat, plan)
 
 
 @cache
@@ -74,66 +61,61 @@ def real_weights():
     return obtain(ModelSettings(), weights=True).folder
 
 
+def serving(engine):
+    threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "2")}
+    flags = [f"--engine={engine}", "--gpus=0"]
+    return Stack(real_weights(), thinker=flags, env=sglang_cpu.environment() | threads)
+
+
+def generate(weights, chat, plan):
+    """Greedy tokens and their log-probabilities, given our pixels."""
+    ids, pixels = torch.tensor([plan.prompt.token_ids]), np.concatenate(chat.pixels(plan))
+    output = weights.generate(
+        input_ids=ids,
+        attention_mask=torch.ones_like(ids),
+        pixel_values=torch.tensor(pixels).permute(0, 3, 1, 2)[None] / 127.5 - 1,
+        max_new_tokens=TOKENS,
+        do_sample=False,
+        use_cache=True,
+        output_logits=True,
+        return_dict_in_generate=True,
+    )
+    token_ids = output.sequences[0, ids.shape[1] :].tolist()
+    return token_ids, chats.table(torch.cat(output.logits), token_ids)
+
+
 @pytest.fixture(scope="module")
 def generated():
-    oracle = Oracle(real_weights())
-    cases = {name: case(name) for name in ANSWERED}
-    return {
-        name: oracle.generate(plan.prompt.token_ids, pixels, TOKENS)
-        for name, (_, plan, pixels) in cases.items()
-    }
+    weights = smolvlm.Oracle(real_weights()).model
+    return {name: generate(weights, *case(name)[:2]) for name in ANSWERED}
 
 
 @pytest.fixture(scope="module")
 def embedded():
-    with chats.serving(real_weights(), "transformers") as stack:
+    with serving("transformers") as stack:
         yield stack
 
 
 @pytest.fixture(scope="module")
 def sglang():
-    with chats.serving(real_weights(), "sglang") as stack:
+    with serving("sglang") as stack:
         yield stack
 
 
 @pytest.mark.parametrize("name", CHATS)
 def test_ids_equal_the_processors_and_pixels_are_within_35_db(name):
-    chat, plan, pixels = case(name)
-    ids, reference = model(DEFAULT_MODEL)[1].process(chat)
-    assert plan.prompt.token_ids == ids
+    _, plan, reading = case(name)
+    assert plan.prompt.token_ids == reading.ids
     assert plan.prompt.positions is None
-    assert pixels.shape == reference.shape
-    assert chats.psnr(pixels, reference) >= 35
+    assert chats.psnr(*zip(*reading.pixels, strict=True)) >= 35
 
 
 @pytest.mark.parametrize("name", ["an image", "images across turns", "a tiled image"])
 def test_the_first_generation_gets_its_own_processors_ids(name):
     planner, oracle = model(FIRST_GENERATION)
     chat = CHATS[name]()
-    assert chat.plan(planner).prompt.token_ids == oracle.process(chat)[0]
-
-
-@pytest.mark.parametrize("name", ["tiled images across turns", "a video"])
-def test_many_tiles_and_frames_give_the_references_log_probabilities(name):
-    chat, plan, pixels = case(name, "tiny")
-    oracle, checkpoint = model("tiny")[1], at(tiny.checkpoint("smolvlm"))
-    assert plan.prompt.token_ids == oracle.process(chat)[0]
-    token_ids, expected = oracle.generate(plan.prompt.token_ids, pixels, 1)
-
-    family = family_of(checkpoint)
-    towers = family.towers(checkpoint, "cpu", torch.float32)
-    language = family.language(checkpoint, "cpu", torch.float32)
-    embeddings = language.embed(torch.tensor(plan.prompt.token_ids)).clone()
-    data = torch.tensor(pixels).split([medium.shape[0] for medium in plan.prompt.media])
-    for medium, rows in zip(
-        plan.prompt.media, towers.encode(chat.files[0].kind, data), strict=True
-    ):
-        for span in medium.spans:
-            embeddings[span.start :][: span.length] = rows[span.row :][: span.length]
-    positions = torch.tensor(positions_of(plan.prompt))
-    logits = language.forward(embeddings, positions, None, language.new_cache())
-    found = chats.table(logits[None], token_ids)
-    np.testing.assert_allclose(found, expected, atol=TOLERANCE, rtol=0)
+    plan = chat.plan(planner)
+    assert plan.prompt.token_ids == oracle.read(chat, plan).ids
 
 
 @pytest.mark.parametrize("name", ANSWERED)

@@ -6,15 +6,15 @@ The processor takes one rate and one choice of sound for all videos, so it runs 
 import io
 import tempfile
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import soundfile
 import torch
 from PIL import Image
-from qwen_omni_utils.v2_5.vision_process import fetch_video
-from transformers import AutoProcessor, Qwen3OmniMoeForConditionalGeneration
 
-from tests.parity import chats
+from tests.conformance import chats
+from tests.conformance.oracle import Reading
 
 MARKUP = {
     "image": "<|vision_start|><|image_pad|><|vision_end|>",
@@ -42,8 +42,28 @@ class Shown:
 
 class Oracle:
     def __init__(self, folder):
+        from transformers import AutoProcessor, Qwen3OmniMoeForConditionalGeneration
+
         self.processor = AutoProcessor.from_pretrained(folder)
         self.model = Qwen3OmniMoeForConditionalGeneration.from_pretrained(folder).thinker
+
+    def read(self, chat, plan):
+        shown = self.show(chat, plan)
+        ids, pairs = self.prompt_ids(chat, shown), []
+        for file, targets, each in zip(chat.files, chat.targets(plan), shown, strict=True):
+            if each.kind != "audio":
+                frames, height, width, _ = targets[each.kind].shape
+                grid = [-(-frames // 2), height // 16, width // 16]
+                assert each.inputs[f"{each.kind}_grid_thw"].tolist() == [grid]
+                if file.natural:
+                    pairs += zip(chats.decoded(file, targets[each.kind]), each.pixels, strict=True)
+            if "audio" in targets:
+                assert each.inputs["feature_attention_mask"].sum() == targets["audio"].shape[0]
+        logprobs = partial(self.logprobs, ids, shown=shown)
+        return Reading(ids, logprobs, pairs, self.positions(ids, shown).numpy())
+
+    def close(self):
+        pass
 
     def show(self, chat, plan):
         pairs = zip(chat.files, chat.targets(plan), strict=True)
@@ -109,6 +129,8 @@ class Oracle:
         return Shown("image", inputs | {"pixel_values": same["pixel_values"]}, pixels)
 
     def _video(self, file, targets, options):
+        from qwen_omni_utils.v2_5.vision_process import fetch_video
+
         with tempfile.NamedTemporaryFile(suffix=".mp4") as copy:
             copy.write(file.content)
             copy.flush()
@@ -116,7 +138,7 @@ class Oracle:
             frames, fps = fetch_video(wanted, image_patch_size=16, return_video_sample_fps=True)
         sound = {}
         if "audio" in targets:
-            sound = {"audio": [chats.samples(file, targets["audio"])], "use_audio_in_video": True}
+            sound = {"audio": [chats.sound(file, targets["audio"])], "use_audio_in_video": True}
         given = {"fps": fps, "do_resize": False, "do_sample_frames": False, **sound}
         inputs = self._process("video", videos=[frames], **given)
         same = self._process("video", videos=[chats.decoded(file, targets["video"])], **given)

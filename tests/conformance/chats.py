@@ -1,7 +1,7 @@
 """Conversations with real files, as an API request and as the plan that the server makes of it."""
 
 import base64
-import os
+import itertools
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,10 +10,10 @@ from blake3 import blake3
 from omnipipe.families.conversation import Attachment, Turn
 from omnipipe.media import reading
 from omnipipe.protocol.settings import MediaLimits, MediaOptions
-from tests.stack import Stack
-from tests.thinker import sglang_cpu
+from tests import samples
 
 TOP = 5
+TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,22 @@ class File:
     kind: str
     content: bytes = field(repr=False)
     detail: str = "auto"
+    natural: bool = True
+    """False for a test card, at whose hard edges of colour any two scalers differ."""
 
     def part(self):
         location = {"url": "data:;base64," + base64.b64encode(self.content).decode()}
         if self.kind == "image":
             location["detail"] = self.detail
         return {"type": f"{self.kind}_url", f"{self.kind}_url": location}
+
+
+def photo(name, size=None, detail="auto"):
+    return File("image", samples.photo(name, size), detail)
+
+
+def footage(seconds, **options):
+    return File("video", samples.footage(seconds, **options))
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,7 @@ class Answer:
     text: str
     logprobs: np.ndarray
     """For each token its own, then those of the TOP most likely."""
+    cached_tokens: int
 
 
 class Chat:
@@ -53,24 +64,34 @@ class Chat:
         return [{"role": role, "content": list(map(content, parts))} for role, parts in self.turns]
 
     def plan(self, planner):
+        places = itertools.count()
+
         def attach(part):
             if not isinstance(part, File):
                 return part
             probe = reading.probe(part.content, part.kind, MediaLimits())
             digest = blake3(part.content).digest()
-            return Attachment("", digest, probe, MediaOptions(**self.options), part.detail)
+            options = MediaOptions(**self.options)
+            return Attachment(str(next(places)), digest, probe, options, part.detail)
 
         turns = [Turn(role, tuple(map(attach, parts))) for role, parts in self.turns]
         return planner.plan(turns, None, 2048)
 
+    def decodings(self, plan):
+        """For each file, what the plan takes from it."""
+        by_file = itertools.groupby(plan.decodings, lambda decoding: decoding.attachment.place)
+        return [list(decodings) for _, decodings in by_file]
+
     def targets(self, plan):
         """For each file, its targets by kind."""
-        found = []
-        for decoding in plan.decodings:
-            if decoding.medium.kind == decoding.attachment.kind:
-                found.append({})
-            found[-1][decoding.medium.kind] = decoding.target
-        return found
+        return [{d.medium.kind: d.target for d in each} for each in self.decodings(plan)]
+
+    def pixels(self, plan):
+        """For each file, the tiles or frames that the thinker is sent."""
+        return [
+            [tile for d in each if d.medium.kind != "audio" for tile in decoded(file, d.target)]
+            for file, each in zip(self.files, self.decodings(plan), strict=True)
+        ]
 
     def ask(self, stack, tokens):
         reply = stack.client.chat.completions.create(
@@ -87,22 +108,16 @@ class Chat:
             [each.logprob for each in (token, *token.top_logprobs)]
             for token in choice.logprobs.content
         ]
-        return Answer(
-            reply.prompt_token_ids, choice.token_ids, choice.message.content, np.array(logprobs)
-        )
-
-
-def serving(model, engine):
-    flags = [f"--engine={engine}", "--gpus=0"]
-    threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "2")}
-    return Stack(model, thinker=flags, env=sglang_cpu.environment() | threads)
+        cached = reply.usage.prompt_tokens_details.cached_tokens
+        text = choice.message.content
+        return Answer(reply.prompt_token_ids, choice.token_ids, text, np.array(logprobs), cached)
 
 
 def decoded(file, target):
     return np.concatenate(list(reading.decode(file.content, target, MediaLimits())))
 
 
-def samples(file, target):
+def sound(file, target):
     return reading.samples(file.content, target, MediaLimits())
 
 

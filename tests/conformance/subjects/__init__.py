@@ -1,0 +1,1 @@
+"""A module for each family, named as its folder is, whose SUBJECTS are its tiny checkpoints."""
