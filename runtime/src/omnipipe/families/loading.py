@@ -37,6 +37,24 @@ def load(
     return module
 
 
+def load_tensor(
+    shape: tuple[int, ...],
+    checkpoint: Checkpoint,
+    name: str,
+    device: torch.device | str,
+    dtype: torch.dtype,
+) -> Tensor:
+    """A parameter that belongs to the whole model, and so to none of the modules loaded."""
+    prefix, _, last = name.rpartition(".")
+
+    def holder() -> nn.Module:
+        module = nn.Module()
+        module.register_parameter(last, nn.Parameter(torch.empty(shape)))
+        return module
+
+    return load(holder, checkpoint, prefix, device, dtype).get_parameter(last)
+
+
 def prefix_in(checkpoint: Checkpoint, prefixes: Sequence[str]) -> str:
     """The first of these under which the checkpoint has a tensor, or else the first of all."""
     if len(prefixes) == 1 or not any(checkpoint.folder.glob("*.safetensors")):
@@ -87,7 +105,10 @@ def _fill(module: nn.Module, checkpoint: Checkpoint, prefix: str) -> None:
                     if name in missing:
                         _copy(name, tensors.get_tensor(name), missing.pop(name))
                     elif name in stacked:
-                        _copy(name, tensors.get_tensor(name), stacked[name])
+                        # Qwen3-VL's experts are published transposed, and saved again as loaded.
+                        tensor, place = tensors.get_tensor(name), stacked[name]
+                        turned = place.mT.shape == tensor.shape != place.shape
+                        _copy(name, tensor.mT if turned else tensor, place)
                         for published, _ in _published(name, stacked[name]):
                             missing.pop(published, None)
         except (OSError, SafetensorError) as error:
