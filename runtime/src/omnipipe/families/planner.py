@@ -62,9 +62,9 @@ class Planner:
         try:
             characters = sum(len(p) for turn in turns for p in turn.parts if isinstance(p, str))
             self._refuse_endless_text(characters, len(turns))
-            texts = self._template.render(turns, attachments, framing)
+            texts, order = self._template.render(turns, attachments, framing)
             texts[-1], opening = _opened(texts[-1], framing)
-            plan = self._fit(texts, media, max_tokens, default_max_tokens)
+            plan = self._fit(texts, [media[at] for at in order], max_tokens, default_max_tokens)
         except RequestError as error:
             raise error.at("messages") from None
         return replace(plan, opening=opening) if opening else plan

@@ -48,8 +48,11 @@ class ChatTemplate:
 
     def render(
         self, turns: Sequence[Turn], attachments: Sequence[Attachment], framing: Framing
-    ) -> list[str]:
-        """The prompt's text before, between and after the turns' attachments."""
+    ) -> tuple[list[str], list[int]]:
+        """The prompt's text before, between and after the attachments; and their order there.
+
+        LLaVA's templates put a turn's images before its videos.
+        """
         try:
             text = self._text(self._acceptable(turns), framing, self._takes_strings)
         except (TemplateError, TypeError) as error:
@@ -57,14 +60,16 @@ class ChatTemplate:
             raise RequestError(message, param="messages") from None
         if not text:
             raise RequestError("the prompt is empty", param="messages")
-        cut = self._placeholders.split(text)
-        if cut[1::2] != [self._layout.placeholders[each.kind] for each in attachments]:
+        cut = self._placeholders.split(self._layout.habits.preamble + text)
+        spellings = [self._layout.placeholders[each.kind] for each in attachments]
+        if sorted(cut[1::2]) != sorted(spellings):
             raise RequestError(
                 "the model's chat template does not keep these media where they are; "
                 "put them in user turns",
                 param="messages",
             )
-        return cut[::2]
+        waiting = {w: iter([i for i, s in enumerate(spellings) if s == w]) for w in set(spellings)}
+        return cut[::2], [next(waiting[word]) for word in cut[1::2]]
 
     def _acceptable(self, turns: Sequence[Turn]) -> Sequence[Turn]:
         """Clients send roles in any order, which Gemma's and Mistral's templates refuse."""
@@ -127,7 +132,9 @@ class ChatTemplate:
             return {"type": "text", "text": self._vocabulary.guard(part)}
         if part.kind in self._layout.untemplated:
             return {"type": "text", "text": self._layout.placeholders[part.kind]}
-        return {"type": part.kind}
+        # A video that has an image's placeholder stands where the template would put an image.
+        spellings = self._layout.placeholders
+        return {"type": "image" if spellings[part.kind] == spellings.get("image") else part.kind}
 
 
 class _Named(Struct, frozen=True):
