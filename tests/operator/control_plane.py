@@ -12,7 +12,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests import needs
-from tests.operator.kube import CHART, Kube, eventually
+from tests.operator.kube import Kube, eventually
 from tests.stack import free_port
 
 RELEASE = "omnipipe-system"
@@ -74,9 +74,12 @@ def control_plane(folder, controllers=()):
 
 
 def install(kube, folder, *values):
-    """Installs the chart. Returns a kubeconfig with just the rights that it gives the operator."""
+    """Installs the packaged chart. Returns a kubeconfig with just the operator's rights."""
+    needs.program("helm")
+    subprocess.run([needs.ROOT / "scripts/package-chart", folder], check=True)
+    (chart,) = folder.glob("omnipipe-*.tgz")
     release = kube.within(RELEASE)
-    release.helm("install", "omnipipe", CHART, "--create-namespace", "--set=replicas=0", *values)
+    release.helm("install", "omnipipe", chart, "--create-namespace", "--set=replicas=0", *values)
     token = release.kubectl("create", "token", "omnipipe-operator").strip()
     return _kubeconfig(folder / "operator", kube.server, folder / "apiserver.crt", token)
 

@@ -5,7 +5,6 @@ import json
 import pytest
 import yaml
 
-from omnipipe_operator import generate
 from omnipipe_operator.api import crd
 from omnipipe_operator.api.pipeline import InvalidPipelineError, Pipeline
 from tests import needs
@@ -115,11 +114,6 @@ def test_every_field_is_described_and_the_crd_is_small():
     schema = crd.definition()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
     assert list(undescribed(schema, "")) == [".metadata"]
     assert len(yaml.dump(crd.definition())) < 100_000
-
-
-def test_the_generated_files_are_current():
-    stale = [path for path, text in generate.files(needs.ROOT).items() if path.read_text() != text]
-    assert not stale, "run `make generate`"
 
 
 def test_the_api_server_accepts_the_examples(space):

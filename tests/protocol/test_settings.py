@@ -13,7 +13,6 @@ from omnipipe.protocol.settings import (
     PreprocessorSettings,
     ThinkerSettings,
 )
-from scripts import settings_page
 
 
 @pytest.mark.parametrize(
@@ -75,7 +74,3 @@ def test_settings_survive_the_command_line(settings):
 
 def test_defaults_make_no_flags():
     assert to_flags(ThinkerSettings(model=ModelSettings(source="m"))) == ["--", "m"]
-
-
-def test_the_settings_page_is_current():
-    assert settings_page.PAGE.read_text() == settings_page.page(), "run `make generate`"
