@@ -25,12 +25,11 @@ from omnipipe.thinker.engines.interface import Order
 from omnipipe.thinker.engines.sglang.arguments import command_line
 from omnipipe.thinker.hardware import choose
 
-checkpoint = Checkpoint(Path(sys.argv[1]), "tiny", "")
-family = family_of(checkpoint)
-
 torch.cuda.mem_get_info = lambda device: (75 << 30, 80 << 30)
 
-def parse(gpus, given, dtype="auto"):
+def parse(gpus, given, dtype="auto", folder=sys.argv[1]):
+    checkpoint = Checkpoint(Path(folder), "tiny", "")
+    family = family_of(checkpoint)
     settings = ThinkerSettings(engine="sglang", gpus=gpus, dtype=dtype)
     hardware = choose(settings, visible_gpus=8).for_checkpoint("bfloat16")
     order = Order(settings, checkpoint, family, family.dimensions(checkpoint), hardware, None)
@@ -64,6 +63,9 @@ def parsed():
     cases = {"cpu": (0, []), "gpus": (4, []), "given": (1, GIVEN)}
     cases["float32"] = (1, [], "float32")
     cases["float32 given"] = (1, ["--attention-backend=torch_native"], "float32")
+    gemma = ("auto", str(tiny.checkpoint("gemma3")))
+    cases["gemma"] = (1, [], *gemma)
+    cases["gemma in chunks"] = (1, ["--chunked-prefill-size=4096"], *gemma)
     cases |= {argument: (1, [argument]) for argument in REFUSED}
     output = subprocess.check_output(
         [sys.executable, "-c", SCRIPT, tiny.checkpoint("qwen3_omni")],
@@ -92,6 +94,13 @@ def test_the_memory_fraction_follows_what_is_free_on_a_gpu(parsed):
 def test_float32_on_a_gpu_gets_attention_kernels_that_take_it(parsed):
     backends = [parsed[name]["attention_backend"] for name in ("gpus", "float32", "float32 given")]
     assert backends == [None, "triton", "torch_native"]
+
+
+def test_gemma_3_runs_without_chunks_or_a_prefix_cache(parsed):
+    fields = ("chunked_prefill_size", "disable_radix_cache")
+    assert [parsed["gemma"][field] for field in fields] == [-1, True]
+    assert [parsed["gpus"][field] for field in fields] == [None, False]
+    assert "inside an image" in parsed["gemma in chunks"]["message"]
 
 
 def test_a_valid_graph_config_is_refused_as_fixed(parsed):

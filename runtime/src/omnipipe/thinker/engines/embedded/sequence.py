@@ -8,6 +8,7 @@ from omnipipe.families.weighted import LanguageModel
 from omnipipe.protocol.exchange import Tokens
 from omnipipe.thinker import capture
 from omnipipe.thinker.engines.embedded.sampler import Sampler
+from omnipipe.thinker.engines.embedded.windows import Bidirectional, Windows
 from omnipipe.thinker.engines.interface import Job
 from omnipipe.thinker.grammar.constraint import Constraint
 from omnipipe.thinker.injection import Placement, Window, inject, positions_of, spans_of
@@ -25,7 +26,8 @@ class Sequence:
     ) -> None:
         self._model = model
         self._device = device
-        self._chunk = chunk
+        self._bidirectional = model if isinstance(model, Bidirectional) else None
+        self._windows = Windows(chunk, job.prompt.media if self._bidirectional else ())
         self._ids = list(job.prompt.token_ids)
         self._positions = torch.from_numpy(positions_of(job.prompt))
         self._placements = [Placement(spans_of(m), job.rows[m.key]) for m in job.prompt.media]
@@ -49,7 +51,7 @@ class Sequence:
     @torch.inference_mode()
     def step(self) -> Tokens | None:
         """Compute one window. Gives a token unless more of the prompt remains."""
-        start, stop = self.computed, min(self.computed + self._chunk, len(self._ids))
+        start, stop = self.computed, self._windows.stop(self.computed, len(self._ids))
         embeddings = self._model.embed(torch.tensor(self._ids[start:stop], device=self._device))
         if self.unprefilled:
             deepstack = inject(embeddings, [Window(start, stop - start, self._placements)])
@@ -57,10 +59,12 @@ class Sequence:
         else:
             deepstack = None
             positions = (self._last_position + (stop - self._prompt_length)).expand(3, 1)
+        positions = positions.to(self._device)
         with self._capturing(Window(start, stop - start, self._captured)):
-            logits = self._model.forward(
-                embeddings, positions.to(self._device), deepstack, self._cache
-            )
+            if self._bidirectional and self._windows.is_span(start):
+                logits = self._bidirectional.forward_span(embeddings, positions, self._cache)
+            else:
+                logits = self._model.forward(embeddings, positions, deepstack, self._cache)
         self.computed = stop
         if self.unprefilled:
             return None

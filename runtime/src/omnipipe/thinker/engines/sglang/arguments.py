@@ -22,6 +22,12 @@ _MUST_STAY_UNSET = (
     "config",
     "cuda_graph_config",  # it would win over --cuda-graph-backend-prefill
 )
+# For a model whose images may not be split. SGLang's pool for sliding windows is sized for chunks.
+_WHOLE_PREFILL = (
+    "--chunked-prefill-size=-1",
+    "--disable-radix-cache",
+    "--disable-hybrid-swa-memory",
+)
 
 
 def server_arguments(order: Order, given: list[str]) -> ServerArgs:
@@ -39,6 +45,11 @@ def command_line(order: Order, given: list[str]) -> Namespace:
         parser.error(
             "--max-queued-requests would fail requests that the thinker has accepted; "
             "use the thinker's --max-requests, past which it answers busy"
+        )
+    if order.dimensions.bidirectional and chosen.chunked_prefill_size != -1:
+        parser.error(
+            "--chunked-prefill-size cannot be set for this model: its attention runs both ways "
+            "inside an image, which a chunk could split"
         )
     locked = {name for name in ours if ours[name] != unset[name]}
     locked |= {*_MUST_STAY_UNSET, "dtype", "tp_size", "pp_size", "dp_size", "nnodes"}
@@ -64,6 +75,8 @@ def _fixed(order: Order) -> list[str]:
         "--incremental-streaming-output",
         # These graphs would replay the decoder's layers with neither our rows nor our positions.
         "--cuda-graph-backend-prefill=disabled",
+        "--enable-multimodal",  # which is off for Gemma 3 unless asked for
+        *(_WHOLE_PREFILL if order.dimensions.bidirectional else ()),
     ]
 
 
@@ -78,6 +91,8 @@ def _defaults(order: Order) -> list[str]:
         if order.hardware.dtype_name == "float32":  # which its default kernels do not take
             defaults.append("--attention-backend=triton")
         return defaults
+    if order.dimensions.bidirectional:  # without chunks, it would keep 24 GiB back for activations
+        defaults.append("--mem-fraction-static=0.5")
     return [
         *defaults,
         "--attention-backend=torch_native",

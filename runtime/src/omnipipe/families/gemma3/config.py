@@ -1,0 +1,58 @@
+"""What omnipipe reads of a Gemma 3 checkpoint's configs, which leave out transformers' defaults."""
+
+from msgspec import Struct
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.families import configs
+from omnipipe.families.squares import Resample
+
+
+class Text(configs.Precision, frozen=True):
+    max_position_embeddings: int = 131_072
+    vocab_size: int = 262_208
+    hidden_size: int = 2304
+    num_hidden_layers: int = 26
+
+
+class Vision(Struct, frozen=True):
+    image_size: int = 224
+
+
+class Model(configs.Precision, frozen=True):
+    text_config: Text
+    vision_config: Vision
+    mm_tokens_per_image: int = 256
+    image_token_index: int = 262_144
+
+
+class Processor(Struct, frozen=True):
+    image_mean: configs.Channels = (0.5, 0.5, 0.5)
+    image_std: configs.Channels = (0.5, 0.5, 0.5)
+    resample: Resample = 2
+    do_pan_and_scan: bool | None = None
+    pan_and_scan_max_num_crops: int | None = None
+    pan_and_scan_min_crop_size: int | None = None
+    pan_and_scan_min_ratio_to_activate: float | None = None
+
+
+def model(checkpoint: Checkpoint) -> Model:
+    return configs.read(checkpoint, "config.json", Model)
+
+
+def processor(checkpoint: Checkpoint) -> Processor:
+    return configs.read_processor(checkpoint, "image_processor", Processor)
+
+
+def dimensions(checkpoint: Checkpoint) -> configs.Dimensions:
+    config = model(checkpoint)
+    text = config.text_config
+    return configs.Dimensions(
+        context_length=text.max_position_embeddings,
+        vocab_size=text.vocab_size,
+        hidden_size=text.hidden_size,
+        hidden_layer=text.num_hidden_layers // 2,
+        speaks=False,
+        mrope=False,
+        dtype=config.precision or text.precision or "float32",
+        bidirectional=True,
+    )

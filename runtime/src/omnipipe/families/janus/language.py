@@ -1,0 +1,13 @@
+"""Janus's Llama, for the embedded engine."""
+
+from omnipipe.families.decoder import TextLanguage
+from omnipipe.families.janus.config import NAMES
+from omnipipe.families.janus.towers import whole_config
+
+
+class Language(TextLanguage):
+    names = NAMES
+    configure = staticmethod(whole_config)
+
+
+shapes = Language.needed
