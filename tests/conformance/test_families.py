@@ -4,6 +4,8 @@ Prefill is in chunks smaller than an image throughout, wherever the family allow
 """
 
 import re
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -59,6 +61,16 @@ def test_a_long_video_is_seen_from_end_to_end_within_the_context(examination):
 
 def test_log_probabilities_are_the_oracles(examination, stage, make_chat):
     examination.agreed(stage, make_chat)
+
+
+def test_they_hold_for_requests_at_once(examination, stage, subject):
+    """Their rows are cached by now, so they reach the engine together and share its steps."""
+    names = ("images across turns", "text", "an image", "a tall image")
+    makers = [subject.all_chats[name] for name in names]
+    for make_chat in makers:
+        examination.agreed(stage, make_chat)
+    with ThreadPoolExecutor(len(makers)) as pool:
+        list(pool.map(partial(examination.agreed, stage), makers))
 
 
 def shown(file):
