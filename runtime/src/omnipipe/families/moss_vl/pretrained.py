@@ -1,4 +1,4 @@
-"""config.json as SGLang reads it. MOSS-VL's own class is code in the checkpoint, which is not run."""
+"""config.json as SGLang reads it. The makers' class is code in the checkpoint, and is not run."""
 
 from typing import Any
 
@@ -8,9 +8,7 @@ from transformers import AutoConfig, PreTrainedConfig, Qwen3VLTextConfig, Qwen3V
 class Config(PreTrainedConfig):
     model_type = "moss_vl"
 
-    def __init__(
-        self, text_config: Any = None, vision_config: Any = None, **settings: Any
-    ) -> None:
+    def __init__(self, text_config: Any = None, vision_config: Any = None, **settings: Any) -> None:
         self.text_config = Qwen3VLTextConfig(**_untyped(text_config))
         # SGLang's layers read it where transformers 4 had it, and would fall back on a million.
         self.text_config.rope_theta = self.text_config.rope_parameters["rope_theta"]

@@ -67,4 +67,6 @@ def samplings(
 
 def _frames(clip: Clip, own: Frames, options: MediaOptions) -> int:
     at_rate = math.ceil(clip.seconds * (options.video_fps or own.video_fps) - SLACK)
-    return min(max(at_rate, own.min_frames), options.video_max_frames or own.max_frames, clip.frames)
+    return min(
+        max(at_rate, own.min_frames), options.video_max_frames or own.max_frames, clip.frames
+    )

@@ -1,6 +1,6 @@
 """MOSS-VL's vision tower: Qwen3-VL's, with one merger for all the layers that it taps.
 
-SGLang's copy needs its scheduler's process groups, so this is put together from transformers' parts.
+SGLang's copy needs its scheduler's process groups, so this is made of transformers' parts.
 """
 
 import math
