@@ -4,17 +4,7 @@ from msgspec import Struct
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.families import configs
-
-
-class Vision(Struct, frozen=True):
-    patch_size: int
-    spatial_merge_size: int
-    temporal_patch_size: int
-
-    @property
-    def cell(self) -> int:
-        """The side of the square of pixels that makes one row."""
-        return self.patch_size * self.spatial_merge_size
+from omnipipe.families.cell_config import Vision
 
 
 class Audio(Struct, frozen=True):
@@ -53,21 +43,6 @@ class Model(configs.Precision, frozen=True):
     enable_audio_output: bool = True
 
 
-class Areas(Struct, frozen=True):
-    """Despite their names, these are numbers of pixels."""
-
-    shortest_edge: int = 56 * 56
-    longest_edge: int = 28 * 28 * 1280
-
-
-class ImageProcessor(Struct, frozen=True):
-    image_mean: configs.Channels
-    image_std: configs.Channels
-    min_pixels: int | None = None
-    max_pixels: int | None = None
-    size: Areas = Areas()
-
-
 class FeatureExtractor(Struct, frozen=True):
     sampling_rate: int
     n_fft: int
@@ -76,10 +51,6 @@ class FeatureExtractor(Struct, frozen=True):
 
 def thinker(checkpoint: Checkpoint) -> Thinker:
     return configs.read(checkpoint, "config.json", Model).thinker_config
-
-
-def image_processor(checkpoint: Checkpoint) -> ImageProcessor:
-    return configs.read_processor(checkpoint, "image_processor", ImageProcessor)
 
 
 def feature_extractor(checkpoint: Checkpoint) -> FeatureExtractor:
