@@ -18,17 +18,18 @@ from omnipipe.protocol.prompt import Kind, Sampling
 from omnipipe.protocol.settings import MediaLimits, MediaOptions, ModelSettings
 from tests import tiny
 
+CHECKPOINT = "qwen3_omni"
 LIMITS = MediaLimits()
 # The frames that the reference takes of 30 s. By default, omnipipe would make them smaller.
 OPTIONS = MediaOptions(video_max_frames=60, video_max_pixels=768 * 32 * 32)
 
 
 @cache
-def planner() -> Planner:
-    return Planner(obtain(ModelSettings(source=str(tiny.checkpoint("qwen3_omni"))), weights=False))
+def planner(checkpoint: str) -> Planner:
+    return Planner(obtain(ModelSettings(source=str(tiny.checkpoint(checkpoint))), weights=False))
 
 
-def plan(path: Path, kind: Kind) -> Plan:
+def plan(path: Path, kind: Kind, checkpoint: str = CHECKPOINT) -> Plan:
     hasher = blake3()
     with path.open("rb") as file:
         while chunk := file.read(wire.DATA_CHUNK_BYTES):
@@ -37,11 +38,11 @@ def plan(path: Path, kind: Kind) -> Plan:
     while isinstance(probe, int):
         probe = reading.probe_within(probe, path, kind, LIMITS)
     attachment = Attachment(path.name, hasher.digest(), probe, OPTIONS)
-    return planner().plan([Turn("user", (attachment,))], None, 1)
+    return planner(checkpoint).plan([Turn("user", (attachment,))], None, 1)
 
 
-def messages(path: Path, kind: Kind) -> Iterator[bytearray]:
-    planned = plan(path, kind)
+def messages(path: Path, kind: Kind, checkpoint: str) -> Iterator[bytearray]:
+    planned = plan(path, kind, checkpoint)
     yield wire.encode(Offer("", "", "", planned.prompt, Sampling(planned.max_tokens)))
     for decoding in planned.decodings:
         for array in reading.decode(path, decoding.target, LIMITS):  # type: ignore[arg-type]
@@ -51,6 +52,6 @@ def messages(path: Path, kind: Kind) -> Iterator[bytearray]:
                 yield wire.encode(Data(decoding.medium.key, chunk))
 
 
-def send(path: Path, kind: Kind) -> int:
+def send(path: Path, kind: Kind, checkpoint: str = CHECKPOINT) -> int:
     """Makes every message for the thinker, and counts their bytes."""
-    return sum(map(len, messages(path, kind)))
+    return sum(map(len, messages(path, kind, checkpoint)))

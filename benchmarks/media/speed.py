@@ -41,7 +41,7 @@ def rows() -> list[Row]:
         path = path_of(file)
         data_bytes, their_bytes = _check_results_agree(path, kind)
         sides = (ours.send, reference.prepare, reference.decode_only)
-        runs = [[_cpu_ms(partial(side, path, kind)) for side in sides] for _ in range(rounds)]
+        runs = [[cpu_ms(partial(side, path, kind)) for side in sides] for _ in range(rounds)]
         own, usual, bare = zip(*runs, strict=True)
         measure = f"CPU time from bytes to wire, {title}"
         times.append(Row(measure, "ms", own, target, usual, reference.NAME))
@@ -71,7 +71,7 @@ def _check_results_agree(path: Path, kind: Kind) -> tuple[int, int]:
     return own.nbytes, their_bytes
 
 
-def _cpu_ms(work: Callable[[], object]) -> float:
+def cpu_ms(work: Callable[[], object]) -> float:
     start = time.process_time()
     work()
     return 1000 * (time.process_time() - start)
