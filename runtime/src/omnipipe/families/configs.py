@@ -31,6 +31,8 @@ class Dimensions:
     """Whether each row of a span attends to all of it, so that no step may compute only a part."""
     cross_attention: bool = False
     """Whether media's rows stand beside the text, and not in it."""
+    fractional: bool = False
+    """Whether positions can fall between whole numbers, which SGLang's own rotary cannot take."""
 
     def context(self, wanted: int | None) -> int:
         """The context length to serve, given the setting."""

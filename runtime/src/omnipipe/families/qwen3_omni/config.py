@@ -68,5 +68,6 @@ def dimensions(checkpoint: Checkpoint) -> configs.Dimensions:
         hidden_layer=layer if 0 < layer < text.num_hidden_layers else text.num_hidden_layers // 2,
         speaks=config.enable_audio_output and config.talker_config is not None,
         mrope=True,
+        fractional=True,
         dtype=config.precision or config.thinker_config.precision or text.precision or "bfloat16",
     )

@@ -23,7 +23,7 @@ def prepare(order: Order) -> None:
         order.family.name,
         order.family.architecture or _architecture(order),
         order.dimensions.hidden_layer,
-        options.round_positions or order.dimensions.cross_attention,  # it reads SGLang's table
+        options.round_positions or not order.dimensions.fractional,
         options.log_level,
         str(order.scratch),
         order.dimensions.cross_attention,
