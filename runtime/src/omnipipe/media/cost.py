@@ -30,7 +30,8 @@ def peak_memory(probe: Probe, target: Target) -> int:
         return FIXED + decoder + 4 * prod(target.shape)
     image = target if isinstance(target, ImageTarget) else target.frame
     passes = max(_bytes_between_passes(_part(probe, view), view.inner) for view in image.views)
-    tiles = sum(v.rows * v.columns * min(waste(v.fit.crop), MOST_WASTE) for v in image.views)
+    extra = max(v.rows * v.columns * (min(waste(v.fit.crop), MOST_WASTE) - 1) for v in image.views)
+    tiles = image.shape[0] + extra
     return (
         FIXED + decoder + passes + BYTES_PER_SCALED_PIXEL * ceil(tiles * image.width * image.height)
     )

@@ -25,6 +25,15 @@ def waste(crop: Box) -> float:
     return 1.0 if crop == WHOLE else 1 / ((right - left) * (bottom - top))
 
 
+def is_between_pixels(crop: Box, width: int, height: int) -> bool:
+    return all(abs(edge - round(edge)) < 0.01 for edge in in_pixels(crop, width, height))
+
+
+def suits_ffmpeg(crop: Box, width: int, height: int) -> bool:
+    """FFmpeg cuts only between pixels, either the picture's or those of the scaled whole."""
+    return waste(crop) <= MOST_WASTE or is_between_pixels(crop, width, height)
+
+
 def padded(pixels: NDArray[np.uint8], fit: Fit) -> NDArray[np.uint8]:
     if not any(fit.margins):
         return pixels

@@ -8,7 +8,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from omnipipe.media import jpeg
 from omnipipe.media.cost import REDUCING_GAP
-from omnipipe.media.fitting import in_pixels, padded, uncropped
+from omnipipe.media.fitting import in_pixels, padded, suits_ffmpeg, uncropped
 from omnipipe.media.orientation import Pixels
 from omnipipe.media.pictures import stored_orientation
 from omnipipe.media.probes import ImageProbe, Source
@@ -49,8 +49,7 @@ def decode(source: Source, picture: Image.Image, target: ImageTarget) -> Iterato
     """The tiles of each grid, as (tiles, height, width, 3)."""
     orientation = stored_orientation(picture)
     parts = [(orientation.size(*v.inner), orientation.stored(v.fit.crop)) for v in target.views]
-    widths, heights = zip(*(uncropped(crop, *size) for size, crop in parts), strict=True)
-    scaled = _decoded(source, picture, (max(widths), max(heights)), target.filter)
+    scaled = _decoded(source, picture, parts, target.filter)
     space = ColourSpace(source, picture)
     for view, part in zip(target.views, parts, strict=True):
         pixels = orientation.upright(space.to_srgb(scaled(*part)))
@@ -74,13 +73,15 @@ def resized(
 
 
 def _decoded(
-    source: Source, picture: Image.Image, largest: Size, kernel: Filter
+    source: Source, picture: Image.Image, parts: list[tuple[Size, Box]], kernel: Filter
 ) -> Callable[[Size, Box], Image.Image | Pixels]:
-    """Decodes once, and gives the way to scale any part, as the whole is up to `largest`."""
+    """Decodes once, and gives the way to scale each of these crops to its size."""
     extent = None
     if isinstance(picture, JpegImageFile):
-        extent = jpeg.reduce(picture, largest)
-        if extent is None and (planes := jpeg.planes_of(source, picture)) is not None:
+        widths, heights = zip(*(uncropped(crop, *size) for size, crop in parts), strict=True)
+        extent = jpeg.reduce(picture, (max(widths), max(heights)))
+        planar = extent is None and all(suits_ffmpeg(crop, *picture.size) for _, crop in parts)
+        if planar and (planes := jpeg.planes_of(source, picture)) is not None:
             return lambda size, crop: PartScaler(*size, kernel, crop)(planes)
     picture.load()
     flat = flattened(picture)

@@ -99,7 +99,7 @@ class Scaler:
 
 
 class PartScaler:
-    """Scales a part of each frame, given in fractions. FFmpeg cuts only between pixels."""
+    """Scales a part of each frame, given in fractions."""
 
     def __init__(self, width: int, height: int, kernel: Filter, crop: Box) -> None:
         self._size, self._crop = (width, height), crop
@@ -109,18 +109,17 @@ class PartScaler:
     def __call__(self, frame: av.VideoFrame) -> Pixels:
         if self._crop == WHOLE:
             return self._part(frame)
-        edges = fitting.in_pixels(self._crop, frame.width, frame.height)
-        between_pixels = all(abs(edge - round(edge)) < 0.01 for edge in edges)
-        if between_pixels or fitting.waste(self._crop) > fitting.MOST_WASTE:
-            return self._part(_cut(frame, edges))
+        exact = fitting.is_between_pixels(self._crop, frame.width, frame.height)
+        if exact or fitting.waste(self._crop) > fitting.MOST_WASTE:
+            return self._part(_cut(frame, self._crop))
         whole, (width, height) = self._whole(frame), self._size
         left = min(round(self._crop[0] * whole.shape[1]), whole.shape[1] - width)
         top = min(round(self._crop[1] * whole.shape[0]), whole.shape[0] - height)
         return np.ascontiguousarray(whole[top : top + height, left : left + width])
 
 
-def _cut(frame: av.VideoFrame, edges: Box) -> av.VideoFrame:
-    left, top, right, bottom = map(round, edges)
+def _cut(frame: av.VideoFrame, crop: Box) -> av.VideoFrame:
+    left, top, right, bottom = map(round, fitting.in_pixels(crop, frame.width, frame.height))
     # The filter keeps the part within the frame.
     part = f"{max(right - left, 1)}:{max(bottom - top, 1)}:{left}:{top}:exact=1"
     return filtered(frame, "crop", part)

@@ -1,0 +1,142 @@
+"""How images and video read in a LLaVA prompt."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.families import tiles
+from omnipipe.families.budget import halvings
+from omnipipe.families.cells import Grid
+from omnipipe.families.conversation import Attachment
+from omnipipe.families.frames import FrameBudget, Sample
+from omnipipe.families.habits import Habits
+from omnipipe.families.llava import config
+from omnipipe.families.llava.config import Next, NextVideo, OneVision
+from omnipipe.families.llava.dialects import DIALECTS
+from omnipipe.families.llava.mosaic import ENDED, Mosaic
+from omnipipe.families.passage import Feed, Passage, Run, Size, check_range, unsupported_option
+from omnipipe.media.probes import FramesProbe, ImageProbe, VideoProbe
+from omnipipe.media.targets import STRETCHED, Fit, ImageTarget
+from omnipipe.protocol.prompt import Kind
+
+_VIDEO_FRAMES = 32
+"""What the models with a video input were trained on."""
+_IMAGE_FRAMES = 8
+_FPS = 2
+_VIDEO_SHARE = 2
+"""A quarter of LLaVA 1.5's context would hold a single frame."""
+
+
+class Layout:
+    untemplated: frozenset[Kind] = frozenset()
+    habits = Habits()
+
+    def __init__(self, checkpoint: Checkpoint, context_length: int) -> None:
+        self._model = model = config.model(checkpoint)
+        self._images = config.image_processor(checkpoint)
+        self._videos = config.video_processor(checkpoint)
+        self._mean_colour = tiles.colour_of(self._images.image_mean)
+        self.template, self.end_of_turn = DIALECTS[model.text_type]
+        watches = isinstance(model, NextVideo | OneVision)
+        self.placeholders: Mapping[Kind, str] = {
+            "image": "<image>",
+            "video": "<video>" if watches else "<image>",
+        }
+        self._frames = FrameBudget(
+            model.side,
+            model.frame_rows,
+            context_length,
+            _VIDEO_FRAMES if watches else _IMAGE_FRAMES,
+            fps=_FPS,
+            share=_VIDEO_SHARE,
+        )
+
+    def sizes(self, attachment: Attachment) -> Iterator[Size]:
+        match attachment.probe:
+            case ImageProbe(width, height):
+                for grid in self._grids((width, height), attachment):
+                    yield self._image((width, height), grid)
+            case VideoProbe(width, height) | FramesProbe(width, height) as probe:
+                for sample in self._frames.samples(probe, attachment):
+                    yield self._video((width, height), sample)
+
+    def _grids(self, picture: tiles.Size, attachment: Attachment) -> Iterator[Grid | None]:
+        """The grid that the options give, then smaller ones. None is the whole picture alone."""
+        least, most = attachment.options.image_min_pixels, attachment.options.image_max_pixels
+        check_range("image", least, most)
+        side, grids = self._model.side, self._model.grids
+        why = f"this model sees an image in tiles of {side**2} pixels"
+        if isinstance(self._model, OneVision) and attachment.images > 1:
+            grids, why = [], f"this model sees each of several images at {side**2} pixels"
+        if most and most < side**2:
+            raise unsupported_option("image_max_pixels", why)
+        fewest, greatest = (least or 0) / side**2, (most or math.inf) / side**2
+        grids = [grid for grid in grids if fewest <= grid.cells <= greatest]
+        if fewest > 1 and not grids:
+            counts = sorted({1, *(grid.cells for grid in self._model.grids)})
+            raise unsupported_option("image_min_pixels", f"{why}, and its grids have {counts}")
+
+        smallest = min(grids, key=lambda grid: grid.cells) if fewest > 1 else None
+        if attachment.detail == "low" and smallest:
+            grids = [grid for grid in grids if grid.cells == smallest.cells]
+        elif attachment.detail == "low" or not grids:
+            yield None
+            return
+        best = tiles.best_grid(picture, grids, side)
+        yield best
+        if attachment.detail == "auto" and not most:
+            for cells in halvings(best.cells // 2, smallest.cells if smallest else 0):
+                fewer = [grid for grid in grids if grid.cells <= cells]
+                yield tiles.best_grid(picture, fewer, side) if fewer else None
+
+    def _image(self, picture: tiles.Size, grid: Grid | None) -> Size:
+        model, side = self._model, self._model.side
+        target = partial(ImageTarget, side, side, self._images.filter)
+        arrangement: tuple[int, ...]
+        if grid and isinstance(model, Next):
+            canvas = grid.across * side, grid.down * side
+            fits = STRETCHED, tiles.centred(_within(picture, canvas), canvas)
+            views = target(((1, 1), (grid.down, grid.across)), fits)
+            mosaic = Mosaic.of(*picture, grid, model)
+            rows, arrangement = mosaic.rows(model), tuple(mosaic)
+        else:
+            views = target(fits=(self._lone_fit(picture),))
+            arrangement = ENDED if isinstance(model, Next) else ()
+            rows = model.tile_rows + bool(arrangement)
+        feed = Feed("image", views, model.image_token_index, arrangement=arrangement)
+        return Size(rows, partial(Passage, (Run(0, rows),), (feed,)))
+
+    def _lone_fit(self, picture: tiles.Size) -> Fit:
+        model = self._model
+        if isinstance(model, Next) and not isinstance(model, OneVision):
+            return STRETCHED
+        if isinstance(model, OneVision) or self._images.do_pad:
+            return tiles.contained(picture, model.side, self._mean_colour)
+        return self._plain_fit(picture, self._images)
+
+    def _plain_fit(self, picture: tiles.Size, processor: config.Processor) -> Fit:
+        shortest = processor.shortest_edge
+        return tiles.covering(picture, self._model.side, shortest) if shortest else STRETCHED
+
+    def _video(self, picture: tiles.Size, sample: Sample) -> Size:
+        rows = sample.count * self._model.frame_rows + isinstance(self._model, OneVision)
+        return Size(rows, partial(self._write_video, picture, sample, rows))
+
+    def _write_video(self, picture: tiles.Size, sample: Sample, rows: int) -> Passage:
+        model = self._model
+        if isinstance(model, NextVideo | OneVision):
+            target = sample.target(self._videos.filter, self._plain_fit(picture, self._videos))
+            arrangement = ENDED if isinstance(model, OneVision) else ()
+            feed = Feed("video", target, model.video_token_index, arrangement=arrangement)
+            return Passage((Run(0, rows),), (feed,))
+        # Each frame reads as an image does in the chat templates, on a line of its own.
+        _, *pieces = ("\n", Run(0, model.frame_rows)) * sample.count
+        target = sample.target(self._images.filter, self._lone_fit(picture))
+        return Passage(tuple(pieces), (Feed("video", target, model.image_token_index),))
+
+
+def _within(picture: tiles.Size, canvas: tiles.Size) -> tiles.Size:
+    scale = min(canvas[0] / picture[0], canvas[1] / picture[1])
+    width, height = (math.ceil(side * scale) for side in picture)
+    return min(width, canvas[0]), min(height, canvas[1])
