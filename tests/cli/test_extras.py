@@ -37,8 +37,8 @@ def test_a_command_names_its_own_extra(module, command, extra):
         ({"url": "file:///a%20b", "dir_info": {"editable": True}}, ["--editable", "/a b[serve]"]),
         ({"url": "file:///o.whl", "archive_info": {}}, ["omnipipe[serve] @ file:///o.whl"]),
         (
-            {"url": "https://git.example/o", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
-            ["omnipipe[serve] @ git+https://git.example/o@abc"],
+            {"url": "file:///o", "vcs_info": {"vcs": "git", "commit_id": "abc"}},
+            ["omnipipe[serve] @ git+file://localhost/o@abc"],
         ),
     ],
 )

@@ -39,5 +39,6 @@ def _requirement(extra: str) -> list[str]:
     if origin.get("dir_info", {}).get("editable"):
         return ["--editable", f"{unquote(urlsplit(url).path)}[{extra}]"]
     if commit := origin.get("vcs_info"):
+        url = url.replace("file:///", "file://localhost/")  # pip 23 wants a host after git+
         url = f"{commit['vcs']}+{url}@{commit['commit_id']}"
     return [f"omnipipe[{extra}] @ {url}"]
