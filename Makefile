@@ -3,11 +3,13 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest
 SGLANG := $(shell grep -o 'sglang==[0-9a-z.]*' pyproject.toml)
+GPU_VENV := .cache/gpu-venv
+GPU_PYTHON ?= $(GPU_VENV)/bin/python
 APART := --ignore tests/e2e --ignore tests/conformance
 TWO_WORKERS := --numprocesses=2 --dist=loadgroup
 
 .PHONY: help demo install test conformance quick lint format e2e e2e-thorough e2e-sglang soak \
-	images chart bench bench-operator tiny-models generate lock
+	images chart bench bench-operator gpu-check tiny-models generate lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## /{printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -60,6 +62,9 @@ bench: install ## Measure against the peers, and rewrite docs/performance.md
 bench-operator: install ## Measure the operator with 500 pipelines, on a control plane of its own
 	$(BIN)/python -m benchmarks.operator_scale
 
+gpu-check: $(if $(filter $(GPU_VENV)/%,$(GPU_PYTHON)),$(GPU_VENV)/.installed) ## Check and measure the real Qwen3-Omni on a GPU, and print a report
+	@$(GPU_PYTHON) -m benchmarks.serving.gpu_check $(ARGS)
+
 tiny-models: install ## Write a seeded tiny checkpoint of each family to .cache/tiny
 	$(BIN)/python -m tests.tiny
 
@@ -75,6 +80,15 @@ lock: install ## Pin the images' dependencies anew, and the development ones as 
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+# Apart from .venv, whose SGLang has no CUDA kernels.
+$(GPU_VENV)/.installed: pyproject.toml benchmarks/serving/requirements.txt
+	@nvidia-smi --list-gpus || { echo "gpu-check needs an NVIDIA GPU and its driver." >&2; exit 1; }
+	@echo "Installing SGLang and its CUDA kernels into $(GPU_VENV)."
+	$(PYTHON) -m venv $(GPU_VENV)
+	$(GPU_VENV)/bin/pip install --quiet --disable-pip-version-check \
+		--editable '.[serve,sglang]' --requirement benchmarks/serving/requirements.txt
+	@touch $@
 
 # The same torch as the CPU image, unless the environment has one already.
 .venv/.demo: pyproject.toml | $(BIN)/pip

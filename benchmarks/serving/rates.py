@@ -12,6 +12,7 @@ from benchmarks.serving.client import Answer, Endpoint, Json
 
 ANSWER_TOKENS = 1
 """On a CPU each further token would add the same SGLang step to both sides."""
+_STREAM_TOKENS = 128
 _SAME_SIZE = 0.02
 """Prompts whose lengths differ by a greater share were made from pictures of different sizes."""
 
@@ -61,6 +62,18 @@ def compare(ours: Endpoint, peer: Endpoint | None, rounds: int, at_once: int) ->
         row(Load(videos, workloads.video, at_once, at_once=at_once), 2, rate=True),
         row(Load("five turns about a video", workloads.video, at_once, 5, at_once), 4, rate=True),
     ]
+
+
+def generating(endpoint: Endpoint, rounds: int, at_once: int) -> Row:
+    def rate() -> float:
+        talks = [workloads.turns(1) for _ in range(at_once)]
+        bodies = [[endpoint.body(next(talk), _STREAM_TOKENS, ignore_eos=True)] for talk in talks]
+        began = time.perf_counter()
+        answers = asyncio.run(endpoint.converse(bodies, at_once))
+        return sum(answer.completion_tokens for answer in answers) / (time.perf_counter() - began)
+
+    measure = f"tokens a second, answers of {_STREAM_TOKENS} tokens to text, {at_once} at once"
+    return Row(measure, "/s", [rate() for _ in range(rounds)], None, better="higher")
 
 
 def alternate(endpoints: Sequence[Endpoint], load: Load, rounds: int) -> list[list[Run]]:

@@ -4,7 +4,9 @@ At the published size the two do not fit one GPU together. So the server answers
 has stopped, the oracle scores the very tokens that it gave.
 """
 
+import os
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import numpy as np
 import torch
@@ -66,8 +68,11 @@ class _PlacedOracle(Oracle):
     """Without the talker, spread over the GPUs, and in host memory where they have no room."""
 
     def __init__(self, folder, dtype, gpus):
-        from transformers import AutoProcessor, Qwen3OmniMoeForConditionalGeneration
+        from transformers import AutoProcessor, Qwen3OmniMoeForConditionalGeneration, logging
 
+        logging.set_verbosity_error()  # it would list each of the talker's tensors as unexpected
+        if find_spec("decord"):  # torchcodec, which SGLang brings, needs the system's FFmpeg
+            os.environ.setdefault("FORCE_QWENVL_VIDEO_READER", "decord")
         self.processor = AutoProcessor.from_pretrained(folder)
         whole = Qwen3OmniMoeForConditionalGeneration.from_pretrained(
             folder, dtype=dtype, device_map="auto" if gpus else "cpu", enable_audio_output=False
