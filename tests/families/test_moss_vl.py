@@ -10,6 +10,7 @@ from omnipipe.families.planner import Planner
 from omnipipe.media.probes import AudioProbe, FramesProbe, ImageProbe
 from omnipipe.protocol.errors import RequestError, StartError
 from tests.families.planning import ask, at, attach, film, planner, positions_of, text_of
+from tests.tiny.moss_vl import PICTURES
 
 
 def moss(context_length=None):
@@ -122,7 +123,7 @@ def test_a_checkpoint_that_was_saved_again_plans_by_its_own_settings(copy_of):
         "chat_template.json",
     ):
         (copy.folder / name).unlink()
-    size = {"size": {"shortest_edge": 4096, "longest_edge": 128 * 128}}
+    size = PICTURES | {"size": {"shortest_edge": 4096, "longest_edge": 128 * 128}}
     sections = {"image_processor": size, "video_processor": size | {"max_frames": 3}}
     copy.write("processor_config.json", sections)
     plan = ask(Planner(at(copy.folder)), attach(ImageProbe(999, 999)), attach(film(9, 999, 999)))

@@ -11,6 +11,7 @@ import torch
 from msgspec.structs import replace
 
 from omnipipe.families import inventory
+from omnipipe.families.moss_vl.pretrained import Config
 from omnipipe.families.registry import family_of
 from omnipipe.media.probes import ImageProbe
 from omnipipe.protocol.errors import StartError
@@ -136,6 +137,14 @@ def test_a_checkpoint_without_its_gates_is_refused(tmp_path):
         shard.write_bytes(shard.read_bytes().replace(b"attn_mlp_gate", b"attn_mlp_gone"))
     with pytest.raises(StartError, match="cross_attn_mlp_gate"):
         inventory.check(at(folder), needed)
+
+
+def test_sglang_finds_the_rotary_base_in_a_config_that_was_saved_again():
+    config = at(tiny.checkpoint("moss_vl")).json("config.json")
+    text = config["text_config"]
+    text["rope_parameters"] = text.pop("rope_scaling") | {"rope_theta": text.pop("rope_theta")}
+    read = Config(**config).text_config
+    assert (read.rope_theta, read.rope_scaling["mrope_section"]) == (5_000_000, [12, 10, 10])
 
 
 QUESTIONS = [

@@ -5,21 +5,15 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families import configs
+from omnipipe.families import cell_config, configs
+from omnipipe.families.cell_config import Areas, ImageProcessor
 
 Count = Annotated[int, Meta(ge=1)]
 
 
-class Vision(Struct, frozen=True):
-    patch_size: Count
-    spatial_merge_size: Count
+class Vision(cell_config.Vision, frozen=True):
     temporal_patch_size: Literal[1]
     """A placeholder stands for one frame."""
-
-    @property
-    def cell(self) -> int:
-        """The side of the square of pixels that makes one row."""
-        return self.patch_size * self.spatial_merge_size
 
 
 class Text(configs.TextConfig, frozen=True, kw_only=True):
@@ -37,32 +31,11 @@ class Model(configs.Precision, frozen=True):
     image_token_id: int
 
 
-class Areas(Struct, frozen=True):
-    """Despite their names, these are numbers of pixels."""
-
-    shortest_edge: Count
-    longest_edge: Count
-
-
-class Pictures(Struct, frozen=True, kw_only=True):
-    size: Areas
-    image_mean: configs.Channels = (0.5, 0.5, 0.5)
-    image_std: configs.Channels = (0.5, 0.5, 0.5)
-    min_pixels: int | None = None
-    max_pixels: int | None = None
-
-    @property
-    def least(self) -> int:
-        return self.min_pixels or self.size.shortest_edge
-
-    @property
-    def most(self) -> int:
-        return self.max_pixels or self.size.longest_edge
-
-
-class Frames(Pictures, frozen=True, kw_only=True):
+class Frames(ImageProcessor, frozen=True):
     """The defaults are those of the makers' video processor."""
 
+    image_mean: configs.Channels = (0.5, 0.5, 0.5)
+    image_std: configs.Channels = (0.5, 0.5, 0.5)
     size: Areas = Areas(128 * 32 * 32, 768 * 32 * 32)
     video_fps: Annotated[float, Meta(gt=0)] = 1.0
     min_frames: Count = 1
@@ -77,10 +50,6 @@ class _Combined(Struct, frozen=True):
 
 def model(checkpoint: Checkpoint) -> Model:
     return configs.read(checkpoint, "config.json", Model)
-
-
-def pictures(checkpoint: Checkpoint) -> Pictures:
-    return configs.read_processor(checkpoint, "image_processor", Pictures)
 
 
 def frames(checkpoint: Checkpoint) -> Frames:

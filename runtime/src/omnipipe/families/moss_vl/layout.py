@@ -1,25 +1,25 @@
 """How images and video read in a MOSS-VL prompt: one placeholder a frame, and rows beside it."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families import mrope
-from omnipipe.families.budget import VIDEO_SHARE, halvings
-from omnipipe.families.cells import Grid, Picture
-from omnipipe.families.clip import Clip
+from omnipipe.families import chatml, mrope
+from omnipipe.families.budget import VIDEO_SHARE
+from omnipipe.families.cell_config import image_processor
+from omnipipe.families.cell_images import CellImages
+from omnipipe.families.cell_videos import CellVideos, Sampling
+from omnipipe.families.clip import SLACK, Clip
 from omnipipe.families.conversation import Attachment
 from omnipipe.families.habits import Habits
 from omnipipe.families.moss_vl import config
-from omnipipe.families.moss_vl.sampling import Sampling, samplings
 from omnipipe.families.passage import Feed, Passage, Positions, Run, Size, unsupported_option
-from omnipipe.media.probes import FramesProbe, ImageProbe, VideoProbe
-from omnipipe.media.targets import ImageTarget
+from omnipipe.media.probes import AudioProbe, ImageProbe
 from omnipipe.protocol.prompt import Kind
-
-_LOW_DETAIL_PIXELS = 512 * 512
+from omnipipe.protocol.settings import MediaOptions
 
 _CHATML = """\
 {% for message in messages %}
@@ -35,76 +35,73 @@ class Layout:
     placeholders: Mapping[Kind, str] = {"image": "<|image|>", "video": "<|video|>"}
     untemplated: frozenset[Kind] = frozenset()
     template = _CHATML
-    end_of_turn = "<|im_end|>"
+    end_of_turn = chatml.END_OF_TURN
     habits = Habits()
 
     def __init__(self, checkpoint: Checkpoint, context_length: int) -> None:
-        model = config.model(checkpoint)
+        model, frames = config.model(checkpoint), config.frames(checkpoint)
+        cell = model.vision_config.cell
         self._token_id = model.image_token_id
-        self._cell = model.vision_config.cell
-        self._pictures = config.pictures(checkpoint)
-        self._frames = config.frames(checkpoint)
-        self._video_cells = context_length // VIDEO_SHARE
+        self._images = CellImages(image_processor(checkpoint), cell, self._token_id)
+        share = context_length // VIDEO_SHARE
+        self._videos = _Videos(
+            cell=cell,
+            group=1,
+            rows=min(share, (frames.video_max_pixels or 0) // cell**2 or share),
+            fps=frames.video_fps,
+            fewest_frames=frames.min_frames,
+            most_frames=frames.max_frames,
+            fewest_cells=math.ceil(frames.least_pixels / cell**2),
+            most_cells=frames.most_pixels // cell**2,
+        )
 
     def sizes(self, attachment: Attachment) -> Iterator[Size]:
-        match attachment.probe:
-            case ImageProbe() as probe:
-                yield from self._image_sizes(probe, attachment)
-            case VideoProbe() | FramesProbe() as probe:
-                yield from self._video_sizes(probe, attachment)
-
-    def _image_sizes(self, probe: ImageProbe, attachment: Attachment) -> Iterator[Size]:
-        least, most = attachment.options.image_min_pixels, attachment.options.image_max_pixels
-        picture = Picture("image", probe.width, probe.height, self._cell, least, most)
-        budget = most or self._pictures.most
-        if attachment.detail == "low":
-            budget = min(budget, _LOW_DETAIL_PIXELS)
-        given = most or attachment.detail == "high"
-        for pixels in [budget] if given else halvings(budget, self._pictures.least):
-            grid = picture.grid(self._pictures.least, pixels)
-            yield Size(_rows(grid), partial(self._image, grid))
-
-    def _video_sizes(
-        self, probe: VideoProbe | FramesProbe, attachment: Attachment
-    ) -> Iterator[Size]:
-        options = attachment.options
-        clip = Clip.of(probe, options.video_fps or self._frames.video_fps)
-        if options.use_audio_in_video and clip.sound_seconds:
+        """Each frame has one row more than it has cells, for its separator."""
+        probe, options = attachment.probe, attachment.options
+        assert not isinstance(probe, AudioProbe)
+        if isinstance(probe, ImageProbe):
+            for size in self._images.sizes(probe, attachment):
+                yield Size(size.rows + 1, partial(_image, size.write))
+            return
+        if options.use_audio_in_video and self._videos.clip(probe, options).sound_seconds:
             raise unsupported_option("use_audio_in_video", "this model does not hear")
         if options.video_position_id_per_seconds:
             why = "this model reads a frame's time as text"
             raise unsupported_option("video_position_id_per_seconds", why)
-        least, most = options.video_min_pixels, options.video_max_pixels
-        frame = Picture("video", probe.width, probe.height, self._cell, least, most)
-        low = attachment.detail == "low"
-        for each in samplings(clip, frame, self._frames, options, self._video_cells, low):
-            yield Size(each.frames * _rows(each.grid), partial(self._video, each))
-
-    def _image(self, grid: Grid) -> Passage:
-        target = ImageTarget(grid.across * self._cell, grid.down * self._cell)
-        feed = Feed("image", target, self._token_id)
-        return Passage((Run(0, _rows(grid)),), (feed,), _positions(grid), beside=True)
+        for sampling in self._videos.samplings(probe, attachment):
+            yield Size(sampling.rows + sampling.frames, partial(self._video, sampling))
 
     def _video(self, sampling: Sampling) -> Passage:
-        clip, grid, indices = sampling.clip, sampling.grid, sampling.indices()
-        target = clip.target(indices, grid.across * self._cell, grid.down * self._cell, "bicubic")
+        clip, grid, cell = sampling.clip, sampling.grid, sampling.cell
+        indices = np.linspace(0, clip.frames - 1, sampling.frames, dtype=int).tolist()
+        target = clip.target(indices, grid.across * cell, grid.down * cell, "bicubic")
         pieces: list[str | Run] = []
         for index in indices:
             time = f"<|time_start|>{index / clip.fps:.1f} seconds<|time_end|>"
-            pieces += time, Run(0, _rows(grid))
+            pieces += time, Run(0, grid.cells + 1)
         return Passage(
             ("<|vision_start|>", *pieces, "<|vision_end|>"),
             (Feed("video", target, self._token_id),),
-            (_positions(grid),) * len(indices),
+            (_separated(mrope.of_pictures(np.zeros(1), grid)),) * len(indices),
             beside=True,
         )
 
 
-def _rows(grid: Grid) -> int:
-    """A frame's cells, and its separator."""
-    return grid.cells + 1
+class _Videos(CellVideos):
+    def _frames(self, clip: Clip, options: MediaOptions) -> int:
+        """Unlike Qwen, the makers round the count up."""
+        at_rate = math.ceil(clip.seconds * (options.video_fps or self.fps) - SLACK)
+        most = options.video_max_frames or self.most_frames
+        return min(max(at_rate, self.fewest_frames), most, clip.frames)
 
 
-def _positions(grid: Grid) -> Positions:
-    cells = mrope.of_pictures(np.zeros(1), grid)
+def _image(write_cells: Callable[[], Passage]) -> Passage:
+    cells = write_cells()
+    assert isinstance(cells.positions, Positions)
+    positions = _separated(cells.positions)
+    return Passage((Run(0, positions.offsets.shape[1]),), cells.feeds, positions, beside=True)
+
+
+def _separated(cells: Positions) -> Positions:
+    """The separator stands where text would go on after the cells."""
     return Positions(np.hstack([cells.offsets, np.full((3, 1), cells.after)]), cells.after + 1)

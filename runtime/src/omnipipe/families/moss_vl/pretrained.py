@@ -5,7 +5,7 @@ from typing import Any
 from transformers import AutoConfig, PreTrainedConfig, Qwen3VLTextConfig, Qwen3VLVisionConfig
 
 
-class Config(PreTrainedConfig):
+class Config(PreTrainedConfig):  # type: ignore[misc]
     model_type = "moss_vl"
 
     def __init__(self, text_config: Any = None, vision_config: Any = None, **settings: Any) -> None:

@@ -3,7 +3,6 @@
 SGLang's copy needs its scheduler's process groups, so this is made of transformers' parts.
 """
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -15,6 +14,8 @@ from transformers.models.qwen3_vl.modeling_qwen3_vl import (
 )
 
 from omnipipe.checkpoint import Checkpoint
+from omnipipe.families.cell_config import image_processor
+from omnipipe.families.cell_towers import CellTowers
 from omnipipe.families.loading import load
 from omnipipe.families.moss_vl import config
 from omnipipe.families.moss_vl.pretrained import Config
@@ -24,62 +25,35 @@ from omnipipe.protocol.prompt import Kind
 VISION = "model.visual"
 
 
-class Towers:
+class Towers(CellTowers):
     def __init__(
         self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
     ) -> None:
-        pictures, frames = config.pictures(checkpoint), config.frames(checkpoint)
-        self._seeing = config.model(checkpoint).vision_config
-        self._most_pixels = pictures.most
-        self._device = device
-        self._normalise = {
-            kind: Normaliser(each.image_mean, each.image_std, device, dtype)
-            for kind, each in (("image", pictures), ("video", frames))
-        }
         vision = Config(**checkpoint.json("config.json")).vision_config
-        self.vision = load(lambda: _trunk(vision), checkpoint, VISION, device, dtype)
+        trunk = load(lambda: _trunk(vision), checkpoint, VISION, device, dtype)
+        super().__init__(trunk, config.model(checkpoint).vision_config, image_processor(checkpoint))
         self.merger = load(lambda: _merger(vision), checkpoint, f"{VISION}.merger", device, dtype)
         own = load(lambda: _separator(vision), checkpoint, "model", device, dtype)
         self._separator: Tensor = own["separator_token"]
+        frames = config.frames(checkpoint)
+        self._normalise_frames = Normaliser(frames.image_mean, frames.image_std, device, dtype)
 
     def width(self, kind: Kind) -> int:
         return len(self._separator)
 
     def rows(self, kind: Kind, shape: tuple[int, ...]) -> int:
-        cell = self._seeing.cell
-        if shape[3:] != (3,) or shape[1] % cell or shape[2] % cell:
-            raise ValueError(f"MOSS-VL takes RGB pictures in multiples of {cell} px, not {shape}")
-        return shape[0] * ((shape[1] // cell) * (shape[2] // cell) + 1)
+        return super().rows(kind, shape) + shape[0]  # and a separator for each frame
 
-    def grain(self, kind: Kind) -> int:
-        return 1
-
-    def warm_up_shapes(self) -> dict[Kind, tuple[int, ...]]:
-        side = 2 * self._seeing.cell
-        return {"image": (1, side, side, 3), "video": (1, side, side, 3)}
-
-    def largest_picture(self) -> tuple[int, ...]:
-        cell = self._seeing.cell
-        side = math.ceil(math.sqrt(self._most_pixels) / cell) * cell
-        return (1, side, side, 3)
-
-    @torch.inference_mode()
-    def encode(self, kind: Kind, pieces: Sequence[Tensor]) -> list[Tensor]:
-        patch, merge = self._seeing.patch_size, self._seeing.spatial_merge_size
+    def _encode(self, kind: Kind, pieces: Sequence[Tensor]) -> list[Tensor]:
+        patch = self._seeing.patch_size
         grids = [(len(p), p.shape[1] // patch, p.shape[2] // patch) for p in pieces]
-        patches = torch.cat([self._patches(kind, piece) for piece in pieces])
-        seen = self.vision(patches, torch.tensor(grids, device=self._device))
+        normalise = self._normalise_frames if kind == "video" else self._normalise
+        patches = normalise(torch.cat([self._patches(piece, 1) for piece in pieces]))
+        seen = self.vision(patches.flatten(1), torch.tensor(grids, device=self._device))
         taps = zip(self.merger.norms, (seen.pooler_output, *seen.deepstack_features), strict=True)
         cells = self.merger(torch.cat([norm(tap) for norm, tap in taps], dim=1))
-        parts = cells.split([math.prod(grid) // merge**2 for grid in grids])
-        return [self._separated(part, len(p)).cpu() for part, p in zip(parts, pieces, strict=True)]
-
-    def _patches(self, kind: Kind, pixels: Tensor) -> Tensor:
-        """Patches cell by cell, each of (channel, y, x)."""
-        patch, merge = self._seeing.patch_size, self._seeing.spatial_merge_size
-        across = pixels.shape[2] // self._seeing.cell
-        cut = self._normalise[kind](pixels).view(-1, merge, patch, across, merge, patch, 3)
-        return cut.permute(0, 3, 1, 4, 6, 2, 5).reshape(-1, 3 * patch**2)
+        parts = cells.split([self.rows(kind, piece.shape) - len(piece) for piece in pieces])
+        return [self._separated(part, len(p)) for part, p in zip(parts, pieces, strict=True)]
 
     def _separated(self, cells: Tensor, frames: int) -> Tensor:
         separators = self._separator.expand(frames, 1, -1)
