@@ -67,7 +67,8 @@ def _is_packed(name: str) -> bool:
 
 def _absence(missing: list[str], headers: Mapping[str, Header]) -> str:
     owner = missing[0].partition(".experts.")[0]
-    if stacked := [owner + end for end in _STACKED if owner + end in headers]:
+    stacked = [owner + end for end in _STACKED if owner + end in headers]
+    if stacked and not missing[0].endswith(_STACKED):
         return (
             f"have their experts stacked, as in {stacked[0]}, which SGLang would skip; save each "
             "expert's tensors apart, or pass --engine=transformers"
