@@ -1,6 +1,6 @@
 """What the tiny LLaVAs share. Like llava-hf's, they have older tensor names and sparse configs."""
 
-from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
+from tokenizers import AddedToken
 
 from tests.tiny import files, weights
 
@@ -51,12 +51,12 @@ PINPOINTS = [[336, 672], [672, 336], [672, 672], [1008, 336], [336, 1008]]
 
 
 def qwen_tokenizer(folder, *placeholders):
+    from transformers import Qwen2Tokenizer
+
     controls = ("<|endoftext|>", "<|im_start|>", "<|im_end|>", *placeholders)
     words, merges = files.vocabulary()
     files.write_vocabulary(folder, words, merges)
-    tokenizer = Tokenizer(models.BPE(words, merges))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer = Qwen2Tokenizer(vocab=words, merges=merges).backend_tokenizer
     tokenizer.add_special_tokens([AddedToken(token, normalized=False) for token in controls])
     tokenizer.save(str(folder / "tokenizer.json"))
     ids = {token: tokenizer.token_to_id(token) for token in controls}

@@ -6,6 +6,8 @@ from typing import NamedTuple
 class Dialect(NamedTuple):
     template: str
     end_of_turn: str
+    between_frames: str = "\n"
+    """What llava-hf's templates for it write between two images."""
 
 
 def _turns(before: str, after: str, end: str) -> str:
@@ -34,5 +36,6 @@ DIALECTS = {
     "qwen2": Dialect(
         _turns("'<|im_start|>' ~ role ~ '\\n'", "'<|im_end|>\\n'", "'<|im_start|>assistant\\n'"),
         "<|im_end|>",
+        between_frames="",
     ),
 }

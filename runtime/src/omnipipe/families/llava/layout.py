@@ -37,7 +37,7 @@ class Layout:
         self._images = config.image_processor(checkpoint)
         self._videos = config.video_processor(checkpoint)
         self._mean_colour = tiles.colour_of(self._images.image_mean)
-        self.template, self.end_of_turn = DIALECTS[model.text_type]
+        self.template, self.end_of_turn, self._between_frames = DIALECTS[model.text_type]
         watches = isinstance(model, NextVideo | OneVision)
         self.placeholders: Mapping[Kind, str] = {
             "image": "<image>",
@@ -130,8 +130,7 @@ class Layout:
             arrangement = ENDED if isinstance(model, OneVision) else ()
             feed = Feed("video", target, model.video_token_index, arrangement=arrangement)
             return Passage((Run(0, rows),), (feed,))
-        # Each frame reads as an image does in the chat templates, on a line of its own.
-        _, *pieces = ("\n", Run(0, model.frame_rows)) * sample.count
+        _, *pieces = (self._between_frames, Run(0, model.frame_rows)) * sample.count
         target = sample.target(self._images.filter, self._lone_fit(picture))
         return Passage(tuple(pieces), (Feed("video", target, model.image_token_index),))
 
