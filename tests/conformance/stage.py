@@ -63,11 +63,12 @@ class Thinker:
 
     def stop(self):
         self._http.close()
-        with contextlib.suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
-            self._process.send_signal(signal.SIGINT)
-            self._process.wait(30)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.send_signal(signal.SIGINT)
+        try:
+            eventually(lambda: ended(self._process), 120, "the thinker to end")
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
 
 
 class Stage:
@@ -99,9 +100,9 @@ class Stage:
             zygote.close()
 
     def _stop_thinker(self):
-        if self.thinker:
-            self.thinker.stop()
-        self.engine = self.thinker = None
+        thinker, self.thinker, self.engine = self.thinker, None, None
+        if thinker:
+            thinker.stop()
 
     def _clear(self):
         if self._subject:

@@ -9,7 +9,6 @@ import importlib
 import json
 import multiprocessing
 import os
-import signal
 import sys
 
 from omnipipe.cli.main import main
@@ -34,17 +33,19 @@ def fork_on_request():
     with os.fdopen(os.dup(1), "w", buffering=1) as replies:
         os.dup2(2, 1)
         preload(sys.argv[1])
-        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        children = []
         for line in sys.stdin:
             if child := os.fork():
+                children.append(child)
                 print(child, file=replies)
                 continue
             log, *sys.argv[1:] = json.loads(line)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             os.setsid()
             os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 1)
             os.dup2(1, 2)
             return
+    for child in children:
+        os.waitpid(child, 0)
     os._exit(0)
 
 

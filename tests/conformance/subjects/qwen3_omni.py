@@ -1,6 +1,6 @@
 from tests import samples
 from tests.conformance.chats import Chat, File, footage, photo
-from tests.conformance.qwen3_omni_oracle import Oracle
+from tests.conformance.qwen3_omni_oracle import MARKUP, Oracle
 from tests.conformance.subject import Subject
 
 
@@ -38,3 +38,10 @@ CHATS = {
 }
 
 SUBJECTS = [Subject("qwen3_omni", Oracle, chats=CHATS)]
+
+
+def reference(folder):
+    from transformers import AutoProcessor
+
+    processor = AutoProcessor.from_pretrained(folder)
+    return lambda image: processor(text=MARKUP["image"], images=[image], return_tensors="pt")
