@@ -1,5 +1,6 @@
 """One of transformers' decoders and its head, as the embedded engine's language model."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import ClassVar
@@ -57,17 +58,20 @@ class Decoder:
         return hidden
 
 
-class TextLanguage(Decoder):
-    """Whichever decoder `text_config` names. A family's subclass gives the two class variables."""
+class TextLanguage(Decoder, ABC):
+    """Whichever decoder `text_config` names. A family's subclass gives `names` and `configure`."""
 
     names: ClassVar[Names]
-    configure: ClassVar[Callable[[Checkpoint], PreTrainedConfig]]
-    """Gives the checkpoint's whole config."""
+
+    @staticmethod
+    @abstractmethod
+    def configure(checkpoint: Checkpoint, /) -> PreTrainedConfig:
+        """The checkpoint's whole config."""
 
     def __init__(
         self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
     ) -> None:
-        whole = type(self).configure(checkpoint)
+        whole = self.configure(checkpoint)
         self._text = prefix_in(checkpoint, self.names.text)
         self._head = prefix_in(checkpoint, self.names.head)
         self._tied: bool = whole.tie_word_embeddings
