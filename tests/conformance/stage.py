@@ -17,6 +17,7 @@ from tests.needs import ROOT
 from tests.stack import Tier, ended, eventually, free_port
 from tests.thinker import sglang_cpu
 
+_PREPROCESSOR = ("--workers=1", "--served-name=tiny", "--thinker-timeout=30")
 _SGLANG = ("--max-total-tokens=32768", "--log-level=info")
 
 
@@ -84,7 +85,7 @@ class Stage:
         if subject is not self._subject:
             self._clear()
             self._port = free_port()
-            flags = (f"--thinkers=127.0.0.1:{self._port}", "--workers=1", "--served-name=tiny")
+            flags = (f"--thinkers=127.0.0.1:{self._port}", *_PREPROCESSOR)
             self._preprocessor = Tier("preprocessor", tiny.checkpoint(subject.checkpoint), *flags)
             self._preprocessor.__enter__()
             self._subject, self.client, self.model = subject, self._preprocessor.client, "tiny"
