@@ -1,4 +1,4 @@
-"""Runs the benchmarks, on an otherwise idle machine, and rewrites docs/performance.md."""
+"""Runs the benchmarks, on an otherwise idle machine, and rewrites their figures in docs/."""
 
 import argparse
 from collections.abc import Callable
@@ -6,7 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from benchmarks import accumulating, media, page
+from benchmarks import accumulating, families, media, page
+from benchmarks.families import column
 from benchmarks.rows import Row, table
 from benchmarks.serving import suites
 
@@ -21,11 +22,17 @@ _RESULTS = Path(__file__).resolve().parent.parent / ".cache/benchmarks"
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", choices=SUITES, action="append", help="may be repeated")
+    everything = [*SUITES, "families"]
+    parser.add_argument("--only", choices=everything, action="append", help="may be repeated")
     results = {suite: _RESULTS / f"{suite}.json" for suite in SUITES}
     _RESULTS.mkdir(parents=True, exist_ok=True)
-    for suite in parser.parse_args().only or SUITES:
+    for suite in parser.parse_args().only or everything:
         print(f"Measuring {suite}…", flush=True)
+        if suite == "families":
+            by_family = families.measure()
+            print(table(row for rows in by_family.values() for row in rows), flush=True)
+            column.write(by_family)
+            continue
         rows = SUITES[suite]()
         print(table(rows), flush=True)
         page.write_table(suite, rows)
