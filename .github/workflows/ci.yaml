@@ -16,13 +16,20 @@ concurrency:
 jobs:
   checks:
     runs-on: ubuntu-24.04
-    container: python:3.11-bookworm
+    container:
+      image: python:3.11-bookworm
+      # Tests orphan processes, which only an init reaps. SGLang needs more than 64 MB of /dev/shm.
+      options: --init --shm-size=2g
+    env:
+      PIP_NO_CACHE_DIR: "1" # the runner's disk has little room for a second copy of CUDA
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
       - uses: mamba-org/setup-micromamba@v2
         with: {init-shell: none, generate-run-shell: false}
+      - uses: actions/setup-node@v4 # for Grafana's schema
+        with: {node-version: 22}
       - run: .ci/run
 
   version:
@@ -48,6 +55,7 @@ jobs:
     timeout-minutes: 90
     permissions: {contents: read, packages: write}
     strategy:
+      fail-fast: false
       matrix:
         image: [operator, preprocessor, thinker-cpu, thinker]
     env:
@@ -57,7 +65,9 @@ jobs:
         with: {persist-credentials: false}
       - name: Make room for SGLang's image
         if: matrix.image == 'thinker'
-        run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /usr/local/.ghcup /opt/hostedtoolcache
+        run: >-
+          sudo rm -rf /usr/share/dotnet /usr/share/swift /usr/lib/jvm /usr/local/lib/android
+          /usr/local/.ghcup /usr/local/share/powershell /opt/hostedtoolcache
       - name: Log in
         env:
           TOKEN: ${{ github.token }}
