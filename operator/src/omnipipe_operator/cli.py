@@ -39,7 +39,7 @@ class LogLevel(StrEnum):
 @app.callback(invoke_without_command=True)
 def _root(version: Annotated[bool, typer.Option("--version", help="Print it.")] = False) -> None:
     if version:
-        typer.echo(__version__)
+        typer.echo(f"omnipipe-operator {__version__}")
         raise typer.Exit
 
 
