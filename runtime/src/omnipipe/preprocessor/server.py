@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import socket
 from collections.abc import Iterator
 from pathlib import Path
@@ -67,6 +68,8 @@ async def _serve(
     )
     with _setting("api_keys"):
         keys = Keys(settings.api_keys)
+    if not settings.api_keys and "OMNIPIPE_API_KEY" in os.environ:
+        log.warning("the API is open: OMNIPIPE_API_KEY is for `omnipipe ask`; see --api-keys")
     with _setting("thinkers"):
         directory = Directory(settings.thinkers)
     with _setting("allowed_hosts"):
