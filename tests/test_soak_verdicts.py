@@ -16,6 +16,7 @@ ANSWERS = {CAT: Reply(CAT, tokens=MEOW), DOG: Reply(DOG, tokens=WOOF)}
     [
         (CAT, "done", MEOW, None, None),
         (CAT, "done", WOOF, None, "cat got the answer to dog"),
+        (CAT, "hung_up", WOOF, None, "cat got the answer to dog"),
         (CAT, "done", [], None, "cat got a wrong answer"),
         (CAT, "ended_silently", MEOW, (101, "preprocessor"), "cat gave ended_silently"),
         (CAT, "hung", [], (101, "thinker"), "cat gave hung"),

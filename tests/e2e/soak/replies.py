@@ -33,9 +33,11 @@ class Reply:
         return (self.ended - self.first_token) / (len(self.tokens) - 1)
 
     def agrees_with(self, other):
-        return len(self.tokens) == len(other.tokens) and all(
+        """As far as it got, unless it is done."""
+        is_whole = len(self.tokens) == len(other.tokens)
+        return (is_whole or self.outcome != "done") and all(
             ours[0] == theirs[0] and abs(ours[1] - theirs[1]) < TOLERANCE
-            for ours, theirs in zip(self.tokens, other.tokens, strict=True)
+            for ours, theirs in zip(self.tokens, other.tokens, strict=False)
         )
 
 
@@ -56,6 +58,8 @@ async def ask(http, url, question, mark=b"", hang_up_after=None):
         reply.outcome = "hung" if hang_up_after is None else "hung_up"
     except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError):
         reply.outcome = "connection_lost"
+    except (aiohttp.ContentTypeError, ValueError, KeyError) as error:
+        reply.outcome = f"a malformed reply ({error!r})"
     reply.ended = time.monotonic()
     return reply
 
@@ -78,17 +82,15 @@ async def _read(response, reply):
 def fault(reply, answers, kills):
     """What is wrong with a reply, if anything. `kills` are (time, tier)."""
     question, outcome = reply.question, reply.outcome
+    if not question.is_bad and not reply.agrees_with(answers[question]):
+        owners = [other.name for other, answer in answers.items() if reply.agrees_with(answer)]
+        found = f"the answer to {owners[0]}" if owners else "a wrong answer"
+        return f"{question.name} got {found}"
     if outcome in ("overloaded", "hung_up"):
         return None
     if tier := _OF_A_KILL.get(outcome):
         since = reply.began - (_ENDPOINT_SECONDS if tier == "preprocessor" else 5)
         hit = any(victim == tier and since <= when <= reply.ended for when, victim in kills)
         return None if hit else f"{outcome} with no {tier} killed"
-    if question.is_bad:
-        return None if outcome == "invalid_media" else f"{question.name} gave {outcome}"
-    if outcome != "done":
-        return f"{question.name} gave {outcome}"
-    if reply.agrees_with(answers[question]):
-        return None
-    owners = [other.name for other, answer in answers.items() if reply.agrees_with(answer)]
-    return f"{question.name} got " + (f"the answer to {owners[0]}" if owners else "a wrong answer")
+    due = "invalid_media" if question.is_bad else "done"
+    return None if outcome == due else f"{question.name} gave {outcome}"

@@ -15,11 +15,12 @@ import pytest
 
 from omnipipe.protocol import ports
 from tests import needs
-from tests.e2e.pipelines import kill, serves, tiny
+from tests.e2e.pipelines import kill, metrics_page, serves, tiny
 from tests.e2e.soak.crowd import Crowd
 from tests.e2e.soak.replies import fault
 from tests.e2e.soak.vitals import Vitals
 from tests.operator.kube import eventually
+from tests.stack import Metrics
 from tests.tiny import checkpoint
 
 MINUTES = int(os.environ.get("SOAK_MINUTES", "30"))
@@ -100,7 +101,8 @@ async def test_the_pipeline_outlasts_overload_bad_input_and_lost_pods(omni, rele
     print(*vitals, sep="\n")
 
     assert not faults
-    assert any(reply.outcome == "overloaded" for reply in overloaded)
+    assert _refused(by_load[min(LOADS)]) < 0.1
+    assert 0 < _refused(overloaded) <= 1 - 1 / (SLOWEST * max(LOADS))
     for under_overload, at_capacity in zip(_pace(overloaded), _pace(saturated), strict=True):
         assert under_overload <= SLOWEST * at_capacity
     assert all(each.is_level for each in vitals)
@@ -126,16 +128,22 @@ async def _endure(crowd, capacity, killer, vitals):
     return {load: await asyncio.gather(*begun) for load, begun in tasks.items()}
 
 
+def _refused(replies):
+    return sum(reply.outcome == "overloaded" for reply in replies) / len(replies)
+
+
 def _pace(replies):
     done = [reply for reply in replies if reply.outcome == "done"]
     return median(r.first_token - r.began for r in done), median(r.token_gap for r in done)
 
 
 def _holds_nothing(omni):
-    for pod in omni.pod_names("preprocessor"):
-        assert not omni.metric(pod, "omnipipe_requests_in_flight")
-        assert not omni.metric(pod, "omnipipe_queue_bytes")
-    for pod in omni.pod_names("thinker"):
-        assert not omni.metric(pod, "omnipipe_thinker_requests")
-        assert not omni.metric(pod, "omnipipe_embedding_cache_bytes", state="pinned")
+    def pages(tier):
+        return [Metrics(metrics_page(omni.space, pod)) for pod in omni.pod_names(tier)]
+
+    for metric in pages("preprocessor"):
+        assert metric("omnipipe_requests_in_flight") == metric("omnipipe_queue_bytes") == 0
+    for metric in pages("thinker"):
+        assert metric("omnipipe_thinker_requests") == 0
+        assert metric("omnipipe_embedding_cache_bytes", state="pinned") == 0
     return True
