@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.media import ours, reference
+from benchmarks.media import ours, reference, sound
 from benchmarks.media.inputs import path_of
 from benchmarks.rows import Row
 from omnipipe.media import reading
@@ -41,13 +41,19 @@ def rows() -> list[Row]:
         path = path_of(file)
         data_bytes, their_bytes = _check_results_agree(path, kind)
         sides = (ours.send, reference.prepare, reference.decode_only)
-        runs = [[cpu_ms(partial(side, path, kind)) for side in sides] for _ in range(rounds)]
-        own, usual, bare = zip(*runs, strict=True)
+        stages = sound.stages(path) if kind == "audio" else {}
+        works = [*(partial(side, path, kind) for side in sides), *stages.values()]
+        runs = [[cpu_ms(work) for work in works] for _ in range(rounds)]
+        own, usual, bare, *staged = zip(*runs, strict=True)
         measure = f"CPU time from bytes to wire, {title}"
         times.append(Row(measure, "ms", own, target, usual, reference.NAME))
         if kind == "video":
             times.append(Row(measure, "ms", own, 1 / 1.25, bare, "decoding every frame"))
-        if kind != "audio":
+        if kind == "audio":
+            for stage, spent in zip(stages, staged, strict=True):
+                times.append(Row(f"CPU time of one stage, {title}: {stage}", "ms", spent, None))
+            times.append(Row(f"CPU time of FFmpeg's decoding alone, {title}", "ms", bare, None))
+        else:
             framing = ours.send(path, kind) / data_bytes - 1
             measure = f"bytes on the wire, {title}, less {framing:.2%} of prompt and framing"
             share = 8 if kind == "image" else 4

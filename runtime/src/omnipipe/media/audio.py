@@ -1,9 +1,10 @@
 """Sound: how long a track plays, and its samples as mono at a planned rate."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter, itemgetter
+from typing import TypeVar
 
 import av
 import numpy as np
@@ -20,6 +21,8 @@ from omnipipe.media.targets import AudioTarget
 from omnipipe.media.timeline import ROUNDING
 from omnipipe.protocol.settings import MediaLimits
 
+T = TypeVar("T")
+
 LIP_SYNC = 0.04
 """How far a video's sound may drift from its timestamps before it is put right, in seconds."""
 PAUSE = 0.25
@@ -28,6 +31,9 @@ RATES = range(1000, 3_072_001)
 HEAD, TAIL = 128, 4
 """The packets at each end of a track that are kept to find what its decoder trims."""
 READ_AHEAD_BYTES = 2**15
+SAMPLES_AHEAD_BYTES = 2**21
+BYTES_PER_BLOCK = 256
+"""Besides its samples."""
 BYTES_PER_PACKET = 100
 """In the container's index."""
 
@@ -100,7 +106,10 @@ def decode(
     count = 0
     with open_container(source) as container:
         playback = _Playback(_playable_track(container), origin, limits)
-        for block in _resampled(playback.blocks(container), target.rate):
+        # A video's sound may go on past the plan, and damage there must not count.
+        ahead = 0 if target.with_video else SAMPLES_AHEAD_BYTES
+        decoded = _ahead(playback.blocks(container), lambda block: _held(block[1]), ahead)
+        for block in _ahead(resampled(decoded, target.rate), _held, ahead // 2):
             if count < target.samples:
                 yield block[: target.samples - count]
             count += len(block)
@@ -158,7 +167,7 @@ class _Playback:
         yield from mixer.drain()
 
     def _decoded(self, container: InputContainer) -> Iterator[av.AudioFrame]:
-        for packet in _read_ahead(packets(container, self._track)):
+        for packet in _ahead(packets(container, self._track), attrgetter("size"), READ_AHEAD_BYTES):
             if not packet.is_discard:
                 self._clock.place(packet)
             if (frames := _frames(self._track, packet)) is None:
@@ -168,15 +177,19 @@ class _Playback:
         yield from _frames(self._track, None) or []
 
 
-def _read_ahead(stream: Iterable[Packet]) -> Iterator[Packet]:
-    """Reading and decoding each run quicker when they take turns less often."""
+def _ahead(stream: Iterable[T], bytes_of: Callable[[T], int], enough: int) -> Iterator[T]:
+    """A stage and the next each run quicker when they take turns less often."""
     ahead, size = [], 0
-    for packet in stream:
-        ahead.append(packet)
-        if (size := size + packet.size) >= READ_AHEAD_BYTES:
+    for item in stream:
+        ahead.append(item)
+        if (size := size + bytes_of(item)) >= enough:
             yield from ahead
             ahead, size = [], 0
     yield from ahead
+
+
+def _held(block: Samples) -> int:
+    return block.nbytes + BYTES_PER_BLOCK
 
 
 def _playable_track(container: InputContainer) -> AudioStream:
@@ -199,7 +212,7 @@ def _frames(track: AudioStream, packet: Packet | None) -> list[av.AudioFrame] | 
         return None
 
 
-def _resampled(blocks: Iterable[Block], rate: int) -> Iterator[Samples]:
+def resampled(blocks: Iterable[Block], rate: int) -> Iterator[Samples]:
     for source_rate, run in groupby(blocks, itemgetter(0)):
         if source_rate == rate:
             yield from (block for _, block in run)
