@@ -122,6 +122,23 @@ def test_a_url_is_revalidated_and_downloaded_only_when_its_bytes_are_needed(trus
     assert first_logprob(trusting, image) != first
 
 
+def test_a_url_that_changes_before_its_download_is_refused_once(trusting, origin):
+    versions = [('"1"', new_picture())]
+
+    def page(handler):
+        etag, content = versions[-1]
+        same = handler.headers["If-None-Match"] == etag.removeprefix("W/")  # as HTTP compares
+        handler.reply(304 if same else 200, b"" if same else content, ETag=etag)
+
+    image = part("image", origin.serve("/", page))
+    answered(post(trusting, image))
+    versions.append(('W/"1"', samples.photo("rocket", (160, 96))))
+    refused(
+        post(trusting, image, image_max_pixels=16384, image_min_pixels=16384), 409, "source_changed"
+    )
+    assert first_logprob(trusting, image) == first_logprob(trusting, part("image", versions[1][1]))
+
+
 def test_presigned_urls_of_a_real_store_work_until_they_are_altered(trusting):
     with s3_server() as s3:
         url = s3.presign("odd name/a+b=c&d é.png", new_picture())

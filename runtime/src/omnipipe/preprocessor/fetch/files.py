@@ -79,7 +79,7 @@ class Fetcher:
         self._web = web
         self._folders = folders
         self._limits = limits
-        self._seen: Recent[URL, _Seen] = Recent(_REMEMBERED_URLS)
+        self._seen: Recent[URL, _Seen | None] = Recent(_REMEMBERED_URLS)
 
     async def fetch(self, origin: Origin, place: Place, allowance: Allowance) -> File:
         match origin:
@@ -126,6 +126,8 @@ class Fetcher:
         etag = response.headers.get("ETag", "")
         if etag.startswith('"') and etag.isascii():
             self._seen.put(last_hop, _Seen(etag, stored.digest, stored.size))
+        elif self._seen.get(last_hop):  # a 304 to the old tag must not bring the old bytes back
+            self._seen.put(last_hop, None)
         return stored
 
     async def _copy(self, path: LocalPath, place: Place, allowance: Allowance) -> Stored:
