@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from collections import Counter
 
 from omnipipe.preprocessor.routing.order import Address, preferred
@@ -18,6 +20,12 @@ def homes(thinkers):
 def test_every_preprocessor_chooses_alike_and_media_spread_evenly():
     assert homes(THINKERS) == homes(THINKERS[::-1])
     assert all(150 < count < 250 for count in Counter(homes(THINKERS)).values())
+
+
+def test_another_process_chooses_alike():
+    code = f"from {__name__} import *; print(homes(THINKERS))"
+    said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert said.stdout.strip() == str(homes(THINKERS))
 
 
 def test_losing_a_thinker_moves_only_its_share():

@@ -1,7 +1,8 @@
-"""Workers that die or overrun, and clients that hang up."""
+"""What workers are given, workers that die or overrun, and clients that hang up."""
 
 import asyncio
 import concurrent.futures
+import contextlib
 import json
 import random
 
@@ -28,11 +29,76 @@ def busy(tier):
     return tier.metrics()("omnipipe_workers", state="busy")
 
 
+def sent(tier):
+    return tier.metrics()("omnipipe_wire_bytes_total")
+
+
+@contextlib.contextmanager
+def frozen_workers(tier):
+    frozen = workers(tier)
+    for worker in frozen:
+        worker.suspend()
+    try:
+        yield frozen
+    finally:
+        for worker in frozen:
+            worker.resume()
+
+
+def probe(tier, *parts):
+    """Refused after the probe, so that the next job on each of these is its decode."""
+    refused(post(tier, *parts, max_tokens=70_000), 400, "context_length_exceeded")
+
+
+@pytest.fixture(scope="module")
+def one_worker(start):
+    with start("--workers=1") as tier:
+        yield tier
+
+
+def test_a_new_image_in_a_conversation_is_all_that_is_decoded(front):
+    old, new = (part("image", new_picture(size)) for size in ((128, 128), (96, 96)))
+    answered(post(front, old))
+    before = sent(front)
+    answered(post(front, new, old, new))
+    assert sent(front) - before == 96 * 96 * 3
+
+
+def test_a_requests_media_decode_together_and_each_is_sent_when_ready(one_worker):
+    pictures = [part("image", new_picture()) for _ in range(2)]
+    probe(one_worker, *pictures)
+    before = sent(one_worker)
+    with concurrent.futures.ThreadPoolExecutor(1) as threads:
+        with frozen_workers(one_worker) as frozen:
+            request = threads.submit(post, one_worker, *pictures)
+            eventually(lambda: busy(one_worker) == 2)
+            frozen[0].resume()
+            eventually(lambda: sent(one_worker) == before + 64 * 64 * 3)
+        answered(request.result())
+
+
+def test_long_videos_leave_a_process_free_for_a_photo(one_worker, omni_thinker):
+    video = part("video", samples.clock_video(10, 10, (1920, 1088)))
+    probe(one_worker, video)
+    with concurrent.futures.ThreadPoolExecutor(3) as threads:
+        with frozen_workers(one_worker):
+            requests = [
+                threads.submit(post, one_worker, video, video_max_frames=2, video_max_pixels=pixels)
+                for pixels in (2**17, 2**18)
+            ]
+            eventually(lambda: omni_thinker.metrics()("omnipipe_thinker_requests") == 2)
+            answered(post(one_worker))  # by now both decodes have been asked for
+            assert busy(one_worker) == 1
+            requests.append(threads.submit(post, one_worker, part("image", new_picture())))
+            eventually(lambda: busy(one_worker) == 2)
+        for request in requests:
+            answered(request.result())
+
+
 def test_a_worker_killed_mid_decode_fails_only_its_request(start):
     video = part("video", samples.clock_video(2.3))
     with start("--workers=1") as tier, concurrent.futures.ThreadPoolExecutor(2) as threads:
-        # Refused after its probe, so that the next job on this video is its decode.
-        refused(post(tier, video, max_tokens=70_000), 400, "context_length_exceeded")
+        probe(tier, video)
         frozen = workers(tier)
         for worker in frozen:
             worker.suspend()
