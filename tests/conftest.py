@@ -24,10 +24,13 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """`make test` runs two halves at once, each with whole folders, whose tests share servers."""
+    """Two halves run at once, each with whole folders or families, whose tests share servers."""
     for item in items:
-        with_models = item.path.parent.name in ("conformance", "families", "parity", "thinker")
-        item.add_marker(pytest.mark.xdist_group("models" if with_models else "rest"))
+        if item.path.parent.name == "conformance":
+            is_first = any(family in item.nodeid for family in ("gemma3", "llava", "qwen3_vl"))
+        else:
+            is_first = item.path.parent.name in ("families", "parity", "thinker")
+        item.add_marker(pytest.mark.xdist_group("first" if is_first else "second"))
 
 
 @pytest.fixture(scope="session")
