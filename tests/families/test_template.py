@@ -111,3 +111,10 @@ def test_a_template_that_wants_alternating_roles_gets_all_that_was_said(bare, sy
     turns = [turn.split(":") for turn in said.split()]
     plan = planning.plan([Turn(role, tuple(parts.split("+"))) for role, parts in turns], 1, 1)
     assert text_of(planning, plan) == text
+
+
+def test_a_template_that_reads_one_part_of_an_answer_gets_all_of_them(bare):
+    source = "{% for turn in messages %}[{{ turn.content[0].text }}]{% endfor %}"
+    planning = with_template(bare, source)
+    turns = [Turn("user", ("a",)), Turn("assistant", ("b", "c")), Turn("user", ("d",))]
+    assert text_of(planning, planning.plan(turns, 1, 1)) == "[a][b\nc][d]"

@@ -40,9 +40,15 @@ class ChatTemplate:
         # Qwen's templates take lists too, but with one they lose reasoning or fail beside tools.
         question = Turn("user", ("A question.",))
         self._takes_strings = self._tried([question], True) == self._tried([question], False) != ""
-        instructed = self._tried([Turn("system", ("One rule.", "Another.")), question], False)
-        self._takes_system = instructed != ""
-        self._cuts_system = "One rule." in instructed and "Another." not in instructed
+        parts = ("One part.", "Another.")
+        said = {
+            "system": self._tried([Turn("system", parts), question], False),
+            "assistant": self._tried([question, Turn("assistant", parts), question], False),
+        }
+        self._takes_system = said["system"] != ""
+        self._cut_roles = {
+            role for role, text in said.items() if parts[0] in text and parts[1] not in text
+        }
         self._alternates = not self._tried([question, question], False)
         self.takes_tools = self._writes_qwens_calls()
 
@@ -75,9 +81,7 @@ class ChatTemplate:
         """Clients send roles in any order, which Gemma's and Mistral's templates refuse."""
         if self._alternates:
             turns = alternating(turns, system=self._takes_system)
-        if self._cuts_system:
-            turns = [as_one_text(turn) if turn.role == "system" else turn for turn in turns]
-        return turns
+        return [as_one_text(turn) if turn.role in self._cut_roles else turn for turn in turns]
 
     def _text(self, turns: Sequence[Turn], framing: Framing, strings: bool) -> str:
         given: dict[str, object] = {}
