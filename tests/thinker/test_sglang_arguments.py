@@ -51,6 +51,7 @@ REFUSED = [
     "--trust-remote-code",
     "--allow-auto-truncate",
     "--dp-size=2",
+    "--mm-feature-transport=cuda_ipc",
     "--speculative-algorithm=NGRAM",
     "--max-queued-requests=4",
     "--cuda-graph-backend-prefill=breakable",

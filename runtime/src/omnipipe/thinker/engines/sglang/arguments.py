@@ -76,6 +76,8 @@ def _fixed(order: Order) -> list[str]:
         # These graphs would replay the decoder's layers with neither our rows nor our positions.
         "--cuda-graph-backend-prefill=disabled",
         "--enable-multimodal",  # which is off for Gemma 3 unless asked for
+        # On a large Hopper card, Qwen3-VL would give up KV cache for a pool that is never made.
+        "--mm-feature-transport=cpu",
         *(_WHOLE_PREFILL if order.dimensions.bidirectional else ()),
     ]
 
