@@ -56,7 +56,8 @@ def test_a_long_video_is_seen_from_end_to_end_within_the_context(examination):
     plan = ask(planner, attach(film(600)), "What happens?")
     times = [time for decoding in plan.decodings for time in decoding.target.times]
     assert plan.prompt.length + plan.max_tokens <= planner.context_length
-    assert np.diff([0, *times, 600]).max() <= 600 / max(len(times) - 1, 1) + 1
+    assert len(times) > 1
+    assert np.diff([0, *times, 600]).max() <= 600 / (len(times) - 1) + 1
 
 
 def test_log_probabilities_are_the_oracles(examination, stage, make_chat):

@@ -16,7 +16,7 @@ from omnipipe.cli.main import main
 
 def preload(engine):
     modules = ["omnipipe.thinker.model", "omnipipe.thinker.serving"]
-    modules += ["omnipipe.families.decoder", "transformers.models.llama.modeling_llama"]
+    modules += ["omnipipe.families.weights.decoder", "transformers.models.llama.modeling_llama"]
     if engine == "sglang":
         os.environ.update(SGLANG_USE_CPU_ENGINE="1", TORCH_COMPILE_DISABLE="1")
         modules += [f"omnipipe.thinker.engines.sglang.{name}" for name in ("arguments", "engine")]

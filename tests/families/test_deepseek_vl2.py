@@ -15,7 +15,7 @@ import transformers
 from safetensors.torch import load_file
 from transformers.models.deepseek_v2.modeling_deepseek_v2 import DeepseekV2Moe
 
-from omnipipe.families.loading import load
+from omnipipe.families.weights.loading import load
 from tests import tiny
 from tests.conformance.chats import TOLERANCE, Chat, photo, table
 from tests.families.planning import at

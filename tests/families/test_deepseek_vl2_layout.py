@@ -2,10 +2,10 @@
 
 import pytest
 
-from omnipipe.families import inventory
 from omnipipe.families.conversation import Turn
 from omnipipe.families.planner import Planner
 from omnipipe.families.registry import family_of
+from omnipipe.families.weights import inventory
 from omnipipe.media.probes import ImageProbe
 from omnipipe.protocol.errors import RequestError, StartError
 from tests import tiny

@@ -7,11 +7,11 @@ import torch
 from transformers.core_model_loading import revert_weight_conversion
 from transformers.models.qwen3_omni_moe import modeling_qwen3_omni_moe as omni
 
-from omnipipe.families.loading import load, places
 from omnipipe.families.planner import Planner
 from omnipipe.families.qwen3_omni.language import HEAD, TEXT
 from omnipipe.families.qwen3_omni.towers import AUDIO, VISION
 from omnipipe.families.registry import family_of
+from omnipipe.families.weights.loading import load, places
 from tests.families.planning import ask, at, attach, film, positions_of
 from tests.tiny import qwen3_omni
 

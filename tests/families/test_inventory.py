@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from omnipipe.families import inventory
 from omnipipe.families.registry import family_of
+from omnipipe.families.weights import inventory
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.thinker import hardware, model

@@ -8,10 +8,10 @@ import pytest
 import torch
 import transformers
 
-from omnipipe.families import inventory
 from omnipipe.families.planner import Planner
 from omnipipe.families.registry import family_of
 from omnipipe.families.weighted import arranged, count_rows
+from omnipipe.families.weights import inventory
 from omnipipe.media.probes import FramesProbe, ImageProbe
 from omnipipe.protocol.errors import RequestError, StartError
 from tests import tiny

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from omnipipe.families.assembly import Draft
 from omnipipe.families.passage import Feed, Passage, Run
-from omnipipe.families.vocabulary import Vocabulary
+from omnipipe.families.text.vocabulary import Vocabulary
 from omnipipe.media.targets import ImageTarget
 from omnipipe.preprocessor import answer
 from omnipipe.protocol.exchange import End, Tokens

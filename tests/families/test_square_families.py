@@ -78,7 +78,7 @@ def test_a_checkpoint_that_transformers_has_saved_again_is_the_same_model(family
     import torch
     from transformers import AutoModelForImageTextToText, AutoProcessor
 
-    from omnipipe.families import inventory
+    from omnipipe.families.weights import inventory
 
     published = tiny.checkpoint(family)
     for kind in (AutoModelForImageTextToText, AutoProcessor):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from omnipipe.families.planner import Planner
-from omnipipe.families.vocabulary import Vocabulary
+from omnipipe.families.text.vocabulary import Vocabulary
 from omnipipe.protocol.errors import StartError, StartFailure
 from tests import tiny
 from tests.families.planning import ask, at, planner, published, text_of

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from omnipipe.families import tiles
+from omnipipe.families.geometry import tiles
 from omnipipe.media.targets import Fit, ImageTarget, VideoTarget
 from tests.media import decoded
 from tests.media.test_images import exif_with

@@ -10,9 +10,9 @@ import pytest
 import torch
 from msgspec.structs import replace
 
-from omnipipe.families import inventory
 from omnipipe.families.moss_vl.pretrained import Config
 from omnipipe.families.registry import family_of
+from omnipipe.families.weights import inventory
 from omnipipe.media.probes import ImageProbe
 from omnipipe.protocol.errors import StartError
 from omnipipe.protocol.exchange import End

@@ -15,11 +15,11 @@ import pytest
 import torch
 from transformers import AutoModelForImageTextToText, TopKLogitsWarper, TopPLogitsWarper
 
-from omnipipe.families import loading
 from omnipipe.families.qwen3_omni import speech_lanes
 from omnipipe.families.qwen3_omni.speech_batch import TOP_K, choose, gumbel
 from omnipipe.families.qwen3_omni.speech_waveform import Waveform
 from omnipipe.families.weighted import UTTERANCES
+from omnipipe.families.weights import loading
 from omnipipe.protocol.exchange import Accepted, Arrays, Busy, End, Failed
 from omnipipe.protocol.prompt import Medium, Outputs, Prompt, Span
 from omnipipe.thinker.speaker import MAX_FRAMES

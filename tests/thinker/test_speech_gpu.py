@@ -8,10 +8,10 @@ import torch
 from transformers import AutoTokenizer
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families import loading
 from omnipipe.families.qwen3_omni.speech import Talker
 from omnipipe.families.qwen3_omni.speech_lanes import LANE_TOKENS
 from omnipipe.families.weighted import UTTERANCES
+from omnipipe.families.weights import loading
 from omnipipe.protocol.exchange import Arrays, End
 from omnipipe.protocol.prompt import Prompt, Speech
 from omnipipe.thinker.speaker import Speaker

@@ -8,7 +8,7 @@ from blake3 import blake3
 
 from omnipipe.families.conversation import Attachment, Decoding
 from omnipipe.families.passage import Feed, Passage, Run
-from omnipipe.families.vocabulary import Vocabulary
+from omnipipe.families.text.vocabulary import Vocabulary
 from omnipipe.protocol.prompt import Medium, Prompt, Span
 
 

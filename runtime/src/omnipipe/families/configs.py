@@ -1,7 +1,7 @@
 """A checkpoint's JSON files as typed values, read without transformers."""
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import msgspec
 
@@ -22,11 +22,11 @@ class Dimensions:
     hidden_size: int
     hidden_layer: int
     """Hidden states are the output of this many layers."""
-    speaks: bool
-    """Whether the checkpoint has a talker."""
-    mrope: bool
     dtype: str
     """The name of the checkpoint's precision, such as `bfloat16`."""
+    speaks: bool = False
+    """Whether the checkpoint has a talker."""
+    mrope: bool = False
     bidirectional: bool = False
     """Whether each row of a span attends to all of it, so that no step may compute only a part."""
     cross_attention: bool = False
@@ -63,6 +63,30 @@ class TextConfig(Precision, frozen=True):
     num_hidden_layers: int = 32  # Llama's default, which a saved config may leave out
 
 
+class _Text(Protocol):
+    @property
+    def max_position_embeddings(self) -> int: ...
+    @property
+    def vocab_size(self) -> int: ...
+    @property
+    def hidden_size(self) -> int: ...
+    @property
+    def num_hidden_layers(self) -> int: ...
+    @property
+    def precision(self) -> str | None: ...
+
+
+def dimensions_of(text: _Text, whole: Precision, usual_dtype: str) -> Dimensions:
+    """Those of a plain decoder. A family replaces what is particular to it."""
+    return Dimensions(
+        context_length=text.max_position_embeddings,
+        vocab_size=text.vocab_size,
+        hidden_size=text.hidden_size,
+        hidden_layer=text.num_hidden_layers // 2,
+        dtype=whole.precision or text.precision or usual_dtype,
+    )
+
+
 def read(checkpoint: Checkpoint, filename: str, schema: type[T]) -> T:
     return _convert(checkpoint.json(filename), schema, f"{checkpoint.folder / filename}")
 
@@ -79,10 +103,23 @@ def read_processor(checkpoint: Checkpoint, section: str, schema: type[T]) -> T:
     Published checkpoints keep them in preprocessor_config.json. One that transformers 5 has
     saved again, as any fine-tune is, has them as sections of processor_config.json.
     """
+    resaved = _read_section(checkpoint, section, schema)
+    return resaved or read(checkpoint, "preprocessor_config.json", schema)
+
+
+def read_video_processor(checkpoint: Checkpoint, schema: type[T]) -> T | None:
+    """As `read_processor`, for a checkpoint that may have no settings of its own for video."""
+    resaved = _read_section(checkpoint, "video_processor", schema)
+    if resaved or not (checkpoint.folder / "video_preprocessor_config.json").exists():
+        return resaved
+    return read(checkpoint, "video_preprocessor_config.json", schema)
+
+
+def _read_section(checkpoint: Checkpoint, section: str, schema: type[T]) -> T | None:
     combined = checkpoint.folder / "processor_config.json"
     if combined.exists() and (settings := checkpoint.json(combined.name).get(section)):
         return _convert(settings, schema, f"{section} in {combined}")
-    return read(checkpoint, "preprocessor_config.json", schema)
+    return None
 
 
 def _convert(content: object, schema: type[T], where: str) -> T:

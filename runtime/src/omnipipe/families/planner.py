@@ -12,10 +12,10 @@ from omnipipe.families.assembly import Draft
 from omnipipe.families.budget import Budget
 from omnipipe.families.conversation import Attachment, Framing, Plan, Turn, Verbatim
 from omnipipe.families.habits import CALL, END_THINK, THINK
-from omnipipe.families.placeholders import Placeholders, Sized
 from omnipipe.families.registry import family_of
-from omnipipe.families.template import ChatTemplate
-from omnipipe.families.vocabulary import Vocabulary
+from omnipipe.families.text.placeholders import Placeholders, Sized
+from omnipipe.families.text.template import ChatTemplate
+from omnipipe.families.text.vocabulary import Vocabulary
 from omnipipe.protocol.errors import RequestError
 
 _ANSWER_SHARE = 4

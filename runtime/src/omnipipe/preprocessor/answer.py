@@ -10,7 +10,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from omnipipe.families import spaces
+from omnipipe.families.text import spaces
 from omnipipe.preprocessor.accumulator import bad_output
 from omnipipe.preprocessor.markup import Calls, Markup
 from omnipipe.preprocessor.piece import Piece, Score

@@ -127,13 +127,4 @@ def image_token_id(checkpoint: Checkpoint) -> int:
 
 def dimensions(checkpoint: Checkpoint) -> configs.Dimensions:
     config = model(checkpoint)
-    text = config.language_config
-    return configs.Dimensions(
-        context_length=text.max_position_embeddings,
-        vocab_size=text.vocab_size,
-        hidden_size=text.hidden_size,
-        hidden_layer=text.num_hidden_layers // 2,
-        speaks=False,
-        mrope=False,
-        dtype=config.precision or text.precision or "float32",
-    )
+    return configs.dimensions_of(config.language_config, config, "float32")

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families import tiles
 from omnipipe.families.budget import halvings
-from omnipipe.families.cells import Grid
 from omnipipe.families.conversation import Attachment
 from omnipipe.families.deepseek_vl2 import config
-from omnipipe.families.frames import FrameBudget, Sample
+from omnipipe.families.geometry import tiles
+from omnipipe.families.geometry.cells import Grid
+from omnipipe.families.geometry.frames import FrameBudget, Sample
+from omnipipe.families.geometry.squares import allowed
 from omnipipe.families.habits import Habits
 from omnipipe.families.passage import Feed, Passage, Run, Size
-from omnipipe.families.squares import allowed
 from omnipipe.media.probes import FramesProbe, ImageProbe, VideoProbe
 from omnipipe.media.targets import Fit, ImageTarget
 from omnipipe.protocol.prompt import Kind

@@ -6,8 +6,8 @@ from sglang.srt.models.deepseek import DeepseekForCausalLM
 from sglang.srt.models.deepseek_v2 import DeepseekV2ForCausalLM
 
 from omnipipe.families.deepseek_vl2.language import PREFIX
-from omnipipe.families.naming import Names
-from omnipipe.families.sglang_decoder import TextDecoder
+from omnipipe.families.weights.naming import Names
+from omnipipe.families.weights.sglang_decoder import TextDecoder
 
 
 class Decoder(TextDecoder):

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.families.deepseek_vl2 import config
-from omnipipe.families.loading import load
-from omnipipe.families.pixels import Normaliser
-from omnipipe.families.tile_towers import TileTowers
 from omnipipe.families.weighted import Arrangement
+from omnipipe.families.weights.loading import load
+from omnipipe.families.weights.pixels import Normaliser
+from omnipipe.families.weights.tile_towers import TileTowers
 from omnipipe.protocol.prompt import Kind
 
 

@@ -1,10 +1,12 @@
 """What omnipipe reads of a Gemma 3 checkpoint's configs, which leave out transformers' defaults."""
 
+from dataclasses import replace
+
 from msgspec import Struct
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.families import configs
-from omnipipe.families.squares import Resample
+from omnipipe.families.geometry.squares import Resample
 
 
 class Text(configs.Precision, frozen=True):
@@ -45,14 +47,5 @@ def processor(checkpoint: Checkpoint) -> Processor:
 
 def dimensions(checkpoint: Checkpoint) -> configs.Dimensions:
     config = model(checkpoint)
-    text = config.text_config
-    return configs.Dimensions(
-        context_length=text.max_position_embeddings,
-        vocab_size=text.vocab_size,
-        hidden_size=text.hidden_size,
-        hidden_layer=text.num_hidden_layers // 2,
-        speaks=False,
-        mrope=False,
-        dtype=config.precision or text.precision or "float32",
-        bidirectional=True,
-    )
+    plain = configs.dimensions_of(config.text_config, config, "float32")
+    return replace(plain, bidirectional=True)

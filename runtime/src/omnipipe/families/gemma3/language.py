@@ -5,9 +5,9 @@ from torch import Tensor, nn
 from transformers import Cache
 from transformers.models.gemma3.modeling_gemma3 import create_masks_for_vision_model
 
-from omnipipe.families.decoder import TextLanguage
 from omnipipe.families.gemma3.towers import whole_config
-from omnipipe.families.naming import LLAVA_STYLE
+from omnipipe.families.weights.decoder import TextLanguage
+from omnipipe.families.weights.naming import LLAVA_STYLE
 
 
 class Language(TextLanguage):

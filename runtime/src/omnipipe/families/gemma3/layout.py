@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families import squares, tiles
 from omnipipe.families.conversation import Attachment
-from omnipipe.families.frames import FrameBudget, Sample
 from omnipipe.families.gemma3 import config
+from omnipipe.families.geometry import squares, tiles
+from omnipipe.families.geometry.frames import FrameBudget, Sample
 from omnipipe.families.habits import Habits
 from omnipipe.families.passage import Feed, Passage, Run, Size
 from omnipipe.media.probes import FramesProbe, ImageProbe, VideoProbe

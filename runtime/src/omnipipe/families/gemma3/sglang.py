@@ -10,8 +10,8 @@ import torch
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 from torch import Tensor, nn
 
-from omnipipe.families.naming import LLAVA_STYLE
-from omnipipe.families.sglang_decoder import TextDecoder
+from omnipipe.families.weights.naming import LLAVA_STYLE
+from omnipipe.families.weights.sglang_decoder import TextDecoder
 
 Image = tuple[int, int, int]
 """Where in a batch its prompt starts, and where it starts and stops itself."""

@@ -7,9 +7,9 @@ from transformers.models.gemma3.modeling_gemma3 import Gemma3MultiModalProjector
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.families.gemma3 import config
-from omnipipe.families.loading import load, prefix_in
-from omnipipe.families.pixels import Normaliser
-from omnipipe.families.tile_towers import TileTowers
+from omnipipe.families.weights.loading import load, prefix_in
+from omnipipe.families.weights.pixels import Normaliser
+from omnipipe.families.weights.tile_towers import TileTowers
 
 _VISION = (
     *("vision_tower.vision_model", "vision_tower"),

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families import squares, tiles
 from omnipipe.families.conversation import Attachment
-from omnipipe.families.frames import FrameBudget, Sample
+from omnipipe.families.geometry import squares, tiles
+from omnipipe.families.geometry.frames import FrameBudget, Sample
 from omnipipe.families.habits import Habits
 from omnipipe.families.janus import config
 from omnipipe.families.passage import Feed, Passage, Run, Size

@@ -3,7 +3,7 @@
 from typing import Any
 
 from omnipipe.families.janus.config import NAMES
-from omnipipe.families.sglang_decoder import TextDecoder
+from omnipipe.families.weights.sglang_decoder import TextDecoder
 
 
 class Decoder(TextDecoder):

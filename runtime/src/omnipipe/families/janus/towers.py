@@ -7,9 +7,9 @@ from transformers.models.janus.modeling_janus import JanusVisionAlignerMLP
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.families.janus import config
-from omnipipe.families.loading import load
-from omnipipe.families.pixels import Normaliser
-from omnipipe.families.tile_towers import TileTowers
+from omnipipe.families.weights.loading import load
+from omnipipe.families.weights.pixels import Normaliser
+from omnipipe.families.weights.tile_towers import TileTowers
 
 
 def whole_config(checkpoint: Checkpoint) -> JanusConfig:

@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.families import configs
-from omnipipe.families.cells import Grid
-from omnipipe.families.squares import FILTERS, Resample
+from omnipipe.families.geometry.cells import Grid
+from omnipipe.families.geometry.squares import FILTERS, Resample
 from omnipipe.media.targets import Filter
 from omnipipe.protocol.errors import StartError, StartFailure
 
@@ -182,10 +182,6 @@ class Processor(Struct, frozen=True):
         return FILTERS[self.resample]
 
 
-class _Sections(Struct, frozen=True):
-    video_processor: Processor | None = None
-
-
 _MODELS: dict[object, type[Llava]] = {
     "llava": Llava,
     "llava_next": Next,
@@ -221,11 +217,7 @@ def image_processor(checkpoint: Checkpoint) -> Processor:
 
 
 def video_processor(checkpoint: Checkpoint) -> Processor:
-    if own := configs.read_optional(checkpoint, "processor_config.json", _Sections).video_processor:
-        return own
-    if (checkpoint.folder / "video_preprocessor_config.json").exists():
-        return configs.read(checkpoint, "video_preprocessor_config.json", Processor)
-    return image_processor(checkpoint)
+    return configs.read_video_processor(checkpoint, Processor) or image_processor(checkpoint)
 
 
 def dimensions(checkpoint: Checkpoint) -> configs.Dimensions:
@@ -236,8 +228,6 @@ def dimensions(checkpoint: Checkpoint) -> configs.Dimensions:
         vocab_size=text.vocab_size or _TEXT_DEFAULTS[config.text_type].vocab_size,
         hidden_size=text.hidden_size,
         hidden_layer=text.num_hidden_layers // 2,
-        speaks=False,
-        mrope=False,
         dtype=config.precision or text.precision or "float32",
     )
 

@@ -1,8 +1,8 @@
 """LLaVA's Llama, Mistral or Qwen2, for the embedded engine."""
 
-from omnipipe.families.decoder import TextLanguage
 from omnipipe.families.llava.towers import whole_config
-from omnipipe.families.naming import LLAVA_STYLE
+from omnipipe.families.weights.decoder import TextLanguage
+from omnipipe.families.weights.naming import LLAVA_STYLE
 
 
 class Language(TextLanguage):

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families import tiles
 from omnipipe.families.budget import halvings
-from omnipipe.families.cells import Grid
 from omnipipe.families.conversation import Attachment
-from omnipipe.families.frames import FrameBudget, Sample
+from omnipipe.families.geometry import tiles
+from omnipipe.families.geometry.cells import Grid
+from omnipipe.families.geometry.frames import FrameBudget, Sample
 from omnipipe.families.habits import Habits
 from omnipipe.families.llava import config
 from omnipipe.families.llava.config import Next, NextVideo, OneVision

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from omnipipe.families.cells import Grid
+from omnipipe.families.geometry.cells import Grid
 from omnipipe.families.llava.config import Next
 
 ENDED = (1,)

@@ -14,9 +14,9 @@ from omnipipe.checkpoint import Checkpoint
 from omnipipe.families.llava import config
 from omnipipe.families.llava.config import Next, NextVideo, OneVision
 from omnipipe.families.llava.mosaic import ENDED, Mosaic
-from omnipipe.families.loading import M, load, load_tensor, prefix_in
-from omnipipe.families.pixels import Normaliser
 from omnipipe.families.weighted import Arrangement
+from omnipipe.families.weights.loading import M, load, load_tensor, prefix_in
+from omnipipe.families.weights.pixels import Normaliser
 from omnipipe.protocol.prompt import Kind
 
 

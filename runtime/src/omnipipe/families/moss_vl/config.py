@@ -1,12 +1,14 @@
 """What omnipipe reads of a MOSS-VL checkpoint's configs."""
 
+from dataclasses import replace
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families import cell_config, configs
-from omnipipe.families.cell_config import Areas, ImageProcessor
+from omnipipe.families import configs
+from omnipipe.families.geometry import cell_config
+from omnipipe.families.geometry.cell_config import Areas, ImageProcessor
 
 Count = Annotated[int, Meta(ge=1)]
 
@@ -44,29 +46,15 @@ class Frames(ImageProcessor, frozen=True):
     """Of all frames together."""
 
 
-class _Combined(Struct, frozen=True):
-    video_processor: Frames | None = None
-
-
 def model(checkpoint: Checkpoint) -> Model:
     return configs.read(checkpoint, "config.json", Model)
 
 
 def frames(checkpoint: Checkpoint) -> Frames:
-    resaved = configs.read_optional(checkpoint, "processor_config.json", _Combined).video_processor
-    return resaved or configs.read_optional(checkpoint, "video_preprocessor_config.json", Frames)
+    return configs.read_video_processor(checkpoint, Frames) or Frames()
 
 
 def dimensions(checkpoint: Checkpoint) -> configs.Dimensions:
     config = model(checkpoint)
-    text = config.text_config
-    return configs.Dimensions(
-        context_length=text.max_position_embeddings,
-        vocab_size=text.vocab_size,
-        hidden_size=text.hidden_size,
-        hidden_layer=text.num_hidden_layers // 2,
-        speaks=False,
-        mrope=True,
-        dtype=config.precision or text.precision or "bfloat16",
-        cross_attention=True,
-    )
+    plain = configs.dimensions_of(config.text_config, config, "bfloat16")
+    return replace(plain, mrope=True, cross_attention=True)

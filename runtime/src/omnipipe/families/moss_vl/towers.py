@@ -14,12 +14,12 @@ from transformers.models.qwen3_vl.modeling_qwen3_vl import (
 )
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families.cell_config import image_processor
-from omnipipe.families.cell_towers import CellTowers
-from omnipipe.families.loading import load
+from omnipipe.families.geometry.cell_config import image_processor
 from omnipipe.families.moss_vl import config
 from omnipipe.families.moss_vl.pretrained import Config
-from omnipipe.families.pixels import Normaliser
+from omnipipe.families.weights.cell_towers import CellTowers
+from omnipipe.families.weights.loading import load
+from omnipipe.families.weights.pixels import Normaliser
 from omnipipe.protocol.prompt import Kind
 
 VISION = "model.visual"

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.families import configs
-from omnipipe.families.cell_config import Vision
+from omnipipe.families.geometry.cell_config import Vision
 
 
 class Audio(Struct, frozen=True):

@@ -4,9 +4,9 @@ import torch
 from transformers import Qwen3OmniMoeThinkerConfig, Qwen3OmniMoeThinkerTextModel
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families.decoder import load_head
-from omnipipe.families.deepstack import DeepstackDecoder
-from omnipipe.families.loading import load
+from omnipipe.families.weights.decoder import load_head
+from omnipipe.families.weights.deepstack import DeepstackDecoder
+from omnipipe.families.weights.loading import load
 
 TEXT = "thinker.model"
 HEAD = "thinker.lm_head"

@@ -7,16 +7,17 @@ from functools import partial
 import numpy as np
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families import chatml, mrope
 from omnipipe.families.budget import VIDEO_SHARE
-from omnipipe.families.cell_config import image_processor
-from omnipipe.families.cell_images import CellImages
-from omnipipe.families.cell_videos import CellVideos, Sampling
-from omnipipe.families.clip import SLACK
 from omnipipe.families.conversation import Attachment
+from omnipipe.families.geometry import mrope
+from omnipipe.families.geometry.cell_config import image_processor
+from omnipipe.families.geometry.cell_images import CellImages
+from omnipipe.families.geometry.cell_videos import CellVideos, Sampling
+from omnipipe.families.geometry.clip import SLACK
 from omnipipe.families.passage import Feed, Passage, Run, Size, unsupported_option
 from omnipipe.families.qwen3_omni import config
 from omnipipe.families.qwen3_omni.habits import HABITS
+from omnipipe.families.text import chatml
 from omnipipe.media.probes import AudioProbe, FramesProbe, ImageProbe, VideoProbe
 from omnipipe.media.targets import AudioTarget
 from omnipipe.protocol.prompt import KINDS, Kind

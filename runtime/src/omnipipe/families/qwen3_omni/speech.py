@@ -18,7 +18,6 @@ from transformers import (
 )
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families.loading import load
 from omnipipe.families.qwen3_omni.config import dimensions
 from omnipipe.families.qwen3_omni.language import TEXT
 from omnipipe.families.qwen3_omni.speech_batch import TOP_K, Replayed, Together, choose, gumbel
@@ -26,6 +25,7 @@ from omnipipe.families.qwen3_omni.speech_lanes import Lane, Lanes
 from omnipipe.families.qwen3_omni.speech_script import Markers, Script, script_of
 from omnipipe.families.qwen3_omni.speech_waveform import Waveform
 from omnipipe.families.weighted import UTTERANCES, Frame
+from omnipipe.families.weights.loading import load
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.prompt import Prompt, Speech
 

@@ -11,10 +11,10 @@ from transformers.models.qwen3_omni_moe.modeling_qwen3_omni_moe import (
 )
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families.cell_config import image_processor
-from omnipipe.families.cell_towers import CellTowers
-from omnipipe.families.loading import load
+from omnipipe.families.geometry.cell_config import image_processor
 from omnipipe.families.qwen3_omni import config
+from omnipipe.families.weights.cell_towers import CellTowers
+from omnipipe.families.weights.loading import load
 from omnipipe.protocol.prompt import Kind
 
 VISION = "thinker.visual"

@@ -1,11 +1,13 @@
 """What omnipipe reads of a Qwen3-VL checkpoint's configs."""
 
+from dataclasses import replace
+
 from msgspec import Struct
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.families import configs
-from omnipipe.families.cell_config import Areas, Vision
-from omnipipe.families.naming import Names
+from omnipipe.families.geometry.cell_config import Areas, Vision
+from omnipipe.families.weights.naming import Names
 
 NAMES = Names(text=("model.language_model",))
 STACKS = (".experts.gate_up_proj", ".experts.down_proj")
@@ -31,31 +33,17 @@ class VideoProcessor(Struct, frozen=True):
     """Of one frame."""
 
 
-class _Processor(Struct, frozen=True):
-    video_processor: VideoProcessor | None = None
-
-
 def model(checkpoint: Checkpoint) -> Model:
     return configs.read(checkpoint, "config.json", Model)
 
 
 def video_processor(checkpoint: Checkpoint) -> VideoProcessor:
-    resaved = configs.read_optional(checkpoint, "processor_config.json", _Processor).video_processor
-    own = "video_preprocessor_config.json"
+    own = configs.read_video_processor(checkpoint, VideoProcessor)
     # As in transformers, the image processor's settings serve where the video's are missing.
-    filename = own if (checkpoint.folder / own).exists() else "preprocessor_config.json"
-    return resaved or configs.read(checkpoint, filename, VideoProcessor)
+    return own or configs.read(checkpoint, "preprocessor_config.json", VideoProcessor)
 
 
 def dimensions(checkpoint: Checkpoint) -> configs.Dimensions:
     config = model(checkpoint)
-    text = config.text_config
-    return configs.Dimensions(
-        context_length=text.max_position_embeddings,
-        vocab_size=text.vocab_size,
-        hidden_size=text.hidden_size,
-        hidden_layer=text.num_hidden_layers // 2,
-        speaks=False,
-        mrope=True,
-        dtype=config.precision or text.precision or "bfloat16",
-    )
+    plain = configs.dimensions_of(config.text_config, config, "bfloat16")
+    return replace(plain, mrope=True)

@@ -3,11 +3,11 @@
 import torch
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families.decoder import TextLanguage
-from omnipipe.families.deepstack import DeepstackDecoder
-from omnipipe.families.inventory import headers_of
 from omnipipe.families.qwen3_vl.config import NAMES, STACKS
 from omnipipe.families.qwen3_vl.towers import whole_config
+from omnipipe.families.weights.decoder import TextLanguage
+from omnipipe.families.weights.deepstack import DeepstackDecoder
+from omnipipe.families.weights.inventory import headers_of
 
 
 class Language(DeepstackDecoder, TextLanguage):

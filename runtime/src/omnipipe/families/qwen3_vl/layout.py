@@ -7,15 +7,16 @@ from functools import partial
 import numpy as np
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families import chatml, mrope
 from omnipipe.families.budget import VIDEO_SHARE
-from omnipipe.families.cell_config import image_processor
-from omnipipe.families.cell_images import CellImages
-from omnipipe.families.cell_videos import CellVideos, Sampling
 from omnipipe.families.conversation import Attachment
+from omnipipe.families.geometry import mrope
+from omnipipe.families.geometry.cell_config import image_processor
+from omnipipe.families.geometry.cell_images import CellImages
+from omnipipe.families.geometry.cell_videos import CellVideos, Sampling
 from omnipipe.families.habits import Habits
-from omnipipe.families.passage import Feed, Passage, Run, Size, unsupported_option
+from omnipipe.families.passage import Feed, Passage, Run, Size
 from omnipipe.families.qwen3_vl import config
+from omnipipe.families.text import chatml
 from omnipipe.media.probes import AudioProbe, ImageProbe
 from omnipipe.protocol.prompt import Kind
 
@@ -51,11 +52,7 @@ class Layout:
         if isinstance(probe, ImageProbe):
             yield from self._images.sizes(probe, attachment)
             return
-        if options.use_audio_in_video and self._videos.clip(probe, options).sound_seconds:
-            raise unsupported_option("use_audio_in_video", "this model does not hear")
-        if options.video_position_id_per_seconds:
-            why = "this model's positions do not depend on time"
-            raise unsupported_option("video_position_id_per_seconds", why)
+        self._videos.clip(probe, options).check_seen_only(options)
         for sampling in self._videos.samplings(probe, attachment):
             yield Size(sampling.rows, partial(self._video, sampling))
 

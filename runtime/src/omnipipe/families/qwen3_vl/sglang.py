@@ -11,7 +11,7 @@ from sglang.srt.models.qwen3_vl_moe import Qwen3VLMoeForConditionalGeneration
 from torch import Tensor
 
 from omnipipe.families.qwen3_vl.config import NAMES, STACKS
-from omnipipe.families.sglang_decoder import TextDecoder
+from omnipipe.families.weights.sglang_decoder import TextDecoder
 
 
 class Decoder(TextDecoder):

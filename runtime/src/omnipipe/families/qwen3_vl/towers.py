@@ -4,10 +4,10 @@ import torch
 from transformers import PreTrainedConfig, Qwen3VLConfig, Qwen3VLMoeConfig, Qwen3VLVisionModel
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families.cell_config import image_processor
-from omnipipe.families.cell_towers import CellTowers
-from omnipipe.families.loading import load
+from omnipipe.families.geometry.cell_config import image_processor
 from omnipipe.families.qwen3_vl import config
+from omnipipe.families.weights.cell_towers import CellTowers
+from omnipipe.families.weights.loading import load
 
 VISION = "model.visual"
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.families import configs
-from omnipipe.families.naming import Names
+from omnipipe.families.weights.naming import Names
 
 NAMES = Names(text=("model.text_model",))
 
@@ -52,13 +52,4 @@ def processor(checkpoint: Checkpoint) -> Processor:
 
 def dimensions(checkpoint: Checkpoint) -> configs.Dimensions:
     config = model(checkpoint)
-    text = config.text_config
-    return configs.Dimensions(
-        context_length=text.max_position_embeddings,
-        vocab_size=text.vocab_size,
-        hidden_size=text.hidden_size,
-        hidden_layer=text.num_hidden_layers // 2,
-        speaks=False,
-        mrope=False,
-        dtype=config.precision or text.precision or "float32",
-    )
+    return configs.dimensions_of(config.text_config, config, "float32")

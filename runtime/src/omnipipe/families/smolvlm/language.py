@@ -1,8 +1,8 @@
 """SmolVLM's Llama, for the embedded engine."""
 
-from omnipipe.families.decoder import TextLanguage
 from omnipipe.families.smolvlm.config import NAMES
 from omnipipe.families.smolvlm.towers import whole_config
+from omnipipe.families.weights.decoder import TextLanguage
 
 
 class Language(TextLanguage):

@@ -9,10 +9,10 @@ import numpy as np
 from num2words import num2words
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families.cells import Grid
-from omnipipe.families.clip import SLACK
 from omnipipe.families.conversation import Attachment
-from omnipipe.families.frames import FrameBudget, Sample
+from omnipipe.families.geometry.cells import Grid
+from omnipipe.families.geometry.clip import SLACK
+from omnipipe.families.geometry.frames import FrameBudget, Sample
 from omnipipe.families.habits import Habits
 from omnipipe.families.passage import Feed, Passage, Run, Size, check_range, unsupported_option
 from omnipipe.families.smolvlm import config

@@ -1,7 +1,7 @@
 """SmolVLM's text model as SGLang's Llama, without its tower."""
 
-from omnipipe.families.sglang_decoder import TextDecoder
 from omnipipe.families.smolvlm.config import NAMES
+from omnipipe.families.weights.sglang_decoder import TextDecoder
 
 
 class Decoder(TextDecoder):

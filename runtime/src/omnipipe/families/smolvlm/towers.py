@@ -6,10 +6,10 @@ from transformers import SmolVLMConfig
 from transformers.models.smolvlm.modeling_smolvlm import SmolVLMConnector, SmolVLMVisionTransformer
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families.loading import load
-from omnipipe.families.pixels import Normaliser
 from omnipipe.families.smolvlm import config
-from omnipipe.families.tile_towers import TileTowers
+from omnipipe.families.weights.loading import load
+from omnipipe.families.weights.pixels import Normaliser
+from omnipipe.families.weights.tile_towers import TileTowers
 
 
 def whole_config(checkpoint: Checkpoint) -> SmolVLMConfig:

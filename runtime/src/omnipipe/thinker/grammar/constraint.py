@@ -9,8 +9,8 @@ from llguidance import LLMatcher, LLTokenizer
 from numpy.typing import NDArray
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families import spaces
-from omnipipe.families.vocabulary import Vocabulary
+from omnipipe.families.text import spaces
+from omnipipe.families.text.vocabulary import Vocabulary
 from omnipipe.thinker.grammar.trial import LIMITS, grammar_of
 
 DEAD_END = "the answer cannot go on within the JSON schema"

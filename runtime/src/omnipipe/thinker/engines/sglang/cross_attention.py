@@ -8,7 +8,7 @@ _BACKEND = "flashinfer"
 ARGUMENTS = (f"--attention-backend={_BACKEND}", "--page-size=1")
 
 
-def check(name: str, hardware: Hardware, engine_args: list[str]) -> None:
+def check(name: str, hardware: Hardware, engine_args: tuple[str, ...]) -> None:
     """Refuses what would give wrong answers or kill the scheduler. Needs no weights."""
     parser = Parser("sglang")
     parser.add_argument("--attention-backend", default=_BACKEND if hardware.gpus else None)

@@ -6,7 +6,7 @@ import tempfile
 from argparse import Namespace
 from pathlib import Path
 
-from omnipipe.families import inventory
+from omnipipe.families.weights import inventory
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.thinker.engines.arguments import Parser
 from omnipipe.thinker.engines.interface import Engine, Order

@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from omnipipe.families import mrope
 from omnipipe.families.budget import halvings
-from omnipipe.families.cell_config import ImageProcessor
-from omnipipe.families.cells import Grid, Picture
 from omnipipe.families.conversation import Attachment
+from omnipipe.families.geometry import mrope
+from omnipipe.families.geometry.cell_config import ImageProcessor
+from omnipipe.families.geometry.cells import Grid, Picture
 from omnipipe.families.passage import Feed, Passage, Run, Size
 from omnipipe.media.probes import ImageProbe
 from omnipipe.media.targets import ImageTarget

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from omnipipe.families.cells import Grid
+from omnipipe.families.geometry.cells import Grid
 from omnipipe.families.passage import Positions, Run
 
 _PICTURES, _SOUND = 0, 1

@@ -7,8 +7,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from omnipipe.families.budget import VIDEO_SHARE, halvings
-from omnipipe.families.clip import Clip
 from omnipipe.families.conversation import Attachment
+from omnipipe.families.geometry.clip import Clip
 from omnipipe.families.passage import unsupported_option
 from omnipipe.media.probes import FramesProbe, VideoProbe
 from omnipipe.media.targets import STRETCHED, Filter, Fit, FramesTarget, VideoTarget
@@ -76,8 +76,4 @@ class FrameBudget:
             raise unsupported_option("video_max_pixels", fixed)
         if (options.video_total_pixels or area) < area:
             raise unsupported_option("video_total_pixels", fixed)
-        if options.use_audio_in_video and clip.sound_seconds:
-            raise unsupported_option("use_audio_in_video", "this model does not hear")
-        if options.video_position_id_per_seconds:
-            why = "this model's positions do not depend on time"
-            raise unsupported_option("video_position_id_per_seconds", why)
+        clip.check_seen_only(options)

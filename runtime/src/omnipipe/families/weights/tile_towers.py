@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from omnipipe.families.pixels import Normaliser
+from omnipipe.families.weights.pixels import Normaliser
 from omnipipe.protocol.prompt import Kind
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from omnipipe.families.budget import halvings
-from omnipipe.families.cells import Grid, Picture
-from omnipipe.families.clip import SLACK, Clip
 from omnipipe.families.conversation import Attachment
+from omnipipe.families.geometry.cells import Grid, Picture
+from omnipipe.families.geometry.clip import SLACK, Clip
 from omnipipe.families.passage import unsupported_option
 from omnipipe.media.probes import FramesProbe, VideoProbe
 from omnipipe.media.targets import FramesTarget, VideoTarget

@@ -10,7 +10,8 @@ from msgspec import Struct, structs
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families import configs, spaces
+from omnipipe.families import configs
+from omnipipe.families.text import spaces
 from omnipipe.protocol.errors import StartError, StartFailure
 
 # A lone surrogate is in no valid text, so it can break up a typed control token unmistakably.

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from transformers import AutoModel, Cache, DynamicCache, PreTrainedConfig, PreTrainedModel
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families.loading import load, places, prefix_in
-from omnipipe.families.naming import Names
+from omnipipe.families.weights.loading import load, places, prefix_in
+from omnipipe.families.weights.naming import Names
 
 
 class Decoder:

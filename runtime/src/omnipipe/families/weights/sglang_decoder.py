@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 from torch import Tensor, nn
 
-from omnipipe.families.naming import Names
+from omnipipe.families.weights.naming import Names
 
 # By the text config's `model_type`. SGLang's Mistral is its Llama under another name.
 _MODELS = {

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from omnipipe.families.passage import unsupported_option
 from omnipipe.media.probes import FramesProbe, VideoProbe
 from omnipipe.media.targets import Filter, FramesTarget, ImageTarget, VideoTarget
+from omnipipe.protocol.settings import MediaOptions
 
 SLACK = 1e-6
 """Added before rounding down, so that a duration of 5.9999999 s counts as 6."""
@@ -33,6 +35,14 @@ class Clip:
     def fps(self) -> float:
         """The mean rate. Where the rate varies, an index stands for a time, not for one frame."""
         return self.frames / self.seconds
+
+    def check_seen_only(self, options: MediaOptions) -> None:
+        """For a model that neither hears nor positions frames by their time."""
+        if options.use_audio_in_video and self.sound_seconds:
+            raise unsupported_option("use_audio_in_video", "this model does not hear")
+        if options.video_position_id_per_seconds:
+            why = "this model's positions do not depend on time"
+            raise unsupported_option("video_position_id_per_seconds", why)
 
     def target(
         self, indices: Sequence[int], width: int, height: int, resampling: Filter

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from transformers import Cache
 
-from omnipipe.families.decoder import Decoder
+from omnipipe.families.weights.decoder import Decoder
 
 
 class DeepstackDecoder(Decoder):

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from omnipipe.families.cell_config import ImageProcessor, Vision
-from omnipipe.families.pixels import Normaliser
+from omnipipe.families.geometry.cell_config import ImageProcessor, Vision
+from omnipipe.families.weights.pixels import Normaliser
 from omnipipe.protocol.prompt import Kind
 
 

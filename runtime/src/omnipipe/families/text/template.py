@@ -14,11 +14,11 @@ from msgspec import Struct
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.families import configs
-from omnipipe.families.alternation import alternating, as_one_text
 from omnipipe.families.conversation import Attachment, Framing, ToolCall, Turn
 from omnipipe.families.habits import CALL
 from omnipipe.families.passage import Layout
-from omnipipe.families.vocabulary import Vocabulary, any_of
+from omnipipe.families.text.alternation import alternating, as_one_text
+from omnipipe.families.text.vocabulary import Vocabulary, any_of
 from omnipipe.protocol.errors import RequestError, StartError, StartFailure
 
 log = logging.getLogger(__name__)

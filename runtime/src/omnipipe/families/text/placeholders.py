@@ -10,7 +10,7 @@ from typing import NamedTuple
 from omnipipe.families.assembly import Draft
 from omnipipe.families.conversation import Attachment
 from omnipipe.families.passage import Run, Size
-from omnipipe.families.vocabulary import Vocabulary, any_of
+from omnipipe.families.text.vocabulary import Vocabulary, any_of
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.prompt import Kind
 

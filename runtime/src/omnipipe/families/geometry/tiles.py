@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from omnipipe.families.cells import Grid
 from omnipipe.families.configs import Channels
+from omnipipe.families.geometry.cells import Grid
 from omnipipe.media.targets import BLACK, Colour, Fit
 
 Size = tuple[int, int]

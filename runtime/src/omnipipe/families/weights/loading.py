@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.checkpoint.files import shards
-from omnipipe.families.inventory import headers_of
+from omnipipe.families.weights.inventory import headers_of
 from omnipipe.protocol.errors import StartError, StartFailure
 
 M = TypeVar("M", bound=nn.Module)

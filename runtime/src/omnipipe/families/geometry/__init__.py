@@ -1,0 +1,1 @@
+"""How pictures are sized, tiled and positioned, and which frames are seen."""
