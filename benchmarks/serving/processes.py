@@ -16,8 +16,12 @@ def family(tier: Tier) -> list[psutil.Process]:
 
 
 def cpu_seconds(tier: Tier) -> float:
-    """From Linux's clock for each process, since /proc counts in steps of 10 ms."""
-    return sum(time.clock_gettime(~process.pid << 3 | 2) for process in family(tier))
+    return sum(cpu_seconds_of(process.pid) for process in family(tier))
+
+
+def cpu_seconds_of(pid: int) -> float:
+    """From Linux's clock for the process, since /proc counts in steps of 10 ms."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 @contextlib.contextmanager

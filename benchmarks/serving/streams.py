@@ -6,6 +6,7 @@ import os
 import statistics
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ import uvloop
 from benchmarks.rows import Row
 from benchmarks.serving import workloads
 from benchmarks.serving.client import Answer, Endpoint, session
-from benchmarks.serving.processes import cpu_seconds, family, pinned
+from benchmarks.serving.processes import cpu_seconds, cpu_seconds_of, family, pinned
 from omnipipe.checkpoint import obtain
 from omnipipe.families.conversation import Turn
 from omnipipe.families.planner import Planner
@@ -32,7 +33,7 @@ _STREAM_TOKENS = 800
 _VIDEO_EVERY_SECONDS = 1.0
 
 
-def hop(stack: Stack, checkpoint: Path, rounds: int) -> Row:
+def hop(stack: Stack, checkpoint: Path, rounds: int) -> list[Row]:
     """Against the same prompt offered straight to the thinker."""
     found = obtain(ModelSettings(source=str(checkpoint)), weights=False)
     prompt = Planner(found, None).plan([Turn("user", (_TEXT,))], 1, 1).prompt
@@ -48,8 +49,15 @@ def hop(stack: Stack, checkpoint: Path, rounds: int) -> Row:
             ]
         return statistics.median(through - direct for through, direct in pairs)
 
-    times = [uvloop.run(added()) for _ in range(rounds)]
-    return Row("time that the preprocessor adds to a text request's first token", "ms", times, 3)
+    times, work = [], []
+    for _ in range(rounds):
+        before = cpu_seconds(stack.preprocessor)
+        times.append(uvloop.run(added()))
+        work.append(1000 * (cpu_seconds(stack.preprocessor) - before) / _HOPS)
+    return [
+        Row("time that the preprocessor adds to a text request's first token", "ms", times, 3),
+        Row("the preprocessor's CPU for that whole request", "ms", work, None),
+    ]
 
 
 def relay(stack: Stack, rounds: int) -> Row:
@@ -66,20 +74,29 @@ def relay(stack: Stack, rounds: int) -> Row:
     return Row(measure, "/s", rates, 5000, better="higher")
 
 
-def gaps(stack: Stack, endpoint: Endpoint, rounds: int) -> Row:
+def gaps(stack: Stack, endpoint: Endpoint, rounds: int) -> list[Row]:
     """The thinker has one core; the preprocessor and this client have the rest."""
     *front, back = sorted(os.sched_getaffinity(0))
-    alone, beside = [], []
+    alone, beside, work = [], [], []
+    used = partial(cpu_seconds_of, stack.thinker.process.pid)
     with (
         pinned(family(stack.thinker), {back}),
         pinned([*family(stack.preprocessor), psutil.Process()], set(front)),
     ):
         for _ in range(rounds):
             videos = [endpoint.body(next(workloads.turns(1, workloads.video())), 1) for _ in "123"]
+            start = used()
             alone.append(asyncio.run(_worst_gap(endpoint, [])))
+            middle = used()
             beside.append(asyncio.run(_worst_gap(endpoint, videos)))
+            work.append(1000 * (used() - middle - (middle - start)) / len(videos))
     measure = "p99 gap between a text stream's tokens while videos arrive"
-    return Row(measure, "ms", beside, 1 / 1.5, alone, "no videos")
+    return [
+        Row(measure, "ms", beside, 1 / 1.5, alone, "no videos"),
+        Row(
+            "CPU that receiving a video and its towers take on the engine's core", "ms", work, None
+        ),
+    ]
 
 
 async def _worst_gap(endpoint: Endpoint, videos: Sequence[bytes]) -> float:

@@ -25,8 +25,8 @@ def shrunken() -> list[Row]:
             return [
                 *rows,
                 *reuse.second_question(stack, ROUNDS),
-                streams.gaps(stack, ours, ROUNDS),
-                streams.hop(stack, model, ROUNDS),
+                *streams.gaps(stack, ours, ROUNDS),
+                *streams.hop(stack, model, ROUNDS),
                 streams.relay(stack, ROUNDS),
                 *reuse.arithmetic(ours),
             ]
