@@ -74,6 +74,8 @@ class Exchange:
             log.debug("the peer hung up")
         finally:
             self._connection.abort()
+            # It holds its task, whose traceback holds this and the request's rows: a cycle.
+            del self._silence
 
     async def _last_message(self) -> Message | None:
         try:

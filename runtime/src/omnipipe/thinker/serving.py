@@ -26,6 +26,7 @@ async def _warm_up_and_watch(thinker: Thinker, port: int) -> None:
     with step("warming up"):
         await thinker.warm_up()
     gc.freeze()  # or each full collection would walk all of torch, and stall every stream
+    gc.collect()  # or the next one would wait for as many new objects as a quarter of torch's
     settings = thinker.settings
     log.info("ready on %s:%d", settings.host, port)
     if not settings.thinker_token and settings.host not in ("127.0.0.1", "::1", "localhost"):
