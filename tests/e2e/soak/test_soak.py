@@ -39,7 +39,7 @@ pytestmark = [pytest.mark.soak, pytest.mark.timeout(60 * MINUTES + 2400)]
 @pytest.fixture
 def omni(space, storage):
     settings = {"OMP_NUM_THREADS": 1, "OMNIPIPE_MAX_REQUESTS": PLACES}
-    settings["OMNIPIPE_EMBEDDING_CACHE_BYTES"] = "16Mi"  # small enough to fill early
+    settings["OMNIPIPE_EMBEDDING_CACHE_BYTES"] = "2Mi"  # small enough to fill early
     env = [{"name": name, "value": str(value)} for name, value in settings.items()]
     return tiny(
         space,

@@ -7,7 +7,7 @@ _SUMS = (
     "cat /proc/[0-9]*/status 2>/dev/null | awk '/^RssAnon/ {n += $2} END {print n}';"
     "ls -d /proc/[0-9]*/fd/* 2>/dev/null | wc -l"
 )
-_MEMORY_GROWTH = 1.05
+_MEMORY_GROWTH = 1.02
 _MORE_DESCRIPTORS = 8
 """A sample may catch a few more connections than the one before."""
 
