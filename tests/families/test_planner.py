@@ -55,7 +55,9 @@ def test_the_checkpoints_other_stop_tokens_count_too(copy_of):
 def test_an_unknown_architecture_is_refused_with_those_supported(copy_of):
     copy = copy_of("smolvlm")
     copy.edit("config.json", lambda config: config.update(model_type="bert"))
-    with pytest.raises(StartError, match=r"'bert'.*qwen3_omni_moe, smolvlm") as refusal:
+    with pytest.raises(
+        StartError, match=r"'bert'.*qwen3_omni_moe, .*smolvlm, .*moss_vl"
+    ) as refusal:
         Planner(at(copy.folder))
     assert refusal.value.failure == StartFailure.UNSUPPORTED_ARCHITECTURE
 

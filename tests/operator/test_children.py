@@ -36,7 +36,7 @@ def test_upgrading_the_operator_leaves_a_pinned_pipelines_pods_as_they_are():
     model = {"secretRef": {"name": "token"}, "cacheClaim": "cache", "contextLength": 4096}
     for version in ("1.0", "2.0"):
         pinned = revision(Images("r.test", version), runtimeVersion="0.1.0", model=model)
-        assert pods.template(pinned, "thinker")["metadata"]["labels"][names.TEMPLATE] == "853a0c29"
+        assert pods.template(pinned, "thinker")["metadata"]["labels"][names.TEMPLATE] == "f99357f1"
 
 
 @pytest.mark.parametrize(

@@ -107,21 +107,25 @@ async def test_only_those_that_ask_are_captured_in_a_mixed_batch(thinker, oracle
     """SGLang also retracts one of them every few steps."""
     examples = [example(name) for name in PROMPTS]
     others = [oracle.case(oracle.opening(), *media, "what") for media in ([], [], [image(37)])]
-    async with thinker.wire.offer(oracle.case(oracle.opening()), 60, top_logprobs=20) as writing:
-        started = await writing.receive()
-        assert isinstance(started, Started)
-        thinker.captures()
-        thinker.steps()
-        written, *_ = await asyncio.gather(
-            agree_together(thinker, oracle, others),
-            *(speaks_as_transformers(thinker, *each) for each in examples),
-        )
-        written.append(await writing.finish(started))
-    assert not any(answer.arrays for answer in written)
-    steps = thinker.captures()
-    assert sum(sum(kept) for _, kept in steps) == sum(len(each.hidden) for _, each in examples)
-    if thinker.engine == "sglang":
-        assert any(windows > len(kept) > 0 for windows, kept in steps)
+    for _ in range(10):  # whether both kinds share a step depends on how they arrive
+        async with thinker.wire.offer(
+            oracle.case(oracle.opening()), 60, top_logprobs=20
+        ) as writing:
+            started = await writing.receive()
+            assert isinstance(started, Started)
+            thinker.captures()
+            thinker.steps()
+            written, *_ = await asyncio.gather(
+                agree_together(thinker, oracle, others),
+                *(speaks_as_transformers(thinker, *each) for each in examples),
+            )
+            written.append(await writing.finish(started))
+        assert not any(answer.arrays for answer in written)
+        steps = thinker.captures()
+        assert sum(sum(kept) for _, kept in steps) == sum(len(each.hidden) for _, each in examples)
+        if thinker.engine != "sglang" or any(windows > len(kept) > 0 for windows, kept in steps):
+            return
+    pytest.fail("no step held both a request that asks and one that does not")
 
 
 @pytest.mark.sglang

@@ -1,6 +1,6 @@
 """What goes into the plan stage, and what comes out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from omnipipe.media.probes import AudioProbe, ImageProbe, Probe
@@ -20,9 +20,9 @@ class Attachment:
     probe: Probe
     options: MediaOptions
     detail: Literal["auto", "low", "high"] = "auto"
-    images: int = 1
+    images: int = field(default=1, compare=False)
     """How many images its request has; the planner counts them."""
-    videos: int = 0
+    videos: int = field(default=0, compare=False)
 
     @property
     def kind(self) -> Kind:
