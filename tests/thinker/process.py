@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import tempfile
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 
@@ -24,9 +25,9 @@ class ThinkerProcess(Tier):
         self.engine = engine
         self._folder = tempfile.TemporaryDirectory()  # tmp_path is too long for Unix sockets
         self.temporary = Path(self._folder.name)
-        self._fault, self._steps = self.temporary / "fault", self.temporary / "steps"
+        self._fault = self.temporary / "fault"
         self._fault.write_text("")
-        self._steps.write_text("")
+        self._lines_read = Counter()
         paths = [str(Path(__file__).parent / "tampering")]
         if inherited := (os.environ if gpus else sglang_cpu.environment()).get("PYTHONPATH"):
             paths.append(inherited)
@@ -66,15 +67,18 @@ class ThinkerProcess(Tier):
 
     def steps(self):
         """The batches with media since the last call: (start, length, media) for each window."""
-        lines = self._steps.read_text().splitlines()
-        self._steps.write_text("")
-        return [json.loads(line) for line in lines]
+        return self._news("steps")
 
     def captures(self):
         """The steps since the last call: their windows, and the rows kept of each that had any."""
-        file = self.temporary / "captures"
-        lines = file.read_text().splitlines() if file.exists() else []
-        file.write_text("")
+        return self._news("captures")
+
+    def _news(self, name):
+        """The engine may be appending, so the file is never emptied, and a part of a line waits."""
+        file = self.temporary / name
+        file.touch()
+        lines = file.read_text().split("\n")[self._lines_read[name] : -1]
+        self._lines_read[name] += len(lines)
         return [json.loads(line) for line in lines]
 
     def children(self):
