@@ -36,5 +36,7 @@ def test_only_right_answers_and_explained_errors_pass(question, outcome, tokens,
 def test_what_fills_early_is_level_and_a_leak_is_not():
     filling, leaking = [min(100 + 10 * n, 200) for n in range(30)], list(range(100, 160, 2))
     assert Vitals(None, "", filling, filling).is_level
+    a_worker_was_restarting = [66] * 15 + [55] + [66] * 14
+    assert Vitals(None, "", filling, a_worker_was_restarting).is_level
     assert not Vitals(None, "", leaking, filling).is_level
     assert not Vitals(None, "", filling, leaking).is_level

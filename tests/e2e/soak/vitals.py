@@ -9,7 +9,7 @@ _SUMS = (
 )
 _MEMORY_GROWTH = 1.02
 _MORE_DESCRIPTORS = 8
-"""A sample may catch a few more connections than the one before."""
+"""Connections come and go. So do workers, which a hang-up ends, so medians are compared."""
 
 
 @dataclass
@@ -28,15 +28,15 @@ class Vitals:
     @property
     def is_level(self):
         """The first third is for caches and heaps to fill."""
-        _, memory, last_memory = _thirds(self.mebibytes, median)
-        _, files, last_files = _thirds(self.descriptors, min)
+        _, memory, last_memory = _thirds(self.mebibytes)
+        _, files, last_files = _thirds(self.descriptors)
         return last_memory <= memory * _MEMORY_GROWTH and last_files <= files + _MORE_DESCRIPTORS
 
     def __str__(self):
-        memory = ", ".join(f"{each:.0f}" for each in _thirds(self.mebibytes, median))
-        files = ", ".join(map(str, _thirds(self.descriptors, min)))
-        return f"{self.pod}, by thirds: median {memory} MiB; at least {files} descriptors"
+        memory = ", ".join(f"{each:.0f}" for each in _thirds(self.mebibytes))
+        files = ", ".join(f"{each:.0f}" for each in _thirds(self.descriptors))
+        return f"{self.pod}, medians by thirds: {memory} MiB; {files} descriptors"
 
 
-def _thirds(values, summary):
-    return [summary(values[len(values) * n // 3 : len(values) * (n + 1) // 3]) for n in range(3)]
+def _thirds(values):
+    return [median(values[len(values) * n // 3 : len(values) * (n + 1) // 3]) for n in range(3)]
