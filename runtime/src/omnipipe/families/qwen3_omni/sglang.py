@@ -8,6 +8,8 @@ from sglang.srt.models.qwen3_moe import Qwen3MoeForCausalLM
 from sglang.srt.models.qwen3_vl_moe import Qwen3MoeLLMModel
 from torch import Tensor, nn
 
+from omnipipe.families.weights.sglang_decoder import logits_with_deepstack
+
 
 class _WithDeepstack(Qwen3MoeForCausalLM):  # type: ignore[misc]
     @staticmethod
@@ -44,10 +46,7 @@ class Decoder(nn.Module):
         deepstack: Tensor | None,
     ) -> Any:
         thinker = self.thinker
-        hidden = thinker.model(
-            input_ids, positions, batch, embeddings, input_deepstack_embeds=deepstack
-        )
-        return thinker.logits_processor(input_ids, hidden, thinker.lm_head, batch)
+        return logits_with_deepstack(thinker, input_ids, positions, batch, embeddings, deepstack)
 
     def is_unused_checkpoint_weight(self, name: str) -> bool:
         return not name.startswith(("thinker.model.", "thinker.lm_head."))

@@ -11,7 +11,7 @@ from sglang.srt.models.qwen3_vl_moe import Qwen3VLMoeForConditionalGeneration
 from torch import Tensor
 
 from omnipipe.families.qwen3_vl.config import NAMES, STACKS
-from omnipipe.families.weights.sglang_decoder import TextDecoder
+from omnipipe.families.weights.sglang_decoder import TextDecoder, logits_with_deepstack
 
 
 class Decoder(TextDecoder):
@@ -38,10 +38,7 @@ class Decoder(TextDecoder):
         deepstack: Tensor | None,
     ) -> Any:
         whole = self.language_model
-        hidden = whole.model(
-            input_ids, positions, batch, embeddings, input_deepstack_embeds=deepstack
-        )
-        return whole.logits_processor(input_ids, hidden, whole.lm_head, batch)
+        return logits_with_deepstack(whole, input_ids, positions, batch, embeddings, deepstack)
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None:
         super().load_weights((name, self._as_published(name, each)) for name, each in weights)

@@ -18,6 +18,19 @@ _MODELS = {
 }
 
 
+def logits_with_deepstack(
+    whole: Any,
+    input_ids: Tensor,
+    positions: Tensor,
+    batch: ForwardBatch,
+    embeddings: Tensor | None,
+    deepstack: Tensor | None,
+) -> Any:
+    """For Qwen3's models, whose own `forward` takes no deepstack rows."""
+    hidden = whole.model(input_ids, positions, batch, embeddings, input_deepstack_embeds=deepstack)
+    return whole.logits_processor(input_ids, hidden, whole.lm_head, batch)
+
+
 class TextDecoder(nn.Module):
     """For models with one-axis positions and no deepstack. A family's subclass gives `names`."""
 
