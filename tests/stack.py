@@ -15,6 +15,10 @@ import openai
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+MODULE = (sys.executable, "-m", "omnipipe")
+SCRIPT = (Path(sys.executable).with_name("omnipipe"),)
+"""How the images start a tier."""
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as trial:
@@ -54,14 +58,14 @@ class Metrics(dict):
 class Tier:
     """An `omnipipe preprocessor`, `thinker` or `serve`. Entering waits until it is ready."""
 
-    def __init__(self, command, model, *flags, env=None, port=None, host=None):
+    def __init__(self, command, model, *flags, env=None, port=None, host=None, program=MODULE):
         self.host, self.port = host or "127.0.0.1", port or free_port()
         self.address = f"{self.host}:{self.port}"
         flags = (*flags, f"--host={host}") if host else flags
         self.url = f"http://{self.address}"
         self._log = tempfile.NamedTemporaryFile(suffix=f"-{command}.log")  # noqa: SIM115
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "omnipipe", command, str(model), f"--port={self.port}", *flags],
+            [*program, command, str(model), f"--port={self.port}", *flags],
             env=os.environ | {"OMP_NUM_THREADS": "1"} | (env or {}),
             stdout=self._log,
             stderr=subprocess.STDOUT,

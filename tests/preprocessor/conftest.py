@@ -10,10 +10,10 @@ from tests.stack import Tier
 def start(tiny_omni, omni_thinker):
     """Makes a preprocessor, in front of the shared thinker unless told otherwise."""
 
-    def start(*flags, thinkers=None, env=None):
+    def start(*flags, thinkers=None, **options):
         thinkers = thinkers or omni_thinker.address
         flags = (f"--thinkers={thinkers}", "--served-name=omni", *flags)
-        return Tier("preprocessor", tiny_omni, *flags, env=env)
+        return Tier("preprocessor", tiny_omni, *flags, **options)
 
     return start
 

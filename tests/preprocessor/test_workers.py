@@ -5,6 +5,7 @@ import concurrent.futures
 import contextlib
 import json
 import random
+import re
 
 import psutil
 import pytest
@@ -20,7 +21,7 @@ from tests.preprocessor.asking import (
     refused,
     workers,
 )
-from tests.stack import eventually
+from tests.stack import MODULE, SCRIPT, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -127,6 +128,20 @@ def test_a_worker_that_overruns_is_replaced(start):
         (survivor,) = eventually(lambda: len(left := workers(tier)) == 1 and left)
         survivor.resume()
         answered(post(tier, part("image", new_picture()), part("image", new_picture())))
+
+
+@pytest.mark.parametrize("program", [MODULE, SCRIPT], ids=["module", "script"])
+def test_a_new_worker_inherits_its_imports(start, program):
+    media = [part("image", new_picture()), part("video", samples.clock_video(2, sound=True))]
+    with start(program=program, env={"PYTHONPROFILEIMPORTTIME": "1"}) as tier:
+        for worker in (idle := workers(tier)):
+            worker.kill()
+        psutil.wait_procs(idle)
+        before = len(tier.log())
+        answered(post(tier, *media, use_audio_in_video=True))
+        imported = re.findall(r"^import time:.*\| +(\S+)$", tier.log()[before:], re.MULTILINE)
+    assert imported, "multiprocessing imports a little in every child"
+    assert [name for name in imported if name.startswith("omnipipe")] == []
 
 
 async def test_500_hang_ups_at_random_stages_leave_nothing(start, omni_thinker, origin, tmp_path):

@@ -28,6 +28,7 @@ Sink = Callable[[bytes], Awaitable[None]]
 
 # Workers fork from a server that has imported these, so replacing one takes milliseconds.
 _PRELOADED = [
+    "omnipipe.cli.main",  # multiprocessing runs the `omnipipe` script's imports in each worker
     "omnipipe.media.reading",
     "omnipipe.preprocessor.api.routes",
     "omnipipe.preprocessor.strict",
