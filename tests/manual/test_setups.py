@@ -83,7 +83,8 @@ def test_a_command_that_sets_up_is_understood(example):
         case ["kubectl", "apply", "-f", file]:
             check_resource(example.heredoc if file == "-" else (needs.ROOT / file).read_text())
         case ["kubectl", "wait" | "port-forward" | "scale", *arguments]:
-            assert {"omnipipeline/omni", "service/omni"} & set(arguments)  # tests/e2e runs these
+            # tests/e2e/test_manual.py runs these.
+            assert {"omnipipeline/omni", "service/omni"} & set(arguments)
         case ["images/build", *_]:
             succeeds("bash", "-c", example.text, env=os.environ | {"BUILDER": "true"})
         case ["make", *arguments]:

@@ -1,5 +1,6 @@
 """A cluster as a test sees it: kubectl for what a user types, plain HTTP for looking."""
 
+import contextlib
 import copy
 import json
 import os
@@ -62,9 +63,20 @@ class Kube:
         return other
 
     def attempt(self, program, *arguments, **options):
+        return subprocess.run(**self._command(program, arguments), capture_output=True, **options)
+
+    @contextlib.contextmanager
+    def running(self, program, *arguments):
+        with subprocess.Popen(**self._command(program, arguments), stdout=subprocess.PIPE) as child:
+            try:
+                yield child
+            finally:
+                child.kill()
+
+    def _command(self, program, arguments):
         command = [needs.program(program), f"--namespace={self.namespace}", *map(str, arguments)]
         environment = os.environ | {"KUBECONFIG": self.kubeconfig, "NO_PROXY": "*"}
-        return subprocess.run(command, env=environment, capture_output=True, text=True, **options)
+        return {"args": command, "env": environment, "text": True}
 
     def kubectl(self, *arguments, **options):
         return _output(self.attempt("kubectl", *arguments, **options))
