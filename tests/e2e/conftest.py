@@ -27,7 +27,8 @@ _SPACES = []
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.is_relative_to(needs.ROOT / "tests/e2e"):
+        is_ours = item.path.is_relative_to(needs.ROOT / "tests/e2e")
+        if is_ours and not item.get_closest_marker("timeout"):
             item.add_marker(pytest.mark.timeout(2400))  # the first one builds the images
 
 

@@ -90,7 +90,10 @@ class Storage:
         if pod["spec"]["nodeName"] != self.node:
             needs.missing("sending signals needs a cluster of one node")
         container = pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
-        self.run(f"kill -{name} $(grep -ls {container} /proc/[0-9]*/cgroup | cut -d/ -f3)")
+        listed = f"$(grep -ls {container} /proc/[0-9]*/cgroup | cut -d/ -f3)"
+        # A process may end between the listing and its signal.
+        signalled = self.run(f"for pid in {listed}; do ! kill -{name} $pid || echo $pid; done")
+        assert signalled.split(), f"{pod['metadata']['name']} has no process"
 
     def clear(self):
         self.run("rm -rf ./*")

@@ -22,12 +22,13 @@ class Crowd:
 
     async def learn_answers(self):
         """On the idle pipeline. A question is dropped if rounding could change its answer."""
-        for question in questions.good():
-            reply = await ask(self._http, self._url, question)
-            assert (reply.outcome, len(reply.tokens)) == ("done", questions.TOKENS), reply
-            if min(lead for *_, lead in reply.tokens) > 2 * TOLERANCE:
-                self.answers[question] = reply
-        assert len(self.answers) >= len(questions.good()) // 2
+        for kind, some in questions.good().items():
+            for question in some:
+                reply = await ask(self._http, self._url, question)
+                assert (reply.outcome, len(reply.tokens)) == ("done", questions.TOKENS), reply
+                if min(lead for *_, lead in reply.tokens) > 2 * TOLERANCE:
+                    self.answers[question] = reply
+            assert 2 * sum(each in self.answers for each in some) >= len(some), kind
         for one, other in itertools.combinations(self.answers.values(), 2):
             assert not one.agrees_with(other), (one.question.name, other.question.name)
 

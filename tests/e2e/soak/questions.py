@@ -34,15 +34,17 @@ def good():
     clips = {name: ("video", samples.footage(2.0, 10, (192, 128), name)) for name in PHOTOS}
     sounds = [("audio", samples.noise(2.0 + seed, seed)) for seed in range(4)]
     talkies = [("video", samples.clock_video(2.0, sound=True, hertz=f)) for f in (300, 900, 2700)]
-    return [
-        *(Question(f"Tell me about the {name}.") for name in PHOTOS),
-        *(Question(f"photo of the {name}", (photo,)) for name, photo in photos.items()),
-        *(Question(f"clip of the {name}", (clip,)) for name, clip in clips.items()),
-        *(Question(f"sound {n}", (sound,)) for n, sound in enumerate(sounds)),
-        *(Question(f"clip with sound {n}", (talkie,)) for n, talkie in enumerate(talkies)),
-        Question("one of each", (photos["cat"], clips["rocket"], sounds[0])),
-        Question("two photos", (photos["coffee"], photos["cat"])),
-    ]
+    return {
+        "text": [Question(f"Tell me about the {name}.") for name in PHOTOS],
+        "photos": [Question(f"photo of the {name}", (photo,)) for name, photo in photos.items()],
+        "clips": [Question(f"clip of the {name}", (clip,)) for name, clip in clips.items()],
+        "sounds": [Question(f"sound {n}", (sound,)) for n, sound in enumerate(sounds)],
+        "talkies": [Question(f"clip with sound {n}", (clip,)) for n, clip in enumerate(talkies)],
+        "several": [
+            Question("one of each", (photos["cat"], clips["rocket"], sounds[0])),
+            Question("two photos", (photos["coffee"], photos["cat"])),
+        ],
+    }
 
 
 def bad():

@@ -27,6 +27,7 @@ class Reply:
     tokens: list = field(default_factory=list)
     """For each, its bytes, its log-probability and its lead over the second best."""
     first_token: float = 0.0
+    was_streaming: bool = False
 
     @property
     def token_gap(self):
@@ -53,6 +54,7 @@ async def ask(http, url, question, mark=b"", hang_up_after=None):
             elif response.status != 200:
                 reply.outcome = (await response.json())["error"]["code"]
             else:
+                reply.was_streaming = True
                 await _read(response, reply)
     except TimeoutError:
         reply.outcome = "hung" if hang_up_after is None else "hung_up"
@@ -88,6 +90,8 @@ def fault(reply, answers, kills):
         return f"{question.name} got {found}"
     if outcome in ("overloaded", "hung_up"):
         return None
+    if outcome == "thinker_failed" and not reply.was_streaming:
+        return "a request with no token yet did not move to another thinker"
     if tier := _OF_A_KILL.get(outcome):
         since = reply.began - (_ENDPOINT_SECONDS if tier == "preprocessor" else 5)
         hit = any(victim == tier and since <= when <= reply.ended for when, victim in kills)

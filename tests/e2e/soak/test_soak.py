@@ -38,6 +38,7 @@ pytestmark = [pytest.mark.soak, pytest.mark.timeout(60 * MINUTES + 2400)]
 
 @pytest.fixture
 def omni(space, storage):
+    assert len(LOADS) <= MINUTES, f"SOAK_MINUTES must be at least {len(LOADS)}"
     settings = {"OMP_NUM_THREADS": 1, "OMNIPIPE_MAX_REQUESTS": PLACES}
     settings["OMNIPIPE_EMBEDDING_CACHE_BYTES"] = "2Mi"  # small enough to fill early
     env = [{"name": name, "value": str(value)} for name, value in settings.items()]
@@ -94,15 +95,20 @@ async def test_the_pipeline_outlasts_overload_bad_input_and_lost_pods(omni, rele
     replies = [*saturated, *itertools.chain(*by_load.values())]
     faults = Counter(filter(None, (fault(each, crowd.answers, killer.kills) for each in replies)))
     print(f"{len(replies)} requests, {len(killer.kills)} pods killed, {faults.total()} faults")
+    rates = {}
     for load, some in {"saturated": saturated, **by_load}.items():
+        seconds = 60 * (1 if load == "saturated" else _loads().count(load))
+        rates[load] = sum(reply.outcome == "done" for reply in some) / seconds
         wait, gap = _pace(some)
         print(f"load {load}: {dict(Counter(reply.outcome for reply in some).most_common())}")
+        print(f"  {rates[load]:.1f} whole answers a second")
         print(f"  medians: {wait * 1000:.0f} ms to the first token, {gap * 1000:.0f} ms a token")
     print(*vitals, sep="\n")
 
     assert not faults
     assert _refused(by_load[min(LOADS)]) < 0.1
-    assert 0 < _refused(overloaded) <= 1 - 1 / (SLOWEST * max(LOADS))
+    assert _refused(overloaded) > 0
+    assert SLOWEST * rates[max(LOADS)] >= rates["saturated"]
     for under_overload, at_capacity in zip(_pace(overloaded), _pace(saturated), strict=True):
         assert under_overload <= SLOWEST * at_capacity
     assert all(each.is_level for each in vitals)
@@ -119,13 +125,16 @@ async def _endure(crowd, capacity, killer, vitals):
             await asyncio.to_thread(each.take)
 
     tasks = {load: [] for load in LOADS}
-    plan = zip(range(MINUTES), itertools.cycle(LOADS), itertools.cycle(VICTIMS), strict=False)
-    for minute, load, tier in plan:
+    for minute, (load, tier) in enumerate(zip(_loads(), itertools.cycle(VICTIMS), strict=False)):
         begun, _ = await asyncio.gather(crowd.arrive(load * capacity, 60), every_minute(tier))
         tasks[load] += begun
         outcomes = Counter(task.result().outcome for task in begun if task.done())
         print(f"minute {minute + 1}, load {load}, {tier} killed: {dict(outcomes)}", flush=True)
     return {load: await asyncio.gather(*begun) for load, begun in tasks.items()}
+
+
+def _loads():
+    return list(itertools.islice(itertools.cycle(LOADS), MINUTES))
 
 
 def _refused(replies):
