@@ -9,6 +9,7 @@ from tests.e2e.soak.vitals import Vitals
 CAT, DOG, NOISE = Question("cat"), Question("dog"), Question("noise", is_bad=True)
 MEOW, WOOF = [([1], -0.5, 1)], [([1], -0.6, 1)]
 ANSWERS = {CAT: Reply(CAT, tokens=MEOW), DOG: Reply(DOG, tokens=WOOF)}
+NO_FAILOVER = "a request with no token yet did not move to another thinker"
 
 
 @pytest.mark.parametrize(
@@ -20,8 +21,9 @@ ANSWERS = {CAT: Reply(CAT, tokens=MEOW), DOG: Reply(DOG, tokens=WOOF)}
         (CAT, "done", [], None, "cat got a wrong answer"),
         (CAT, "ended_silently", MEOW, (101, "preprocessor"), "cat gave ended_silently"),
         (CAT, "hung", [], (101, "thinker"), "cat gave hung"),
-        (CAT, "thinker_failed", [], (101, "thinker"), None),
-        (CAT, "thinker_failed", [], (50, "thinker"), "thinker_failed with no thinker killed"),
+        (CAT, "thinker_failed", MEOW, (101, "thinker"), None),
+        (CAT, "thinker_failed", [], (101, "thinker"), NO_FAILOVER),
+        (CAT, "thinker_failed", MEOW, (50, "thinker"), "thinker_failed with no thinker killed"),
         (CAT, "connection_lost", [], (101, "preprocessor"), None),
         (CAT, "connection_lost", [], None, "connection_lost with no preprocessor killed"),
         (NOISE, "invalid_media", [], None, None),
@@ -29,7 +31,7 @@ ANSWERS = {CAT: Reply(CAT, tokens=MEOW), DOG: Reply(DOG, tokens=WOOF)}
     ],
 )
 def test_only_right_answers_and_explained_errors_pass(question, outcome, tokens, kill, found):
-    reply = Reply(question, 100, 102, outcome, tokens)
+    reply = Reply(question, 100, 102, outcome, tokens, was_streaming=bool(tokens))
     assert fault(reply, ANSWERS, [kill] if kill else []) == found
 
 
