@@ -103,7 +103,7 @@ def test_the_first_sound_arrives_before_the_text_ends_and_a_hang_up_stops_the_ta
     with front.client.chat.completions.create(**endless) as stream:
         next(chunk for chunk in stream if sound_in(chunk))
         assert any(chunk.choices[0].delta.content for chunk in stream)
-        assert omni_thinker.metrics()("omnipipe_thinker_requests") == 1
+        eventually(lambda: omni_thinker.metrics()("omnipipe_thinker_requests") == 1)
     assert front.metrics()(name) == before + 1
     assert_comes_to_rest(omni_thinker)
 

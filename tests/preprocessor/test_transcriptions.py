@@ -14,6 +14,7 @@ from omnipipe.protocol.units import MiB
 from tests import samples
 from tests.preprocessor.asking import answered, part, post, refused
 from tests.preprocessor.test_parsing import SERVED
+from tests.stack import eventually
 
 ROUTE = "/v1/audio/transcriptions"
 SOUND = samples.tone(1)
@@ -70,8 +71,9 @@ def test_a_large_upload_is_spooled_limited_and_needs_the_key_like_any_body(start
             transcribe(front, bytes(9 * MiB))
         assert transcribe(front, long).usage.input_token_details.audio_tokens == 40 * 13
         assert transcribe(front, extra_body={}).usage.output_tokens == 10  # for each second
+        # A request is counted after its reply has left.
+        eventually(lambda: front.metrics()("omnipipe_requests_total", outcome="ok") == 2)
         assert not [path for path in scratch.rglob("*") if path.is_file()]
-        assert front.metrics()("omnipipe_requests_total", outcome="ok") == 2
 
 
 @pytest.mark.slow

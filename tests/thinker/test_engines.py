@@ -41,6 +41,7 @@ async def test_each_request_that_ends_is_one_line_in_the_log(thinker):
 
 async def test_concurrent_requests_all_make_progress(thinker):
     """Each has tokens while all are still running, so none has waited for another's end."""
+    await until(thinker.idle)
     async with contextlib.AsyncExitStack() as stack:
         calls = []
         for question in (TEXT, picture(), picture(frames=4), TEXT):
