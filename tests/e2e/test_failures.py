@@ -47,9 +47,14 @@ def name(pod):
     return pod["metadata"]["name"]
 
 
+def has_restarted(space, pod):
+    """Since `pod` was read."""
+    then, now = (each["status"]["containerStatuses"] for each in (pod, space.get("Pod", name(pod))))
+    return now[0]["restartCount"] > then[0]["restartCount"]
+
+
 def test_a_standby_replaces_a_frozen_leader_within_20_seconds(omni, release, storage):
     processes, leader = omni.processes(), release.kube.get("Pod", release.holder())
-    restarts = leader["status"]["containerStatuses"][0]["restartCount"]
     with Traffic(omni):
         storage.signal(leader, "STOP")  # it hands nothing over, as when its node is lost
         try:
@@ -61,12 +66,7 @@ def test_a_standby_replaces_a_frozen_leader_within_20_seconds(omni, release, sto
         print(f"the standby took over in {took:.1f} s")
         assert 0 < took < 20
         eventually(lambda: release.metric("omnipipe_operator_reconciles_total", result="ok"))
-
-    def stepped_down():
-        status = release.kube.get("Pod", name(leader))["status"]
-        return status["containerStatuses"][0]["restartCount"] > restarts
-
-    eventually(stepped_down)
+    eventually(lambda: has_restarted(release.kube, leader))
     assert omni.processes() == processes
 
 
@@ -99,6 +99,9 @@ def test_a_thinker_killed_outright_fails_only_the_answer_that_had_begun(omni, st
     assert "the thinker failed in mid-answer" in answer.error.message
     retries = ("omnipipe_thinker_retries_total",)
     assert any(omni.metric(p, *retries, reason="broken") for p in omni.pod_names("preprocessor"))
+    # Until the kubelet notices, the dead pod reads as ready.
+    eventually(lambda: has_restarted(omni.space, thinker))
+    omni.settled()
 
 
 def test_deleted_pods_of_both_tiers_finish_their_answers(omni, storage):
