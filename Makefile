@@ -66,7 +66,7 @@ gpu-check: $(if $(filter $(GPU_VENV)/%,$(GPU_PYTHON)),$(GPU_VENV)/.installed) ##
 	@$(GPU_PYTHON) -m benchmarks.serving.gpu_check $(ARGS)
 
 tiny-models: install ## Write a seeded tiny checkpoint of each family to .cache/tiny
-	$(BIN)/python -m tests.tiny
+	$(BIN)/python -m testbed.tiny
 
 generate: install ## Rewrite the CRD, the dashboards, the generated docs and the snapshots
 	$(BIN)/python -m omnipipe_operator.generate

@@ -5,9 +5,9 @@ import time
 import numpy as np
 
 from benchmarks.rows import Row, table
-from omnipipe.preprocessor.accumulator import Accumulator
-from omnipipe.preprocessor.answer import array_of
-from omnipipe.preprocessor.piece import Piece
+from omnipipe.preprocessor.output.accumulator import Accumulator
+from omnipipe.preprocessor.output.delta import Delta
+from omnipipe.preprocessor.output.detokenizer import array_of
 from omnipipe.protocol.exchange import Array
 
 _RUNS = 9
@@ -25,7 +25,7 @@ def _chunk() -> dict[str, object]:
         "codec_frames": array_of("codec_frames", Array("int32", (1, 16), bytes(4 * 16))),
         "hidden_states": array_of("hidden_states", Array("float32", (1, 2048), bytes(4 * 2048))),
     }
-    return Piece("word ", [1], outputs=outputs).chunks()
+    return Delta("word ", [1], outputs=outputs).chunks()
 
 
 def _milliseconds(answers: list[list[dict[str, object]]]) -> float:

@@ -17,9 +17,9 @@ from pathlib import Path
 from omnipipe_operator.api.pipeline import KIND, Manifest
 from omnipipe_operator.children import names
 from omnipipe_operator.cluster.api import RESOURCES
-from tests.operator.control_plane import Operator, control_plane, install, total
-from tests.operator.kube import Kube, eventually
-from tests.operator.resources import resource
+from testbed.cluster.control_plane import Operator, control_plane, install, total
+from testbed.cluster.kube import Kube, eventually
+from testbed.cluster.resources import resource
 
 CONTROLLERS = ("deployment", "replicaset", "serviceaccount")
 LATENCY_SAMPLES = 21

@@ -8,16 +8,16 @@ from pathlib import Path
 import pytest
 import torch
 
-from omnipipe.families.weighted import UTTERANCES
+from omnipipe.models.interfaces import MAX_UTTERANCES
 from omnipipe.protocol.prompt import Prompt
-from omnipipe.thinker.speaker import Speaker
-from tests.thinker.test_speech_gpu import full_size_talker, speak
+from omnipipe.thinker.talker.runner import TalkerRunner
+from tests.thinker.talker.test_speech_gpu import full_size_talker, speak
 
 PROMPT_TOKENS = 500
 FRAMES = 100
 
 
-async def measure(speaker: Speaker, prompt: Prompt, utterances: int, frames: int) -> float:
+async def measure(speaker: TalkerRunner, prompt: Prompt, utterances: int, frames: int) -> float:
     """Seconds of sound that each utterance gets in a second, its prefill included."""
     began = time.perf_counter()
     spoken = await asyncio.gather(*(speak(speaker, prompt, frames) for _ in range(utterances)))
@@ -28,7 +28,7 @@ async def measure(speaker: Speaker, prompt: Prompt, utterances: int, frames: int
 async def main() -> None:
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         talker, prompt_of = full_size_talker(Path(folder), patch)
-    speaker, prompt = Speaker(talker, 65_536), prompt_of(PROMPT_TOKENS)
+    speaker, prompt = TalkerRunner(talker, 65_536), prompt_of(PROMPT_TOKENS)
     print(
         f"{torch.cuda.get_device_name()}: weights {torch.cuda.memory_allocated() / 2**30:.1f} GiB, "
         f"room {speaker.room_bytes / 2**30:.1f} GiB"
@@ -37,7 +37,7 @@ async def main() -> None:
     began = time.perf_counter()
     await speak(speaker, prompt, 4)
     print(f"the first chunk: {time.perf_counter() - began:.3f} s")
-    for utterances in (1, 2, 4, UTTERANCES):
+    for utterances in (1, 2, 4, MAX_UTTERANCES):
         speed = await measure(speaker, prompt, utterances, FRAMES)
         print(f"{utterances} at once: {speed:.2f} times real time each")
 

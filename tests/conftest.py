@@ -1,10 +1,11 @@
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.stack import Tier
+from testbed.stack import Tier
 
 # No test may reach for cloud credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -26,16 +27,17 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """Two halves run at once, each with whole folders or families, whose tests share servers."""
     for item in items:
-        if item.path.parent.name == "conformance":
+        folder = item.path.relative_to(Path(__file__).parent).parts[0]
+        if folder == "conformance":
             is_first = any(family in item.nodeid for family in ("gemma3", "llava", "qwen3_vl"))
         else:
-            is_first = item.path.parent.name in ("families", "parity", "thinker")
+            is_first = folder in ("models", "prompt", "parity", "thinker")
         item.add_marker(pytest.mark.xdist_group("first" if is_first else "second"))
 
 
 @pytest.fixture(scope="session")
 def tiny_omni():
-    from tests import tiny
+    from testbed import tiny
 
     return tiny.checkpoint("qwen3_omni")
 

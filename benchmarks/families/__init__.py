@@ -8,8 +8,8 @@ import os
 
 from benchmarks.families import speed
 from benchmarks.rows import Row
-from tests.conformance.subject import discovered
-from tests.media.memory import in_new_process
+from testbed.memory import in_new_process
+from testbed.references.subject import discovered
 
 
 def measure() -> dict[str, list[Row]]:

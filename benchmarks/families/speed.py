@@ -13,10 +13,9 @@ from benchmarks.media import ours
 from benchmarks.media.inputs import path_of
 from benchmarks.media.speed import cpu_ms
 from benchmarks.rows import Row
-from tests import tiny
-from tests.conformance.chats import Chat, File
-from tests.conformance.subject import discovered
-from tests.thinker import sglang_cpu
+from testbed import sglang_cpu, tiny
+from testbed.references.chats import Chat, File
+from testbed.references.subject import discovered
 
 PHOTO = "1.2mp.jpg"
 ROUNDS = 21
@@ -26,7 +25,7 @@ Processor = Callable[[Image.Image], object]
 
 def own_reference(family: str) -> Callable[[Path], Processor] | None:
     """What a family's subjects give if their oracle is not the general one."""
-    return getattr(import_module(f"tests.conformance.subjects.{family}"), "reference", None)
+    return getattr(import_module(f"testbed.references.subjects.{family}"), "reference", None)
 
 
 def rows(families: list[str]) -> dict[str, list[Row]]:

@@ -9,7 +9,7 @@ import os
 
 from benchmarks.media import memory, speed
 from benchmarks.rows import Row
-from tests.media.memory import in_new_process
+from testbed.memory import in_new_process
 
 
 def measure() -> list[Row]:

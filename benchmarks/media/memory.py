@@ -6,7 +6,7 @@ from benchmarks.media import ours, reference
 from benchmarks.media.inputs import path_of
 from benchmarks.rows import Row
 from omnipipe.protocol.units import MiB
-from tests.media.memory import in_new_process, usage_of
+from testbed.memory import in_new_process, usage_of
 
 ROUNDS = 2
 

@@ -7,16 +7,17 @@ from pathlib import Path
 from blake3 import blake3
 
 from omnipipe.checkpoint import obtain
-from omnipipe.families.conversation import Attachment, Plan, Turn
-from omnipipe.families.planner import Planner
 from omnipipe.media import reading
 from omnipipe.media.cost import FIXED
 from omnipipe.media.probes import Probe
+from omnipipe.models.registry import planner_for
+from omnipipe.prompt.conversation import Attachment, Plan, Turn
+from omnipipe.prompt.planner import Planner
 from omnipipe.protocol import wire
 from omnipipe.protocol.exchange import Data, Offer
 from omnipipe.protocol.prompt import Kind, Sampling
 from omnipipe.protocol.settings import MediaLimits, MediaOptions, ModelSettings
-from tests import tiny
+from testbed import tiny
 
 CHECKPOINT = "qwen3_omni"
 LIMITS = MediaLimits()
@@ -26,7 +27,9 @@ OPTIONS = MediaOptions(video_max_frames=60, video_max_pixels=768 * 32 * 32)
 
 @cache
 def planner(checkpoint: str) -> Planner:
-    return Planner(obtain(ModelSettings(source=str(tiny.checkpoint(checkpoint))), weights=False))
+    return planner_for(
+        obtain(ModelSettings(source=str(tiny.checkpoint(checkpoint))), weights=False)
+    )
 
 
 def plan(path: Path, kind: Kind, checkpoint: str = CHECKPOINT) -> Plan:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from omnipipe.protocol.prompt import Kind
-from tests import tiny
+from testbed import tiny
 
 NAME = "qwen-omni-utils and transformers"
 PATCH = 16

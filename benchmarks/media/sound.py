@@ -8,8 +8,8 @@ import av
 from msgspec.structs import replace
 
 from benchmarks.media import ours
-from omnipipe.media import audio
-from omnipipe.media.mel import log_mel
+from omnipipe.media.audio import decoder as audio
+from omnipipe.media.audio.mel import log_mel
 from omnipipe.media.targets import AudioTarget
 
 

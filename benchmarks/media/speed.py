@@ -13,7 +13,7 @@ from benchmarks.media.inputs import path_of
 from benchmarks.rows import Row
 from omnipipe.media import reading
 from omnipipe.protocol.prompt import Kind
-from tests.media.decoded import psnr
+from testbed.decoded import psnr
 
 LEAST_PSNR = 35
 MOST_FEATURE_ERROR = 1e-3

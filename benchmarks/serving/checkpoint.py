@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.tiny import files, qwen3_omni, weights
+from testbed.tiny import files, qwen3_omni, weights
 
 
 def write(folder: Path) -> None:

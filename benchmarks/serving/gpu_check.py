@@ -20,12 +20,12 @@ from benchmarks.rows import table
 from benchmarks.serving import rates
 from benchmarks.serving.client import Endpoint
 from omnipipe.checkpoint import obtain
-from omnipipe.families.registry import family_of
+from omnipipe.models.registry import family_of
 from omnipipe.protocol.errors import StartError
 from omnipipe.protocol.settings import ModelSettings
-from tests.conformance import chats, full_size
-from tests.stack import Stack, eventually
-from tests.thinker import sglang_cpu
+from testbed import sglang_cpu
+from testbed.references import chats, full_size
+from testbed.stack import Stack, eventually
 
 MODEL = "Qwen/Qwen3-Omni-30B-A3B-Instruct"
 TOLERANCES = {"float32": chats.TOLERANCE, "bfloat16": 0.25}

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import psutil
 
-from tests.stack import Tier
+from testbed.stack import Tier
 
 
 def family(tier: Tier) -> list[psutil.Process]:

@@ -7,7 +7,7 @@ from benchmarks.rows import Row
 from benchmarks.serving import rates, workloads
 from benchmarks.serving.client import Endpoint
 from benchmarks.serving.processes import cpu_seconds
-from tests.stack import Stack
+from testbed.stack import Stack
 
 
 def second_question(stack: Stack, rounds: int) -> list[Row]:

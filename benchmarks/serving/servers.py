@@ -12,8 +12,8 @@ from pathlib import Path
 import httpx
 
 from benchmarks.serving.client import Endpoint
-from tests.stack import Stack, eventually, free_port
-from tests.thinker import sglang_cpu
+from testbed import sglang_cpu
+from testbed.stack import Stack, eventually, free_port
 
 # SGLang's own server makes smaller frames than qwen-omni-utils, and omnipipe is told to match it.
 _SGLANG_FRAMES = {"video_max_pixels": 768 * 28 * 28}

@@ -18,13 +18,13 @@ from benchmarks.serving import workloads
 from benchmarks.serving.client import Answer, Endpoint, session
 from benchmarks.serving.processes import cpu_seconds, cpu_seconds_of, family, pinned
 from omnipipe.checkpoint import obtain
-from omnipipe.families.conversation import Turn
-from omnipipe.families.planner import Planner
+from omnipipe.models.registry import planner_for
+from omnipipe.prompt.conversation import Turn
 from omnipipe.protocol import wire
 from omnipipe.protocol.exchange import End, Offer, Tokens
 from omnipipe.protocol.prompt import Sampling
 from omnipipe.protocol.settings import ModelSettings
-from tests.stack import Stack
+from testbed.stack import Stack
 
 _TEXT = "Tell me a story."
 _MESSAGES = [{"role": "user", "content": _TEXT}]
@@ -36,7 +36,7 @@ _VIDEO_EVERY_SECONDS = 1.0
 def hop(stack: Stack, checkpoint: Path, rounds: int) -> list[Row]:
     """Against the same prompt offered straight to the thinker."""
     found = obtain(ModelSettings(source=str(checkpoint)), weights=False)
-    prompt = Planner(found, None).plan([Turn("user", (_TEXT,))], 1, 1).prompt
+    prompt = planner_for(found, None).plan([Turn("user", (_TEXT,))], 1, 1).prompt
     offer = Offer("direct", found.fingerprint, "", prompt, Sampling(1, temperature=0))
     endpoint = Endpoint(f"{stack.url}/v1", stack.model)
     body = endpoint.body(_MESSAGES, 1)

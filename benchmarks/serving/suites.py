@@ -8,7 +8,7 @@ from benchmarks.rows import Row
 from benchmarks.serving import checkpoint, rates, reuse, servers, streams
 from benchmarks.serving.client import Endpoint
 from omnipipe.protocol.settings import DEFAULT_MODEL
-from tests.stack import Stack
+from testbed.stack import Stack
 
 ROUNDS = 3
 _AT_ONCE = 4

@@ -19,7 +19,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from tests import needs
+from testbed import needs
 
 LOOPBACK = "127.0.0.1"
 KEY_ID = "test-key-id"

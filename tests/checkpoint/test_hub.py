@@ -13,6 +13,7 @@ from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressRep
 from omnipipe.checkpoint import download
 from omnipipe.checkpoint.hub import Hub, silent_bar
 from omnipipe.protocol.errors import StartError, StartFailure
+from testbed.stack import eventually
 from tests.checkpoint.hub import TOKEN
 from tests.checkpoint.models import (
     CONFIGS,
@@ -27,7 +28,6 @@ from tests.checkpoint.models import (
     start_getting,
     write_model,
 )
-from tests.stack import eventually
 
 NAME = "acme/omni"
 

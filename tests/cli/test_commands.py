@@ -16,9 +16,9 @@ from PIL import Image
 
 from omnipipe.cli.terminal import printable
 from omnipipe.protocol.errors import StartFailure
-from tests import samples
+from testbed import samples
+from testbed.stack import Tier, ended, eventually
 from tests.preprocessor.asking import body, part
-from tests.stack import Tier, ended, eventually
 
 
 class Sighting(pydantic.BaseModel):

@@ -2,14 +2,14 @@
 
 import pytest
 
-from tests.conformance.chats import TOLERANCE
-from tests.stack import Tier
+from testbed.references.chats import TOLERANCE
+from testbed.stack import Tier
 
 
 @pytest.mark.slow
 def test_an_answer_passes_only_for_the_chat_that_it_was_given_to(tiny_omni, omni_thinker):
-    from tests.conformance import full_size
-    from tests.conformance.chats import Chat, photo
+    from testbed.references import full_size
+    from testbed.references.chats import Chat, photo
 
     flags = (f"--thinkers={omni_thinker.address}", "--served-name=omni", "--workers=1")
     with Tier("preprocessor", tiny_omni, *flags) as front:

@@ -4,9 +4,9 @@ import contextlib
 
 import pytest
 
+from testbed.references.subject import discovered
 from tests.conformance.examination import Examination
 from tests.conformance.stage import Stage
-from tests.conformance.subject import discovered
 
 SUBJECTS = list(discovered())
 

@@ -4,10 +4,10 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from omnipipe.families.planner import Planner
-from tests import tiny
-from tests.conformance.chats import TOLERANCE
-from tests.families.planning import at
+from omnipipe.models.registry import planner_for
+from testbed import tiny
+from testbed.planning import at
+from testbed.references.chats import TOLERANCE
 
 TOKENS = 6
 
@@ -16,7 +16,7 @@ class Examination:
     def __init__(self, subject):
         self._subject = subject
         self._folder = tiny.checkpoint(subject.checkpoint)
-        self.planner = Planner(at(self._folder))
+        self.planner = planner_for(at(self._folder))
         self.case = cache(self._case)
 
     @cached_property

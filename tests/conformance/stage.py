@@ -12,10 +12,9 @@ from pathlib import Path
 import httpx
 import psutil
 
-from tests import tiny
-from tests.needs import ROOT
-from tests.stack import Tier, ended, eventually, free_port
-from tests.thinker import sglang_cpu
+from testbed import sglang_cpu, tiny
+from testbed.needs import ROOT
+from testbed.stack import Tier, ended, eventually, free_port
 
 _PREPROCESSOR = ("--workers=1", "--served-name=tiny", "--thinker-timeout=30")
 _SGLANG = ("--max-total-tokens=32768", "--log-level=info")

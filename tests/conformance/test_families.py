@@ -10,20 +10,25 @@ from functools import partial
 import numpy as np
 import pytest
 
-from omnipipe.families.registry import FAMILIES
-from omnipipe.thinker.injection import Placement, positions_beside, spans_of, visible_frames
-from tests import tiny
-from tests.conformance import chats
-from tests.conformance.chats import TOLERANCE, Chat, footage, photo
-from tests.conformance.subject import discovered, turns
-from tests.families.planning import ask, attach, film, positions_of
+from omnipipe.models.registry import FAMILIES
+from omnipipe.thinker.engines.injection import (
+    Placement,
+    cross_attention_positions_of,
+    spans_of,
+    visible_frames,
+)
+from testbed import tiny
+from testbed.planning import ask, attach, film, positions_of
+from testbed.references import chats
+from testbed.references.chats import TOLERANCE, Chat, footage, photo
+from testbed.references.subject import discovered, turns
 
 pytestmark = pytest.mark.slow
 
 
 def test_every_family_and_every_tiny_checkpoint_has_a_subject():
     subjects = list(discovered())
-    assert {family for family, _ in subjects} == {family.name for family in FAMILIES}
+    assert {family for family, _ in subjects} == set(FAMILIES)
     assert {subject.checkpoint for _, subject in subjects} == set(tiny.CHECKPOINTS)
 
 
@@ -35,9 +40,9 @@ def test_ids_and_positions_equal_the_oracles(examination, make_chat):
         expected = np.tile(np.arange(len(reading.ids)), (3, 1))
     # An oracle may add up in float32, so fractions can differ in their last bit.
     np.testing.assert_allclose(positions_of(plan.prompt), expected, rtol=3e-7)
-    assert (plan.prompt.beside is None) == (reading.beside is None)
-    if plan.prompt.beside:
-        np.testing.assert_array_equal(positions_beside(plan.prompt), reading.beside)
+    assert (plan.prompt.cross_attention_positions is None) == (reading.beside is None)
+    if plan.prompt.cross_attention_positions:
+        np.testing.assert_array_equal(cross_attention_positions_of(plan.prompt), reading.beside)
         placements = [Placement(spans_of(medium), None) for medium in plan.prompt.media]
         assert visible_frames(placements, len(reading.ids)).tolist() == reading.visible
 
@@ -102,9 +107,9 @@ def test_they_hold_after_a_prefix_hit(examination, stage, subject, engine):
     """Past the first image, and then past both. The embedded engine reuses only their rows."""
     _, *answers = (examination.agreed(stage, make_chat) for make_chat in SEQUELS)
     prompt = examination.case(SEQUELS[1])[1].prompt
-    if prompt.beside:  # its rows are reused all together, or not at all
+    if prompt.cross_attention_positions:  # its rows are reused all together, or not at all
         assert answers[0].cached_tokens == 0
-        assert answers[1].cached_tokens > prompt.rows + prompt.media[-1].spans[-1].start
+        assert answers[1].cached_tokens > prompt.num_embeddings + prompt.media[-1].spans[-1].start
         return
     first, *_, last = prompt.media
     for answer, medium in zip(answers, (first, last), strict=True):
@@ -120,7 +125,7 @@ def unseen():
 
 def test_the_engine_ran_as_it_was_told_and_raised_no_alarm(examination, stage, subject, engine):
     examination.agreed(stage, unseen)
-    assert sum(each.rows for each in examination.case(unseen)[1].prompt.media) > subject.chunk
+    assert sum(each.embeddings for each in examination.case(unseen)[1].prompt.media) > subject.chunk
     log = stage.thinker.log()
     assert "incorrect model outputs" not in log
     if engine == "sglang":

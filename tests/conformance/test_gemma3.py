@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from tests import tiny
-from tests.conformance.chats import TOLERANCE
+from testbed import tiny
+from testbed.references.chats import TOLERANCE
+from testbed.references.subject import CHATS
+from testbed.references.subjects.gemma3 import SUBJECTS
+from testbed.stack import Stack
 from tests.conformance.examination import Examination
-from tests.conformance.subject import CHATS
-from tests.conformance.subjects.gemma3 import SUBJECTS
-from tests.stack import Stack
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow, pytest.mark.sglang]
 

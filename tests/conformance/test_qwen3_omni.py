@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from tests import samples, tiny
-from tests.conformance.chats import TOLERANCE
-from tests.conformance.subjects.qwen3_omni import SUBJECTS, Oracle
-from tests.families.planning import planner, positions_of
+from testbed import samples, tiny
+from testbed.planning import planner, positions_of
+from testbed.references.chats import TOLERANCE
+from testbed.references.subjects.qwen3_omni import SUBJECTS, Oracle
 
 pytestmark = pytest.mark.slow
 

@@ -15,8 +15,8 @@ from omnipipe.cli.main import main
 
 
 def preload(engine):
-    modules = ["omnipipe.thinker.model", "omnipipe.thinker.serving"]
-    modules += ["omnipipe.families.weights.decoder", "transformers.models.llama.modeling_llama"]
+    modules = ["omnipipe.thinker.loader", "omnipipe.thinker.server.lifecycle"]
+    modules += ["omnipipe.models.common.language_model", "transformers.models.llama.modeling_llama"]
     if engine == "sglang":
         os.environ.update(SGLANG_USE_CPU_ENGINE="1", TORCH_COMPILE_DISABLE="1")
         modules += [f"omnipipe.thinker.engines.sglang.{name}" for name in ("arguments", "engine")]

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
-from tests import needs
+from testbed import needs
 from tests.e2e.pipelines import Pipeline, serves
 
 _GROUP, _VERSION = "external.metrics.k8s.io", "v1beta1"

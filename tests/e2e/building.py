@@ -4,7 +4,7 @@ import os
 import subprocess
 import time
 
-from tests import needs
+from testbed import needs
 
 ROLES = ("operator", "preprocessor", "thinker-cpu")
 REUSE = bool(os.environ.get("E2E_REUSE"))

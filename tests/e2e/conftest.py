@@ -14,13 +14,13 @@ from contextlib import contextmanager
 import pytest
 
 from omnipipe_operator.api.spec import GPU
-from tests import needs, tiny
+from testbed import needs, tiny
+from testbed.cluster.kube import Kube, eventually
 from tests.checkpoint.hub import hub_server
 from tests.e2e.building import REUSE, ROLES, Images
 from tests.e2e.pipelines import Pipeline
 from tests.e2e.release import Release
 from tests.e2e.storage import Storage
-from tests.operator.kube import Kube, eventually
 
 _SPACES = []
 

@@ -7,9 +7,9 @@ import openai
 
 from omnipipe.protocol import ports
 from omnipipe_operator.children import names
-from tests.operator.control_plane import total
-from tests.operator.kube import eventually
-from tests.operator.resources import conditions, merged, resource
+from testbed.cluster.control_plane import total
+from testbed.cluster.kube import eventually
+from testbed.cluster.resources import conditions, merged, resource
 
 MODEL = "tiny"
 # Requests so small that every scenario fits on a node of two cores.

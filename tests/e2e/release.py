@@ -2,9 +2,9 @@
 
 from datetime import datetime
 
+from testbed.cluster.control_plane import RELEASE, total
+from testbed.cluster.kube import CHART, eventually
 from tests.e2e.pipelines import metrics_page
-from tests.operator.control_plane import RELEASE, total
-from tests.operator.kube import CHART, eventually
 
 _NAME = "omnipipe"
 OPERATOR = "omnipipe-operator"

@@ -6,8 +6,8 @@ node's processes, since a container's first process cannot be stopped or killed 
 
 import subprocess
 
-from tests import needs
-from tests.operator.kube import eventually
+from testbed import needs
+from testbed.cluster.kube import eventually
 
 _FOLDER = "/var/tmp/omnipipe-e2e"
 _POD = "storage"

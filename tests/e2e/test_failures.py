@@ -6,10 +6,10 @@ import openai
 import pytest
 
 from omnipipe_operator.children.runtime import DRAIN_DELAY
+from testbed.cluster.kube import eventually
 from tests.e2e.pipelines import tiny
 from tests.e2e.release import OPERATOR
 from tests.e2e.traffic import Traffic, begin
-from tests.operator.kube import eventually
 
 KV_TOKENS = 8192
 

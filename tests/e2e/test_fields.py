@@ -5,10 +5,10 @@ import json
 import openai
 import pytest
 
-from tests import needs, samples
+from testbed import needs, samples
+from testbed.cluster.kube import eventually
 from tests.e2e.pipelines import MODEL, tiny
 from tests.e2e.traffic import ask, begin, part, text
-from tests.operator.kube import eventually
 
 pytestmark = pytest.mark.thorough
 

@@ -3,10 +3,10 @@
 import pytest
 
 from omnipipe import __version__
-from tests import samples
+from testbed import samples
+from testbed.cluster.kube import eventually
 from tests.e2e.building import ROLES
 from tests.images import sealed
-from tests.operator.kube import eventually
 
 MB = 1000**2
 

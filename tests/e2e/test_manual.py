@@ -3,11 +3,11 @@
 import openai
 import pytest
 
+from testbed.cluster.kube import eventually
+from testbed.stack import free_port
 from tests.e2e.pipelines import tiny
 from tests.e2e.traffic import ask
 from tests.manual.pages import examples
-from tests.operator.kube import eventually
-from tests.stack import free_port
 
 
 def commands(verb):

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests import needs, samples
+from testbed import needs, samples
+from testbed.cluster.kube import eventually
 from tests.e2e.adapter import external_metrics
 from tests.e2e.pipelines import tiny
 from tests.e2e.traffic import Traffic, ask, part, text
-from tests.operator.kube import eventually
 
 POLICY = {"minReplicas": 1, "maxReplicas": 2, "scaleDownDelay": "5s"}
 

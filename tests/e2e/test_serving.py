@@ -5,10 +5,10 @@ import pytest
 from omnipipe.checkpoint import obtain
 from omnipipe.protocol.settings import ModelSettings
 from omnipipe_operator.cluster.watches import WATCHED
-from tests import needs, samples
+from testbed import needs, samples
+from testbed.cluster.kube import eventually
 from tests.e2e.pipelines import Pipeline
 from tests.e2e.traffic import part, text
-from tests.operator.kube import eventually
 
 EXAMPLE = needs.ROOT / "examples/cpu.yaml"
 

@@ -4,11 +4,11 @@ import os
 
 import pytest
 
-from tests import samples
+from testbed import samples
+from testbed.stack import Stack
 from tests.e2e.pipelines import MODEL, tiny
 from tests.e2e.traffic import part, text
 from tests.images import sealed
-from tests.stack import Stack
 
 pytestmark = pytest.mark.sglang
 

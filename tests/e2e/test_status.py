@@ -3,11 +3,11 @@
 import pytest
 
 from omnipipe_operator.api.spec import GPU
-from tests import tiny as checkpoints
+from testbed import tiny as checkpoints
+from testbed.cluster.kube import eventually
+from testbed.cluster.resources import conditions
 from tests.e2e.pipelines import Pipeline, kill, tiny
 from tests.e2e.traffic import ask
-from tests.operator.kube import eventually
-from tests.operator.resources import conditions
 
 NO_THINKER = {"replicas": 0}
 

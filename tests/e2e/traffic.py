@@ -5,7 +5,7 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from tests import samples
+from testbed import samples
 from tests.e2e.pipelines import MODEL
 
 

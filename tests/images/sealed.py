@@ -7,7 +7,7 @@ needs a namespace at the `privileged` level.
 import base64
 
 from omnipipe.protocol import ports
-from tests.operator.kube import eventually
+from testbed.cluster.kube import eventually
 
 POD = "sealed"
 UNKNOWN_USER = 1000680000

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from omnipipe import __version__
-from tests.needs import ROOT
+from testbed.needs import ROOT
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import subprocess
 import yaml
 
 from omnipipe import __version__
-from tests import needs
+from testbed import needs
 
 WORKFLOW = needs.ROOT / ".github/workflows/ci.yaml"
 

@@ -5,7 +5,7 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from tests.needs import ROOT
+from testbed.needs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 _FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)

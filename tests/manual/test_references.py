@@ -4,8 +4,8 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
+from testbed.needs import ROOT, missing
 from tests.manual.pages import PAGES, prose
-from tests.needs import ROOT, missing
 from tests.surface.snapshots import PROGRAMS
 
 PARAMETERS = [

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests import needs, samples
+from testbed import needs, samples
+from testbed.stack import Tier
 from tests.manual.pages import examples
-from tests.stack import Tier
 
 pytestmark = pytest.mark.slow
 

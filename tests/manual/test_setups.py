@@ -14,7 +14,7 @@ from omnipipe.cli.options import settings_from
 from omnipipe.protocol.settings import PreprocessorSettings, ThinkerSettings
 from omnipipe_operator.children.revision import Images
 from omnipipe_operator.render import render
-from tests import needs
+from testbed import needs
 from tests.manual.pages import examples
 from tests.manual.test_requests import REQUESTS
 from tests.surface.snapshots import CHART, PROGRAMS

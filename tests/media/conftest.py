@@ -1,6 +1,6 @@
 import pytest
 
-from tests.stack import Tier
+from testbed.stack import Tier
 
 
 @pytest.fixture(scope="package")

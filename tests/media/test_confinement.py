@@ -8,8 +8,7 @@ from PIL import EpsImagePlugin
 from omnipipe.media import reading
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.prompt import KINDS
-from tests import samples
-from tests.media import decoded
+from testbed import decoded, samples
 
 PLAYLISTS = {
     "list.m3u8": "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{}\n#EXT-X-ENDLIST\n",

@@ -13,10 +13,9 @@ from omnipipe.media import cost, reading
 from omnipipe.media.probes import FramesProbe
 from omnipipe.media.targets import AudioTarget, FramesTarget, ImageTarget, VideoTarget
 from omnipipe.protocol.units import GiB
-from tests import samples
-from tests.media import decoded
-from tests.media.memory import in_new_process, usage_of
-from tests.media.test_images import SRGB_PRIMARIES, exif_with, profile_with
+from testbed import decoded, samples
+from testbed.memory import in_new_process, usage_of
+from tests.media.image.test_images import SRGB_PRIMARIES, exif_with, profile_with
 from tests.media.test_limits import icon_holding, jpeg_declaring, white_png
 
 SIZE = (3000, 2000)

@@ -12,8 +12,7 @@ from omnipipe.media import reading
 from omnipipe.media.targets import AudioTarget, ImageTarget, VideoTarget
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.settings import MediaLimits
-from tests import samples
-from tests.media import decoded
+from testbed import decoded, samples
 
 COPIES = int(os.environ.get("DAMAGED_COPIES", "40"))
 LIMITS = MediaLimits(max_source_pixels=2_000_000, max_source_duration=60)

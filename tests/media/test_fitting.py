@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from omnipipe.families.geometry import tiles
 from omnipipe.media.targets import Fit, ImageTarget, VideoTarget
-from tests.media import decoded
-from tests.media.test_images import exif_with
+from omnipipe.models.common.tiles import fitting as tiles
+from testbed import decoded
+from testbed.samples.pictures import QUADRANT_COLOURS, encoded, picture
+from testbed.samples.videos import video
+from tests.media.image.test_images import exif_with
 from tests.media.test_unusual_files import still
-from tests.samples.pictures import QUADRANT_COLOURS, encoded, picture
-from tests.samples.videos import video
 
 SIDE = 64
 TEAL = (0, 128, 128)

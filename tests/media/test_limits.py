@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from omnipipe.media import frames, reading
+from omnipipe.media import reading
 from omnipipe.media.targets import AudioTarget, ImageTarget, VideoTarget
+from omnipipe.media.video import seeking
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.settings import MediaLimits
 from omnipipe.protocol.units import MiB
-from tests import samples
-from tests.media import decoded, editing
-from tests.media.memory import allow_only, in_new_process
-from tests.samples import clock_video, encoded, quartered
+from testbed import decoded, samples
+from testbed.memory import allow_only, in_new_process
+from testbed.samples import clock_video, encoded, quartered
+from tests.media import editing
 
 PIXELS = r"over the limit of [\d,]+ pixels \(the server's --max-source-pixels\)"
 DURATION = r"over the limit of [\d.]+ s \(the server's --max-source-duration\)"
@@ -95,7 +96,7 @@ def test_frames_that_grow_past_the_limit_in_mid_stream_are_refused(container, si
 
 
 def test_frames_may_not_outgrow_the_memory_that_was_set_aside(monkeypatch):
-    monkeypatch.setattr(frames, "GROWTH_PIXELS", 10_000)
+    monkeypatch.setattr(seeking, "GROWTH_PIXELS", 10_000)
     with pytest.raises(RequestError, match="grow past 10,000 pixels in mid-stream"):
         decoded.frames(growing("webm", (1280, 720)), [0, 1])
 

@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 from omnipipe.checkpoint import obtain
-from omnipipe.families.conversation import Attachment, Turn
-from omnipipe.families.planner import Planner
 from omnipipe.media import reading
+from omnipipe.models.registry import planner_for
+from omnipipe.prompt.conversation import Attachment, Turn
 from omnipipe.protocol.settings import MediaOptions, ModelSettings
-from tests import samples
-from tests.media import decoded, editing
+from testbed import decoded, samples
+from testbed.samples.videos import SOUND_RATE
+from tests.media import editing
 from tests.media.asking import asked, inspected
-from tests.media.test_audio import pitch, sounding
-from tests.media.test_video import VARIABLE
-from tests.samples.videos import SOUND_RATE
+from tests.media.audio.test_audio import pitch, sounding
+from tests.media.video.test_video import VARIABLE
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +27,7 @@ FILM = Fraction(24000, 1001)
 
 @pytest.fixture(scope="module")
 def planner(tiny_omni):
-    return Planner(obtain(ModelSettings(source=str(tiny_omni)), weights=False))
+    return planner_for(obtain(ModelSettings(source=str(tiny_omni)), weights=False))
 
 
 def clip(starts=STEADY, sound=(0, 4), fps=10, **options):

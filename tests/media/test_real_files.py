@@ -7,10 +7,9 @@ import pytest
 from PIL import Image
 
 from omnipipe.media import reading
-from tests import needs
-from tests.media import decoded
+from testbed import decoded, needs
+from testbed.samples import quadrants, read_clock
 from tests.media.asking import asked, inspected
-from tests.samples import quadrants, read_clock
 
 MANIFEST = needs.ROOT.parent / "shared/media/manifest.json"
 ENTRIES = json.loads(MANIFEST.read_text()) if MANIFEST.exists() else []

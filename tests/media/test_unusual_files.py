@@ -15,12 +15,12 @@ from omnipipe.media import reading
 from omnipipe.media.targets import ImageTarget
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.settings import MediaLimits
-from tests import samples
-from tests.media import decoded, editing
-from tests.media.test_audio import assert_is_the_tone
-from tests.media.test_images import P3_PRIMARIES, assert_shows, exif_with, profile_with
-from tests.media.test_video import assert_plays, indices, steady
-from tests.samples import QUADRANT_COLOURS, clock_face, encoded, quadrants, quartered, video
+from testbed import decoded, samples
+from testbed.samples import QUADRANT_COLOURS, clock_face, encoded, quadrants, quartered, video
+from tests.media import editing
+from tests.media.audio.test_audio import assert_is_the_tone
+from tests.media.image.test_images import P3_PRIMARIES, assert_shows, exif_with, profile_with
+from tests.media.video.test_video import assert_plays, indices, steady
 
 
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])

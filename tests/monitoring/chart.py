@@ -5,7 +5,7 @@ import subprocess
 
 import yaml
 
-from tests import needs
+from testbed import needs
 
 CRDS = ("monitoring.coreos.com/v1/PodMonitor", "monitoring.coreos.com/v1/PrometheusRule")
 

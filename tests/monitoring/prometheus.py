@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 import httpx
 import yaml
 
-from tests import needs
-from tests.stack import eventually, free_port
+from testbed import needs
+from testbed.stack import eventually, free_port
 
 
 class Prometheus:

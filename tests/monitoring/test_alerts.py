@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 import yaml
 
-from tests import needs
+from testbed import needs
 from tests.monitoring.chart import alerts
 
 PIPELINE = {"namespace": "ml", "pipeline": "omni"}

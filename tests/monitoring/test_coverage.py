@@ -5,7 +5,7 @@ import re
 from monitoring import files
 from omnipipe.protocol import metrics
 from omnipipe_operator import metrics as operator
-from tests.needs import ROOT
+from testbed.needs import ROOT
 
 DECLARED = [
     value

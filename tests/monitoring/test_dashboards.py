@@ -5,7 +5,7 @@ import jsonschema
 import pytest
 
 from monitoring import files
-from tests import needs
+from testbed import needs
 
 # Grafana publishes its schema as TypeScript types.
 PACKAGES = ("@grafana/schema@13.2.3", "ts-json-schema-generator@2.4.0")

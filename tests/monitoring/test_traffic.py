@@ -11,13 +11,13 @@ import httpx
 import pytest
 
 from omnipipe.protocol import ports
-from tests import needs
+from testbed import needs
+from testbed.cluster.control_plane import RELEASE, Operator, control_plane, install, total
+from testbed.cluster.resources import resource
+from testbed.stack import Tier, eventually
 from tests.monitoring.chart import alerts, dashboards, rendered
 from tests.monitoring.prometheus import lint, prometheus, scrape_job
 from tests.monitoring.traffic import ANSWERED, send_traffic
-from tests.operator.control_plane import RELEASE, Operator, control_plane, install, total
-from tests.operator.resources import resource
-from tests.stack import Tier, eventually
 
 pytestmark = pytest.mark.slow
 

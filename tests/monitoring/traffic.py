@@ -5,7 +5,7 @@ import base64
 import openai
 import pytest
 
-from tests import samples
+from testbed import samples
 
 ANSWERED = 2
 

@@ -2,7 +2,7 @@ import secrets
 
 import pytest
 
-from tests.operator.control_plane import control_plane, install
+from testbed.cluster.control_plane import control_plane, install
 
 
 @pytest.fixture(scope="package")

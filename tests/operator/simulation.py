@@ -15,7 +15,7 @@ from omnipipe_operator.children.revision import Images
 from omnipipe_operator.cluster import summaries
 from omnipipe_operator.decisions import plan, report
 from omnipipe_operator.decisions.observed import Exit, Observed, Pod, Reading
-from tests.operator.resources import merged, resource
+from testbed.cluster.resources import merged, resource
 
 TICK = 2
 START = {"thinker": 20, "preprocessor": 4}

@@ -3,7 +3,7 @@
 import yaml
 from lupa.lua51 import LuaRuntime
 
-from tests import needs
+from testbed import needs
 from tests.operator.simulation import Simulation
 
 

@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from omnipipe import __version__
-from tests import needs
-from tests.operator.kube import CHART
+from testbed import needs
+from testbed.cluster.kube import CHART
 
 
 def helm_template(*values):

@@ -8,7 +8,7 @@ from omnipipe_operator.children import names, pods
 from omnipipe_operator.children.revision import Images, Revision
 from omnipipe_operator.decisions import plan
 from omnipipe_operator.decisions.observed import Observed
-from tests.operator.resources import resource
+from testbed.cluster.resources import resource
 
 IMAGES = Images("r.test", "1.0")
 

@@ -11,7 +11,7 @@ from omnipipe_operator.children.revision import Images, Revision
 from omnipipe_operator.cluster import summaries
 from omnipipe_operator.decisions import plan, problems
 from omnipipe_operator.decisions.observed import Child, Exit, Observed, Pod, Reading
-from tests.operator.resources import resource
+from testbed.cluster.resources import resource
 
 PIPELINE = Pipeline.of(resource(thinker={"autoscaling": {"maxReplicas": 2}}))
 TARGET = Revision.of(PIPELINE, Images())

@@ -3,9 +3,9 @@
 import pytest
 
 from omnipipe_operator.cluster.watches import WATCHED
-from tests.operator.control_plane import RELEASE, Operator
-from tests.operator.kube import eventually
-from tests.operator.resources import resource
+from testbed.cluster.control_plane import RELEASE, Operator
+from testbed.cluster.kube import eventually
+from testbed.cluster.resources import resource
 
 CHILDREN = [kind for kind in WATCHED if kind not in ("OmniPipeline", "Pod")]
 EVERY_POD_OPTION = {

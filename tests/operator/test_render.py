@@ -6,7 +6,7 @@ import yaml
 from typer.testing import CliRunner
 
 from omnipipe_operator.cli import app
-from tests.operator.resources import resource
+from testbed.cluster.resources import resource
 
 CLEAN = """\
 apiVersion: omnipipe.dev/v1alpha1

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.operator.resources import merged
+from testbed.cluster.resources import merged
 from tests.operator.simulation import Simulation
 
 TWO = {"source": "hf://acme/two"}

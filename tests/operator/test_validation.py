@@ -7,8 +7,8 @@ import yaml
 
 from omnipipe_operator.api import crd
 from omnipipe_operator.api.pipeline import InvalidPipelineError, Pipeline
-from tests import needs
-from tests.operator.resources import resource
+from testbed import needs
+from testbed.cluster.resources import resource
 
 
 def source(text):

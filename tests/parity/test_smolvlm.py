@@ -11,14 +11,14 @@ import pytest
 import torch
 
 from omnipipe.checkpoint import obtain
-from omnipipe.families.planner import Planner
+from omnipipe.models.registry import planner_for
 from omnipipe.protocol.settings import DEFAULT_MODEL, ModelSettings
-from tests.conformance import chats
-from tests.conformance.chats import TOLERANCE, Chat, footage, photo
-from tests.conformance.subjects import smolvlm
-from tests.families.planning import published
-from tests.stack import Stack
-from tests.thinker import sglang_cpu
+from testbed import sglang_cpu
+from testbed.planning import published
+from testbed.references import chats
+from testbed.references.chats import TOLERANCE, Chat, footage, photo
+from testbed.references.subjects import smolvlm
+from testbed.stack import Stack
 
 pytestmark = pytest.mark.slow
 
@@ -46,7 +46,7 @@ ANSWERED = list(CHATS)[:4]
 @cache
 def model(name):
     """A planner and an oracle."""
-    return Planner(published(name)), smolvlm.Oracle(published(name).folder)
+    return planner_for(published(name)), smolvlm.Oracle(published(name).folder)
 
 
 @cache

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import psutil
 
-from tests import samples
+from testbed import samples
 
 ROUTE = "/v1/chat/completions"
 _shades = itertools.count()

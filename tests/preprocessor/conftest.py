@@ -2,8 +2,8 @@ import contextlib
 
 import pytest
 
+from testbed.stack import Tier
 from tests.preprocessor.origin import Origin
-from tests.stack import Tier
 
 
 @pytest.fixture(scope="package")

@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from testbed.stack import Stack, eventually
 from tests.preprocessor.asking import ROUTE, answered, body, new_picture, part
-from tests.stack import Stack, eventually
 
 pytestmark = pytest.mark.slow
 

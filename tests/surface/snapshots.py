@@ -12,7 +12,7 @@ from omnipipe.protocol import metrics
 from omnipipe.protocol.errors import StartFailure
 from omnipipe_operator import metrics as operator_metrics
 from omnipipe_operator.cli import app as operator
-from tests.needs import ROOT
+from testbed.needs import ROOT
 
 CHART = ROOT / "charts/omnipipe"
 PROGRAMS = {

@@ -6,10 +6,11 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
-from omnipipe.preprocessor.api import openapi, shapes
-from tests import samples
+from omnipipe.preprocessor.api import openapi
+from omnipipe.preprocessor.api.common import shapes
+from testbed import samples
+from testbed.stack import Tier
 from tests.preprocessor.asking import body, part
-from tests.stack import Tier
 
 pytestmark = pytest.mark.slow
 

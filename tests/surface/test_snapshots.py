@@ -6,7 +6,7 @@ import omnipipe
 import omnipipe_operator
 from omnipipe_operator import generate
 from scripts import settings_page
-from tests.needs import ROOT
+from testbed.needs import ROOT
 from tests.surface import snapshots
 
 

@@ -14,7 +14,7 @@ PATIENCE = 240
 
 
 @dataclass(frozen=True)
-class Question:
+class Request:
     prompt: Prompt
     data: dict[bytes, bytes] = field(default_factory=dict)
 

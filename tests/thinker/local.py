@@ -7,12 +7,12 @@ import threading
 
 from omnipipe.protocol.prompt import Medium, Prompt, Span
 from omnipipe.protocol.settings import ThinkerSettings
-from omnipipe.thinker.listening import listening
-from omnipipe.thinker.model import load
-from omnipipe.thinker.thinker import Thinker
-from tests import tiny
-from tests.stack import Metrics
-from tests.thinker.client import Client, Question
+from omnipipe.thinker.loader import load
+from omnipipe.thinker.server.sockets import listening
+from omnipipe.thinker.server.state import ThinkerState
+from testbed import tiny
+from testbed.stack import Metrics
+from tests.thinker.client import Client, Request
 
 ROW_BYTES = 4 * 64 * 4
 """A visual row of the tiny Qwen3-Omni, with its deepstack."""
@@ -23,14 +23,14 @@ def picture(side=64, frames=1):
     key, rows = os.urandom(32), max(frames // 2, 1) * (side // 32) ** 2
     kind = "video" if frames > 1 else "image"
     medium = Medium(key, kind, (frames, side, side, 3), (Span(1, rows, 0),))
-    return Question(Prompt([5] * (rows + 2), (medium,)), {key: os.urandom(medium.nbytes)})
+    return Request(Prompt([5] * (rows + 2), (medium,)), {key: os.urandom(medium.nbytes)})
 
 
 def key_of(question):
     return question.prompt.media[0].key
 
 
-TEXT = Question(Prompt([5, 6, 7]))
+TEXT = Request(Prompt([5, 6, 7]))
 
 
 class Local:
@@ -41,7 +41,7 @@ class Local:
         """The shapes of the pieces in each pass of the towers."""
         self.gate = threading.Semaphore(10**6)
         self.fails = lambda piece: False
-        self._encode, thinker.model.towers.encode = thinker.model.towers.encode, self._watched
+        self._encode, thinker.model.encoders.encode = thinker.model.encoders.encode, self._watched
 
     def hold_towers(self):
         """From now on, each pass waits for `gate.release()`."""
@@ -56,7 +56,7 @@ class Local:
     def holds_nothing(self):
         thinker = self.thinker
         return not (
-            thinker.cache.pinned_bytes or thinker.towers.queued_bytes or thinker.workload.level
+            thinker.cache.pinned_bytes or thinker.encoders.queued_bytes or thinker.workload.level
         )
 
     def _watched(self, kind, pieces):
@@ -71,12 +71,12 @@ class Local:
 async def local(warm=True, source=None, **settings):
     model = {"source": str(source or tiny.checkpoint("qwen3_omni"))}
     settings = ThinkerSettings(model=model, port=0, gpus=0, thinker_token="secret", **settings)
-    thinker = Thinker(settings, load(settings, scratch=None))
+    thinker = ThinkerState(settings, load(settings, scratch=None))
     if warm:
         await thinker.warm_up()
     async with listening(thinker) as port:
         running = Local(thinker, port)
-        chores = [asyncio.create_task(chore) for chore in (thinker.towers.run(), thinker.watch())]
+        chores = [asyncio.create_task(chore) for chore in (thinker.encoders.run(), thinker.watch())]
         try:
             yield running
         finally:

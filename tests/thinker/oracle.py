@@ -14,8 +14,8 @@ from transformers import AutoProcessor, Qwen3OmniMoeThinkerForConditionalGenerat
 
 from omnipipe.protocol.exchange import End
 from omnipipe.protocol.prompt import Medium, Prompt, Span
-from tests import tiny
-from tests.thinker.client import Question
+from testbed import tiny
+from tests.thinker.client import Request
 
 TOLERANCE = 1e-3
 
@@ -57,7 +57,7 @@ def _pixels(seed, frames, height, width):
 
 
 @dataclass(frozen=True)
-class Case(Question):
+class Case(Request):
     inputs: dict = field(default_factory=dict)
 
 

@@ -10,9 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from tests import tiny
-from tests.stack import Tier
-from tests.thinker import sglang_cpu
+from testbed import sglang_cpu, tiny
+from testbed.stack import Tier
 from tests.thinker.client import Client
 
 TOKEN = "a shared secret"

@@ -9,7 +9,7 @@ from transformers import Qwen3OmniMoeForConditionalGeneration
 
 from omnipipe.protocol.exchange import End
 from omnipipe.protocol.prompt import Outputs, Speech
-from tests import tiny
+from testbed import tiny
 from tests.thinker.oracle import DisagreementError
 
 WAVEFORM_TOLERANCE = 1e-4

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from omnipipe.thinker.injection import Placement, Window, inject
+from omnipipe.thinker.engines.injection import Placement, Window, inject
 from tests.thinker.oracle import TOLERANCE, audio, image, video
 from tests.thinker.process import ThinkerProcess
 

@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from omnipipe.families.qwen3_omni.towers import Towers
+from omnipipe.models.qwen3_omni.encoders import Qwen3OmniEncoders
 from omnipipe.protocol.exchange import End
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.protocol.units import GiB, MiB
-from omnipipe.thinker import gpu_memory, hardware, model
-from omnipipe.thinker.engines.interface import Capacity
-from tests import tiny
+from omnipipe.thinker import gpu_memory, hardware, loader
+from omnipipe.thinker.engines.interface import EngineCapacity
+from testbed import tiny
 from tests.thinker.local import local, picture
 
 CUDA = torch.device("cuda:0")
@@ -25,25 +25,25 @@ def steps(monkeypatch):
 
     def start(order):
         done.append("engine")
-        return SimpleNamespace(capacity=Capacity(1, 1, 1000))
+        return SimpleNamespace(capacity=EngineCapacity(1, 1, 1000))
 
-    def encode(towers, kind, pieces):
-        done.append(sum(towers.rows(kind, piece.shape) for piece in pieces))
+    def encode(encoders, kind, pieces):
+        done.append(sum(encoders.num_embeddings(kind, piece.shape) for piece in pieces))
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(hardware, "find_spec", lambda name: True)
     monkeypatch.setattr(hardware.Hardware, "device", torch.device("cpu"))
-    monkeypatch.setattr(Towers, "encode", encode)
-    monkeypatch.setattr(model, "prepare", lambda order: None)
-    monkeypatch.setattr(model, "launch", start)
-    monkeypatch.setattr(model, "EmbeddedEngine", start)
+    monkeypatch.setattr(Qwen3OmniEncoders, "encode", encode)
+    monkeypatch.setattr(loader, "prepare", lambda order: None)
+    monkeypatch.setattr(loader, "launch", start)
+    monkeypatch.setattr(loader, "EmbeddedEngine", start)
     monkeypatch.setattr(gpu_memory, "cap", lambda device: done.append("cap"))
     return done
 
 
 def load(**settings):
     source = {"source": str(tiny.checkpoint("qwen3_omni"))}
-    return model.load(ThinkerSettings(model=source, **settings), scratch=None)
+    return loader.load(ThinkerSettings(model=source, **settings), scratch=None)
 
 
 def test_the_reserve_holds_the_largest_picture_and_two_batches_and_the_cap_comes_last(steps):

@@ -6,9 +6,9 @@ import random
 import struct
 from dataclasses import dataclass
 
-from tests import samples
+from testbed import samples
+from testbed.samples.pictures import PHOTOS
 from tests.e2e.pipelines import MODEL
-from tests.samples.pictures import PHOTOS
 
 TOKENS = 12
 

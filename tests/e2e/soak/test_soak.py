@@ -14,14 +14,14 @@ import aiohttp
 import pytest
 
 from omnipipe.protocol import ports
-from tests import needs
+from testbed import needs
+from testbed.cluster.kube import eventually
+from testbed.stack import Metrics
+from testbed.tiny import checkpoint
 from tests.e2e.pipelines import kill, metrics_page, serves, tiny
 from tests.e2e.soak.crowd import Crowd
 from tests.e2e.soak.replies import fault
 from tests.e2e.soak.vitals import Vitals
-from tests.operator.kube import eventually
-from tests.stack import Metrics
-from tests.tiny import checkpoint
 
 MINUTES = int(os.environ.get("SOAK_MINUTES", "30"))
 LOADS = (0.5, 0.5, 3)

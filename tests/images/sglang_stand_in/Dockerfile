@@ -13,4 +13,4 @@ RUN export PIP_NO_CACHE_DIR=1 && python3 -m venv /opt/sglang \
     && pip install -r /tmp/torch.txt -r /tmp/requirements.txt \
     && pip install --no-deps --no-compile sglang==1.0.1 \
     && truncate --size=0 /opt/sglang/lib/*/site-packages/torchvision/_meta_registrations.py
-COPY tests/thinker/sglang_cpu/kernels /opt/kernels
+COPY testbed/sglang_cpu/kernels /opt/kernels

@@ -27,7 +27,7 @@ def tamper_with_injection(module):
             print(json.dumps(step), file=steps)
         while (FOLDER / "hold").exists():
             time.sleep(0.01)
-        rows = [len(placement.rows) for window in windows for placement in window.placements]
+        rows = [len(placement.embeddings) for window in windows for placement in window.placements]
         if planted("crash with a large medium") and max(rows, default=0) >= 64:
             raise RuntimeError("a planted crash")
         if planted("windows not offset"):
@@ -55,8 +55,8 @@ def tamper_with_injection(module):
 
 
 def tamper_with_parcel(module):
-    identity = module.Run.identity
-    module.Run.identity = lambda run, positions: (
+    identity = module.MediaRun.identity
+    module.MediaRun.identity = lambda run, positions: (
         bytes(32) if planted("one identity") else identity(run, positions)
     )
     unique = module.unique_identity
@@ -88,10 +88,10 @@ class AfterImport:
 
     def find_spec(self, name, path, target=None):
         tamper = {
-            "omnipipe.thinker.injection": tamper_with_injection,
-            "omnipipe.thinker.capture": tamper_with_capture,
-            "omnipipe.families.qwen3_omni.speech_waveform": tamper_with_waveform,
-            "omnipipe.thinker.engines.sglang.parcel": tamper_with_parcel,
+            "omnipipe.thinker.engines.injection": tamper_with_injection,
+            "omnipipe.thinker.engines.hidden_states": tamper_with_capture,
+            "omnipipe.models.qwen3_omni.talker.vocoder": tamper_with_waveform,
+            "omnipipe.thinker.engines.sglang.compat.multimodal_inputs": tamper_with_parcel,
         }.get(name)
         if not tamper:
             return None

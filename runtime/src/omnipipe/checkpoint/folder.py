@@ -3,12 +3,16 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 from blake3 import blake3
 
 from omnipipe.checkpoint import files
 from omnipipe.protocol import wire
+from omnipipe.protocol.errors import StartError, StartFailure
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,21 @@ class Checkpoint:
     def json(self, filename: str) -> dict[str, Any]:
         """The object in one of the folder's files; a StartError if it is missing or malformed."""
         return files.read_json(self.folder / filename)
+
+    def read(self, filename: str, schema: type[T]) -> T:
+        """One of the folder's JSON files as a typed value."""
+        return convert(self.json(filename), schema, f"{self.folder / filename}")
+
+    def read_optional(self, filename: str, schema: type[T]) -> T:
+        """As `read`, with the schema's defaults when there is no such file."""
+        return self.read(filename, schema) if (self.folder / filename).exists() else schema()
+
+
+def convert(content: object, schema: type[T], where: str) -> T:
+    try:
+        return msgspec.convert(content, schema)
+    except msgspec.ValidationError as error:
+        raise StartError(StartFailure.MODEL_BROKEN, f"{where} is not usable: {error}") from None
 
 
 def fingerprint(folder: Path, source: str, commit: str, version: str) -> str:

@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 
 from omnipipe.checkpoint import obtain
-from omnipipe.families.conversation import Attachment, Turn
-from omnipipe.families.planner import Planner
 from omnipipe.media import reading
 from omnipipe.media.targets import AudioTarget, FramesTarget, VideoTarget
+from omnipipe.models.registry import planner_for
+from omnipipe.prompt.conversation import Attachment, Turn
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.prompt import Kind
 from omnipipe.protocol.settings import MediaLimits, MediaOptions, ModelSettings
@@ -35,10 +35,10 @@ class Inspection:
             self._probe = reading.probe(file, self._kind, limits)
         except RequestError as error:
             raise error.at(str(file)) from None
-        planner = Planner(obtain(model, weights=False), model.context_length)
+        planner = planner_for(obtain(model, weights=False), model.context_length)
         attachment = Attachment(str(file), bytes(32), self._probe, options, detail)
         self._plan = planner.plan([Turn("user", (attachment,))], None, 1)
-        self._tokens = sum(medium.rows for medium in self._plan.prompt.media)
+        self._tokens = sum(medium.num_embeddings for medium in self._plan.prompt.media)
         self._targets = [decoding.target for decoding in self._plan.decodings]
 
     def json(self) -> str:

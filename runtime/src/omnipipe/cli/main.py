@@ -87,7 +87,7 @@ def thinker(**values: object) -> None:
     settings = settings_from(ThinkerSettings, values)
     with needing("thinker"):
         _become("thinker", settings)
-        from omnipipe.thinker.server import run
+        from omnipipe.thinker.server.main import run
 
         run(settings)
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from omnipipe.preprocessor import sound
+from omnipipe.preprocessor.output import audio_formats
 from omnipipe.protocol.errors import RequestError
 
-_FORMATS: Mapping[str, sound.Format] = {
+_FORMATS: Mapping[str, audio_formats.Format] = {
     ".wav": "wav",
     ".mp3": "mp3",
     ".flac": "flac",
@@ -44,8 +44,8 @@ class Recording:
         if not self._rate:
             raise RequestError("the server sent no sound")
         samples = np.frombuffer(self._content, "<i2").astype(np.float32)
-        samples /= sound.FULL_SCALE
-        content = sound.encode(samples, self._rate, _FORMATS[self._file.suffix.lower()])
+        samples /= audio_formats.FULL_SCALE
+        content = audio_formats.encode(samples, self._rate, _FORMATS[self._file.suffix.lower()])
         try:
             self._file.write_bytes(content)
         except OSError as error:

@@ -6,7 +6,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from omnipipe.media.filters import filtered
+from omnipipe.media.ffmpeg.filters import filtered
 from omnipipe.media.targets import Box
 
 Pixels = NDArray[np.uint8]

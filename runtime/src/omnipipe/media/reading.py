@@ -6,23 +6,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from omnipipe.media import animations, audio, images, stills, video
-from omnipipe.media.containers import (
+from omnipipe.media.audio import decoder as audio
+from omnipipe.media.audio.mel import log_mel
+from omnipipe.media.audio.mixing import Samples
+from omnipipe.media.cost import FIXED
+from omnipipe.media.ffmpeg.containers import (
     audio_track,
     is_still,
     open_container,
     packet_bytes,
     video_track,
 )
-from omnipipe.media.cost import FIXED
-from omnipipe.media.mel import log_mel
-from omnipipe.media.mixing import Samples
+from omnipipe.media.image import ffmpeg_decoder as stills
+from omnipipe.media.image import pillow_decoder as images
+from omnipipe.media.image.opening import open_picture, opening_bytes
 from omnipipe.media.orientation import Pixels
-from omnipipe.media.pictures import open_picture, opening_bytes
 from omnipipe.media.probes import AudioProbe, ImageProbe, Source, VideoProbe
 from omnipipe.media.refusals import blaming_the_file, invalid
 from omnipipe.media.sources import size_of
 from omnipipe.media.targets import AudioTarget, ImageTarget, VideoTarget
+from omnipipe.media.video import ffmpeg_decoder as video
+from omnipipe.media.video import pillow_decoder as animations
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.prompt import Kind
 from omnipipe.protocol.settings import MediaLimits

@@ -11,22 +11,22 @@ from typing import Protocol
 from blake3 import blake3
 from msgspec.structs import replace
 
-from omnipipe.families.conversation import Attachment, Decoding, Plan, Turn
-from omnipipe.families.planner import Planner, attachments_of
 from omnipipe.media.probes import AudioProbe, FramesProbe, ImageProbe, Probe
 from omnipipe.pod import tasks, tracing
-from omnipipe.preprocessor.answer import Vocabulary, Writer
+from omnipipe.preprocessor.admission.queue import QueueSlot
 from omnipipe.preprocessor.fetch.files import Allowance, Fetcher, File
-from omnipipe.preprocessor.meters import Meters
-from omnipipe.preprocessor.piece import Piece
-from omnipipe.preprocessor.progress import Progress
-from omnipipe.preprocessor.question import Mention, Question
-from omnipipe.preprocessor.queue import Place
-from omnipipe.preprocessor.routing.handover import Send, generating
+from omnipipe.preprocessor.output.delta import Delta
+from omnipipe.preprocessor.output.detokenizer import Detokenizer, TokenBytes
+from omnipipe.preprocessor.output.strict_tools import StrictCalls
+from omnipipe.preprocessor.request import MediaRef, Request
+from omnipipe.preprocessor.routing.generation import Send, generating
 from omnipipe.preprocessor.routing.router import Router
-from omnipipe.preprocessor.strict import StrictCalls
+from omnipipe.preprocessor.stats import Stats
+from omnipipe.preprocessor.tracker import RequestTracker
+from omnipipe.preprocessor.workers.media_reader import MediaReader
 from omnipipe.preprocessor.workers.pool import Pool
-from omnipipe.preprocessor.workers.reader import Reader
+from omnipipe.prompt.conversation import Attachment, Decoding, Plan, Turn
+from omnipipe.prompt.planner import Planner, attachments_of
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.exchange import Data, Offer
 from omnipipe.protocol.prompt import Prompt
@@ -38,10 +38,10 @@ Files = Mapping[str, list[File]]
 """The files of each medium, by its place in the request."""
 
 
-class Reply(Protocol):
+class DeltaSink(Protocol):
     async def begin(self, prompt: Prompt, cached_tokens: int) -> None: ...
 
-    async def add(self, piece: Piece) -> None:
+    async def add(self, delta: Delta) -> None:
         """The last piece, and no other, has a finish reason."""
 
 
@@ -50,73 +50,73 @@ class Pipeline:
     settings: PreprocessorSettings
     fingerprint: str
     planner: Planner
-    vocabulary: Vocabulary
+    vocabulary: TokenBytes
     fetcher: Fetcher
     pool: Pool
-    reader: Reader
+    reader: MediaReader
     router: Router
-    meters: Meters
+    stats: Stats
     # Few threads, since tokenising takes a hundred times the text's size in memory.
     _planning: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(2))
 
     async def answer(
-        self, question: Question, place: Place, progress: Progress, reply: Reply
+        self, question: Request, place: QueueSlot, tracker: RequestTracker, reply: DeltaSink
     ) -> None:
-        with progress.stage("fetch"):
+        with tracker.stage("fetch"):
             files = await self._fetch(question, place)
-        with progress.stage("probe"):
+        with tracker.stage("probe"):
             turns = await self._probe(question, files)
-        with progress.stage("plan"):
+        with tracker.stage("plan"):
             plan = await self._plan(question, turns)
-        offer = self._offer(question, plan, progress.request_id)
-        decode = partial(self._decode, plan, files, progress)
+        offer = self._offer(question, plan, tracker.request_id)
+        decode = partial(self._decode, plan, files, tracker)
         calls = StrictCalls(question.strict_tools)
-        async with generating(self.router, offer, decode, progress) as generation:
+        async with generating(self.router, offer, decode, tracker) as generation:
             place.leave()
             await reply.begin(plan.prompt, generation.started.cached_tokens)
             writer = self._writer(question, plan)
             while True:
-                piece = writer.write(await generation.next())
-                progress.made(piece)
-                calls.add(piece)
-                if piece.finish_reason:
+                delta = writer.write(await generation.next())
+                tracker.made(delta)
+                calls.add(delta)
+                if delta.finish_reason:
                     break
-                await reply.add(piece)
-        await calls.check(piece, self.pool)
-        await reply.add(piece)
+                await reply.add(delta)
+        await calls.check(delta, self.pool)
+        await reply.add(delta)
 
-    async def _fetch(self, question: Question, place: Place) -> Files:
+    async def _fetch(self, question: Request, place: QueueSlot) -> Files:
         allowance = Allowance(self.settings.media.limits)
 
-        async def fetch(source: tuple[Mention, int]) -> File:
-            mention, index = source
-            with _blaming(mention.place_of(index)):
-                file = await self.fetcher.fetch(mention.origins[index], place, allowance)
-            self.meters.source_bytes.labels(mention.kind).inc(file.size)
+        async def fetch(source: tuple[MediaRef, int]) -> File:
+            media_ref, index = source
+            with _blaming(media_ref.place_of(index)):
+                file = await self.fetcher.fetch(media_ref.origins[index], place, allowance)
+            self.stats.source_bytes.labels(media_ref.kind).inc(file.size)
             return file
 
         fetched = iter(await tasks.each(fetch, _sources(question), _FETCHES_AT_ONCE))
-        return {m.place: [next(fetched) for _ in m.origins] for m in question.mentions}
+        return {m.place: [next(fetched) for _ in m.origins] for m in question.media_refs}
 
-    async def _probe(self, question: Question, files: Files) -> list[Turn]:
-        async def probe(source: tuple[Mention, int]) -> Probe:
-            mention, index = source
-            kind = "image" if mention.as_frames else mention.kind
-            with _blaming(mention.place_of(index)):
-                return await self.reader.probe(files[mention.place][index], kind)
+    async def _probe(self, question: Request, files: Files) -> list[Turn]:
+        async def probe(source: tuple[MediaRef, int]) -> Probe:
+            media_ref, index = source
+            kind = "image" if media_ref.as_frames else media_ref.kind
+            with _blaming(media_ref.place_of(index)):
+                return await self.reader.probe(files[media_ref.place][index], kind)
 
         sources = _sources(question)
         found = await tasks.each(probe, sources, self.reader.at_once)
         probes = dict(zip(sources, found, strict=True))
 
-        def attach(mention: Mention) -> Attachment:
-            probe, own = probes[mention, 0], files[mention.place]
+        def attach(media_ref: MediaRef) -> Attachment:
+            probe, own = probes[media_ref, 0], files[media_ref.place]
             digest = own[0].digest
-            if mention.as_frames:
+            if media_ref.as_frames:
                 assert isinstance(probe, ImageProbe)
                 probe = FramesProbe(probe.width, probe.height, len(own))
                 digest = blake3(b"".join(file.digest for file in own)).digest()
-            return Attachment(mention.place, digest, probe, question.options, mention.detail)
+            return Attachment(media_ref.place, digest, probe, question.options, media_ref.detail)
 
         return [
             Turn(
@@ -128,26 +128,26 @@ class Pipeline:
             for message in question.messages
         ]
 
-    async def _plan(self, question: Question, turns: list[Turn]) -> Plan:
+    async def _plan(self, question: Request, turns: list[Turn]) -> Plan:
         attachments = attachments_of(turns)
         heard = sum(a.probe.seconds for a in attachments if isinstance(a.probe, AudioProbe))
         default = max(question.sampling.max_tokens, int(heard * question.tokens_a_second))
         lengths = question.max_tokens, default
-        if question.verbatim:
-            make = partial(self.planner.plan_verbatim, question.verbatim, attachments, *lengths)
+        if question.raw_prompt:
+            make = partial(self.planner.plan_raw, question.raw_prompt, attachments, *lengths)
         else:
             make = partial(self.planner.plan, turns, *lengths, question.framing)
-        if question.mentions or not question.is_short:
+        if question.media_refs or not question.is_short:
             plan = await asyncio.get_running_loop().run_in_executor(self._planning, make)
         else:
             plan = make()
         for medium in plan.prompt.media:
-            self.meters.media.labels(medium.kind).inc()
-            self.meters.tokens.labels(medium.kind).inc(medium.rows)
-        self.meters.tokens.labels("text").inc(plan.prompt.length - plan.prompt.rows)
+            self.stats.media.labels(medium.kind).inc()
+            self.stats.tokens.labels(medium.kind).inc(medium.num_embeddings)
+        self.stats.tokens.labels("text").inc(plan.prompt.length - plan.prompt.num_embeddings)
         return plan
 
-    def _offer(self, question: Question, plan: Plan, request_id: str) -> Offer:
+    def _offer(self, question: Request, plan: Plan, request_id: str) -> Offer:
         return Offer(
             request_id=request_id,
             fingerprint=self.fingerprint,
@@ -158,36 +158,36 @@ class Pipeline:
             outputs=question.outputs,
         )
 
-    def _writer(self, question: Question, plan: Plan) -> Writer:
+    def _writer(self, question: Request, plan: Plan) -> Detokenizer:
         stop_ids = question.sampling.stop_token_ids
-        continues = question.verbatim is not None
-        writer = Writer(
+        continues = question.raw_prompt is not None
+        writer = Detokenizer(
             self.vocabulary, question.stop, stop_ids, question.wording, plan.opening, continues
         )
-        writer.expect(question.outputs, plan.prompt.rows)
+        writer.expect(question.outputs, plan.prompt.num_embeddings)
         return writer
 
     async def _decode(
-        self, plan: Plan, files: Files, progress: Progress, keys: Iterable[bytes], send: Send
+        self, plan: Plan, files: Files, tracker: RequestTracker, keys: Iterable[bytes], send: Send
     ) -> None:
         async def decode(decoding: Decoding) -> None:
             medium, attachment = decoding.medium, decoding.attachment
 
             async def forward(chunk: bytes) -> None:
                 await send(Data(medium.key, memoryview(chunk)))
-                self.meters.wire_bytes.labels(medium.kind).inc(len(chunk))
+                self.stats.wire_bytes.labels(medium.kind).inc(len(chunk))
 
             with _blaming(attachment.place):
                 own = files[attachment.place]
                 await self.reader.decode(own, attachment.probe, decoding.target, forward)
 
         by_key = {decoding.medium.key: decoding for decoding in reversed(plan.decodings)}
-        with progress.stage("decode"):
+        with tracker.stage("decode"):
             await tasks.each(decode, [by_key[key] for key in keys], self.reader.at_once)
 
 
-def _sources(question: Question) -> list[tuple[Mention, int]]:
-    return [(m, index) for m in question.mentions for index in range(len(m.origins))]
+def _sources(question: Request) -> list[tuple[MediaRef, int]]:
+    return [(m, index) for m in question.media_refs for index in range(len(m.origins))]
 
 
 @contextlib.contextmanager

@@ -14,29 +14,30 @@ import uvloop
 from fastapi import FastAPI
 
 from omnipipe.checkpoint import Checkpoint, obtain
-from omnipipe.families.planner import Planner
+from omnipipe.models.registry import planner_for
 from omnipipe.pod import quota
 from omnipipe.pod.drain import Drain
 from omnipipe.pod.listen import listen
-from omnipipe.preprocessor.answer import Vocabulary
+from omnipipe.preprocessor.admission.output_memory import OutputMemoryBudget
+from omnipipe.preprocessor.admission.queue import RequestQueue
+from omnipipe.preprocessor.admission.scratch import scratch_folder
 from omnipipe.preprocessor.api import app
-from omnipipe.preprocessor.api.keys import Keys
-from omnipipe.preprocessor.api.lifecycle import Lifecycle
-from omnipipe.preprocessor.api.served import Served
+from omnipipe.preprocessor.api.common.served_model import ServedModel
+from omnipipe.preprocessor.api.http.keys import Keys
+from omnipipe.preprocessor.api.http.lifecycle import Lifecycle
 from omnipipe.preprocessor.fetch.files import Fetcher
 from omnipipe.preprocessor.fetch.folders import Folders
 from omnipipe.preprocessor.fetch.guard import HostList
 from omnipipe.preprocessor.fetch.web import Web
-from omnipipe.preprocessor.holdings import Holdings
-from omnipipe.preprocessor.meters import Meters
+from omnipipe.preprocessor.output.detokenizer import TokenBytes
 from omnipipe.preprocessor.pipeline import Pipeline
-from omnipipe.preprocessor.queue import Queue
-from omnipipe.preprocessor.routing.directory import Directory
+from omnipipe.preprocessor.routing.discovery import ThinkerDiscovery
 from omnipipe.preprocessor.routing.router import Router
-from omnipipe.preprocessor.scratch import scratch_folder
+from omnipipe.preprocessor.stats import Stats
+from omnipipe.preprocessor.workers.media_reader import MediaReader
 from omnipipe.preprocessor.workers.pool import Pool
-from omnipipe.preprocessor.workers.reader import Reader
-from omnipipe.preprocessor.workers.schedule import Capacity
+from omnipipe.preprocessor.workers.scheduler import PoolCapacity
+from omnipipe.prompt.planner import Planner
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.flags import flag
 from omnipipe.protocol.prompt import Sampling
@@ -51,7 +52,7 @@ _SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_pena
 
 def run(settings: PreprocessorSettings) -> None:
     checkpoint = obtain(settings.model, weights=False)
-    planner = Planner(checkpoint, settings.model.context_length)
+    planner = planner_for(checkpoint, settings.model.context_length)
     with contextlib.ExitStack() as cleanup:
         with _setting("scratch"):
             folder = cleanup.enter_context(scratch_folder(settings.scratch))
@@ -61,9 +62,9 @@ def run(settings: PreprocessorSettings) -> None:
 async def _serve(
     settings: PreprocessorSettings, checkpoint: Checkpoint, planner: Planner, scratch: Path
 ) -> None:
-    limits, meters, drain = settings.media.limits, Meters(), Drain(settings)
+    limits, stats, drain = settings.media.limits, Stats(), Drain(settings)
     served = _served(settings, checkpoint, planner)
-    meters.announce(
+    stats.announce(
         "preprocessor", served.name, planner.family, checkpoint.fingerprint, checkpoint.commit
     )
     with _setting("api_keys"):
@@ -71,28 +72,28 @@ async def _serve(
     if not settings.api_keys and "OMNIPIPE_API_KEY" in os.environ:
         log.warning("the API is open: OMNIPIPE_API_KEY is for `omnipipe ask`; see --api-keys")
     with _setting("thinkers"):
-        directory = Directory(settings.thinkers)
+        directory = ThinkerDiscovery(settings.thinkers)
     with _setting("allowed_hosts"):
         allowed = HostList(settings.media.allowed_hosts)
-    capacity = Capacity(
+    capacity = PoolCapacity(
         settings.workers or quota.cpus(), settings.decode_memory or quota.memory() // 2
     )
-    web, pool = Web(allowed), Pool(capacity, limits.decode_timeout, meters)
+    web, pool = Web(allowed), Pool(capacity, limits.decode_timeout, stats)
     pipeline = Pipeline(
         settings=settings,
         fingerprint=checkpoint.fingerprint,
         planner=planner,
-        vocabulary=Vocabulary(planner.tokenizer),
+        vocabulary=TokenBytes(planner.tokenizer),
         fetcher=Fetcher(web, Folders(settings.media.allowed_folders), limits),
         pool=pool,
-        reader=Reader(pool, limits, meters),
-        router=Router(directory, limits.thinker_timeout, meters),
-        meters=meters,
+        reader=MediaReader(pool, limits, stats),
+        router=Router(directory, limits.thinker_timeout, stats),
+        stats=stats,
     )
-    queue = Queue(limits, scratch, meters)
-    holdings = Holdings(settings.output_memory or quota.memory() // 4)
-    lifecycle = Lifecycle(served, keys, queue, holdings, pool, pipeline, drain, meters)
-    chores = [asyncio.create_task(chore) for chore in (directory.watch(), meters.watch_own_cpu())]
+    queue = RequestQueue(limits, scratch, stats)
+    output_budget = OutputMemoryBudget(settings.output_memory or quota.memory() // 4)
+    lifecycle = Lifecycle(served, keys, queue, output_budget, pool, pipeline, drain, stats)
+    chores = [asyncio.create_task(chore) for chore in (directory.watch(), stats.watch_own_cpu())]
     try:
         await pool.start()
         await _listen(settings, lifecycle)
@@ -156,7 +157,9 @@ class _Server(uvicorn.Server):
         yield  # they are Drain's
 
 
-def _served(settings: PreprocessorSettings, checkpoint: Checkpoint, planner: Planner) -> Served:
+def _served(
+    settings: PreprocessorSettings, checkpoint: Checkpoint, planner: Planner
+) -> ServedModel:
     file = "generation_config.json"
     advised = checkpoint.json(file) if (checkpoint.folder / file).exists() else {}
     defaults = {name: advised[name] for name in _SAMPLING_DEFAULTS if advised.get(name) is not None}
@@ -166,14 +169,14 @@ def _served(settings: PreprocessorSettings, checkpoint: Checkpoint, planner: Pla
         sampling = msgspec.convert(defaults, Sampling)
     except msgspec.ValidationError as error:
         raise StartError(StartFailure.MODEL_BROKEN, f"{file}: {error}") from None
-    return Served(
+    return ServedModel(
         name=settings.served_name or checkpoint.name,
         kinds=planner.kinds,
         context_length=planner.context_length,
         vocab_size=planner.vocab_size,
         sampling=sampling,
         media=settings.media,
-        habits=planner.habits,
+        capabilities=planner.capabilities,
         takes_tools=planner.takes_tools,
     )
 

@@ -17,11 +17,11 @@ from msgspec import Meta, Struct
 from omnipipe.protocol.prompt import Index, Key, Outputs, Prompt, Sampling
 
 
-class Message(Struct, frozen=True, tag=True, omit_defaults=True):
+class WireMessage(Struct, frozen=True, tag=True, omit_defaults=True):
     pass
 
 
-class Offer(Message, frozen=True):
+class Offer(WireMessage, frozen=True):
     request_id: str
     fingerprint: str
     token: str
@@ -31,14 +31,14 @@ class Offer(Message, frozen=True):
     outputs: Outputs = Outputs()
 
 
-class Data(Message, frozen=True):
+class Data(WireMessage, frozen=True):
     """The next bytes of a medium. Each medium's come in order; different media interleave."""
 
     key: Key
     chunk: memoryview
 
 
-class Busy(Message, frozen=True):
+class Busy(WireMessage, frozen=True):
     """Not now: the thinker is full, starting or draining. Try another, or later."""
 
     reason: str
@@ -48,30 +48,30 @@ class Busy(Message, frozen=True):
     """It is this request's own needs that cannot be met, so those behind it should be offered."""
 
 
-class Accepted(Message, frozen=True):
+class Accepted(WireMessage, frozen=True):
     missing: tuple[Key, ...] = ()
     """The media to send. The rest are held already, or on their way from another request."""
 
 
-class Need(Message, frozen=True):
+class Need(WireMessage, frozen=True):
     """The request that was sending this medium has gone: send it after all, from its start."""
 
     key: Key
 
 
-class Started(Message, frozen=True):
+class Started(WireMessage, frozen=True):
     """Comes just before the first tokens."""
 
     cached_tokens: Index = 0
     transfer_seconds: float = 0.0
     """From acceptance until the last byte of data arrived."""
-    towers_seconds: float = 0.0
-    """From then until all rows were ready."""
+    encoder_seconds: float = 0.0
+    """From then until all embeddings were ready."""
     prefill_seconds: float = 0.0
     """From then until the first token."""
 
 
-class Tokens(Message, frozen=True):
+class Tokens(WireMessage, frozen=True):
     """Generated tokens, the stop token included.
 
     Log-probabilities are the model's own, before temperature, penalties and bias.
@@ -90,7 +90,7 @@ class Array(Struct, frozen=True):
     data: bytes
 
 
-class Arrays(Message, frozen=True):
+class Arrays(WireMessage, frozen=True):
     """The next chunk of an answer's other outputs, by key. None comes before the first tokens.
 
     `audio` is float32 of (samples,) and its first chunk brings the number `sample_rate`;
@@ -100,13 +100,13 @@ class Arrays(Message, frozen=True):
     values: dict[str, Array | int]
 
 
-class End(Message, frozen=True):
+class End(WireMessage, frozen=True):
     """Comes after all outputs, so with speech it can be long after the last token."""
 
     reason: Literal["stop", "length"]
 
 
-class Failed(Message, frozen=True):
+class Failed(WireMessage, frozen=True):
     code: Literal["unauthorized", "fingerprint_mismatch", "invalid_prompt", "engine_error"]
     message: str
 

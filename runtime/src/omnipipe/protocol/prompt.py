@@ -16,9 +16,9 @@ Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
 
 
 class Span(Struct, frozen=True, array_like=True):
-    """Prompt positions `start` to `start + length` hold a medium's rows from `row` on.
+    """Prompt positions `start` to `start + length` hold a medium's embeddings from `embedding` on.
 
-    Where rows stand beside the text, they are one frame, and `start` is its one placeholder.
+    Where embeddings stand beside the text, they are one frame, and `start` is its one placeholder.
     """
 
     start: Index
@@ -27,7 +27,7 @@ class Span(Struct, frozen=True, array_like=True):
 
 
 class Medium(Struct, frozen=True):
-    """What one tower encodes. A video with sound is two media whose spans interleave.
+    """What one encoder encodes. A video with sound is two media whose spans interleave.
 
     Its data is C-ordered: uint8 RGB of (tiles or frames, height, width, 3), or for audio,
     little-endian float32 log-mel of (frames, bins).
@@ -38,10 +38,10 @@ class Medium(Struct, frozen=True):
     shape: Annotated[tuple[Size, ...], Meta(min_length=2, max_length=4)]
     spans: Annotated[tuple[Span, ...], Meta(min_length=1)]
     arrangement: Annotated[tuple[Index, ...], Meta(max_length=16)] = ()
-    """How its tiles lie, in numbers that its family's layout and towers agree on."""
+    """How its tiles lie, in numbers that its family's layout and encoders agree on."""
 
     @property
-    def rows(self) -> int:
+    def num_embeddings(self) -> int:
         return sum(span.length for span in self.spans)
 
     @property
@@ -62,21 +62,23 @@ class Prompt(Struct, frozen=True):
 
     The first generated token is at the greatest position plus one.
     """
-    beside: bytes | None = None
-    """For a model with cross-attention, whose rows stand beside the text and not in it: their
-    positions, as little-endian float32 of (3, rows), in prompt order.
+    cross_attention_positions: bytes | None = None
+    """For a model with cross-attention, whose embeddings stand beside the text and not in it: their
+    positions, as little-endian float32 of (3, embeddings), in prompt order.
 
     A token attends to the frames whose placeholders are at or before it.
     """
 
     @property
-    def rows(self) -> int:
-        return sum(medium.rows for medium in self.media)
+    def num_embeddings(self) -> int:
+        return sum(medium.num_embeddings for medium in self.media)
 
     @property
     def length(self) -> int:
         """What it takes of the context and of the KV cache."""
-        return len(self.token_ids) + (0 if self.beside is None else self.rows)
+        return len(self.token_ids) + (
+            0 if self.cross_attention_positions is None else self.num_embeddings
+        )
 
 
 class Sampling(Struct, frozen=True):

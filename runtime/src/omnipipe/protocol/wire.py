@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from omnipipe.protocol.exchange import Message, Offer, ToPreprocessor, ToThinker
+from omnipipe.protocol.exchange import Offer, ToPreprocessor, ToThinker, WireMessage
 
 VERSION = 1
 MAGIC = b"\x89OMNI"
@@ -20,7 +20,7 @@ MAX_MESSAGE_BYTES = 32 * 1024**2
 DATA_CHUNK_BYTES = 1024**2
 _HEADER_BYTES = 4
 
-M = TypeVar("M", bound=Message)
+M = TypeVar("M", bound=WireMessage)
 
 TO_THINKER: msgspec.msgpack.Decoder[ToThinker] = msgspec.msgpack.Decoder(ToThinker)
 TO_PREPROCESSOR: msgspec.msgpack.Decoder[ToPreprocessor] = msgspec.msgpack.Decoder(ToPreprocessor)
@@ -31,7 +31,7 @@ class WireError(ConnectionError):
     """The peer hung up, or sent what the exchange does not allow."""
 
 
-def encode(message: Message) -> bytearray:
+def encode(message: WireMessage) -> bytearray:
     frame = bytearray(_HEADER_BYTES)
     _encoder.encode_into(message, frame, _HEADER_BYTES)
     frame[:_HEADER_BYTES] = (len(frame) - _HEADER_BYTES).to_bytes(_HEADER_BYTES)
@@ -67,7 +67,7 @@ class Connection(Generic[M]):
         except asyncio.IncompleteReadError as error:
             raise WireError("the connection closed") from error
 
-    async def send(self, message: Message) -> None:
+    async def send(self, message: WireMessage) -> None:
         if self._writer.is_closing():
             raise WireError("the connection closed")
         self._writer.write(encode(message))

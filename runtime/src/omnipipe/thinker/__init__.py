@@ -1,1 +1,1 @@
-"""The GPU tier: towers, the embedding cache, and an engine into which their rows are injected."""
+"""The GPU tier: encoders, the embedding cache, and an engine into which their embeddings are injected."""

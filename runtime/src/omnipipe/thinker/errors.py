@@ -10,7 +10,7 @@ class PromptError(Exception):
 
 
 class EngineError(Exception):
-    """The towers or the engine failed a request that was valid."""
+    """The encoders or the engine failed a request that was valid."""
 
 
 class OverloadError(EngineError):

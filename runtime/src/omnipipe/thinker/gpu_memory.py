@@ -1,4 +1,4 @@
-"""How the first GPU is shared between this process, which has the towers, and SGLang's."""
+"""How the first GPU is shared between this process, which has the encoders, and SGLang's."""
 
 import logging
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 import torch
 
-from omnipipe.families.registry import Family
+from omnipipe.models.family import Family
 from omnipipe.pod import quota
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.extras import install_command
@@ -24,7 +24,7 @@ class Hardware:
 
     @property
     def device(self) -> torch.device:
-        """The towers' device, and the engine's first."""
+        """The encoders' device, and the engine's first."""
         return torch.device("cuda:0" if self.gpus else "cpu")
 
     @property
@@ -66,7 +66,7 @@ def choose(settings: ThinkerSettings, visible_gpus: int) -> Hardware:
 
 
 def check_engine(hardware: Hardware, family: Family, model: str) -> None:
-    if hardware.engine == "transformers" and not family.embedded:
+    if hardware.engine == "transformers" and not family.torch_parts().language_model:
         raise StartError(
             StartFailure.UNSUPPORTED_ARCHITECTURE,
             f"transformers does not have the architecture of {model} ({family.name}); run it on "

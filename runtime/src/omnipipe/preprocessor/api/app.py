@@ -12,12 +12,12 @@ from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
 from omnipipe.preprocessor.api import openapi
-from omnipipe.preprocessor.api.client import Client, HungUp
-from omnipipe.preprocessor.api.errors import error_body, error_headers
-from omnipipe.preprocessor.api.lifecycle import Lifecycle
-from omnipipe.preprocessor.api.parsing import check_model
+from omnipipe.preprocessor.api.common.parsing import check_model
+from omnipipe.preprocessor.api.common.shapes import Model, ModelList
+from omnipipe.preprocessor.api.http.connection import ClientConnection, HungUp
+from omnipipe.preprocessor.api.http.errors import error_body, error_headers
+from omnipipe.preprocessor.api.http.lifecycle import Lifecycle
 from omnipipe.preprocessor.api.routes import ROUTES, Route
-from omnipipe.preprocessor.api.shapes import Model, ModelList
 from omnipipe.protocol.errors import RequestError
 
 
@@ -41,7 +41,7 @@ class _Unrouted(Response):
         self._own = {name.lower(): value for name, value in (headers or {}).items()}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        client = Client(scope, receive, send, lambda: self._own)
+        client = ClientConnection(scope, receive, send, lambda: self._own)
         with contextlib.suppress(HungUp):
             await client.fail(self._error)
             await client.linger()
@@ -77,7 +77,7 @@ def probes(lifecycle: Lifecycle) -> FastAPI:
 
     @app.get("/metrics")
     async def metrics() -> Response:
-        return Response(generate_latest(lifecycle.meters.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(lifecycle.stats.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.exception_handler(RequestError)
     async def refuse(_: Request, error: RequestError) -> Response:

@@ -5,13 +5,13 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from omnipipe.families.conversation import Verbatim
 from omnipipe.media.probes import Source
-from omnipipe.preprocessor.api import parsing, schema
-from omnipipe.preprocessor.api.reply import Json, Reply
-from omnipipe.preprocessor.api.served import Served, Style
-from omnipipe.preprocessor.piece import Piece, Score
-from omnipipe.preprocessor.question import Question
+from omnipipe.preprocessor.api.common import parsing, schema
+from omnipipe.preprocessor.api.common.reply import Json, Reply
+from omnipipe.preprocessor.api.common.served_model import ReplyOptions, ServedModel
+from omnipipe.preprocessor.output.delta import Delta, TokenLogprob
+from omnipipe.preprocessor.request import Request
+from omnipipe.prompt.conversation import RawPrompt
 from omnipipe.protocol.prompt import MAX_TOP_LOGPROBS
 
 
@@ -28,30 +28,30 @@ class CompletionRequest(schema.Body, schema.SamplingFields):
     return_token_ids: bool | None = None
 
 
-def parse_completion(body: Source, served: Served) -> tuple[Question, Style]:
+def parse_completion(body: Source, served: ServedModel) -> tuple[Request, ReplyOptions]:
     request = parsing.read(body, CompletionRequest)
     parsing.check_model(request.model or served.name, served)
-    question = Question(
+    question = Request(
         messages=(),
         options=served.media.options,
         sampling=parsing.sampling(request, served, request.logprobs),
         max_tokens=request.max_tokens,
         stop=tuple(filter(None, request.stop)),
-        verbatim=Verbatim("prompt", request.prompt, has_media=False),
+        raw_prompt=RawPrompt("prompt", request.prompt, has_media=False),
     )
     parsing.check_prompt(question, served)
     ids = parsing.given(request.return_token_ids, isinstance(request.prompt, list))
     usage = request.stream_options.include_usage
-    return question, Style(request.stream, usage, request.logprobs is not None, ids)
+    return question, ReplyOptions(request.stream, usage, request.logprobs is not None, ids)
 
 
 class CompletionReply(Reply):
     _characters = 0
     _has_sent_prompt = False
 
-    def event(self, piece: Piece) -> Json | None:
-        if piece.text or piece.finish_reason or self.style.logprobs or self.style.token_ids:
-            return self._body(piece)
+    def event(self, delta: Delta) -> Json | None:
+        if delta.text or delta.finish_reason or self.style.logprobs or self.style.token_ids:
+            return self._body(delta)
         return None
 
     def last_event(self) -> Json | None:
@@ -59,7 +59,7 @@ class CompletionReply(Reply):
             return None
         return {**self._head, "choices": [], "usage": self.usage()}
 
-    def whole(self, answer: Piece) -> Json:
+    def whole(self, answer: Delta) -> Json:
         return self._body(answer) | {"usage": self.usage()}
 
     @cached_property
@@ -67,27 +67,27 @@ class CompletionReply(Reply):
         own = {"id": f"cmpl-{self.id}", "object": "text_completion"}
         return {**own, "created": self.created, "model": self.model}
 
-    def _body(self, piece: Piece) -> Json:
+    def _body(self, delta: Delta) -> Json:
         choice: Json = {
             "index": 0,
-            "text": piece.text,
-            "logprobs": self._logprobs(piece.scores) if self.style.logprobs else None,
-            "finish_reason": piece.finish_reason,
+            "text": delta.text,
+            "logprobs": self._logprobs(delta.scores) if self.style.logprobs else None,
+            "finish_reason": delta.finish_reason,
         }
         if self.style.token_ids:
-            choice["token_ids"] = piece.token_ids
+            choice["token_ids"] = delta.token_ids
             if not self._has_sent_prompt:
                 choice["prompt_token_ids"], self._has_sent_prompt = self.prompt_ids, True
         return {**self._head, "choices": [choice]}
 
-    def _logprobs(self, scores: list[Score]) -> Json:
+    def _logprobs(self, scores: list[TokenLogprob]) -> Json:
         name = self._name
         return {
             "tokens": [name(score.token_id) for score in scores],
             "token_logprobs": [score.logprob for score in scores],
             "top_logprobs": [
-                {name(token): value for token, value in (*rivals, (chosen, logprob))}
-                for chosen, logprob, rivals in scores
+                {name(token): value for token, value in (*top_logprobs, (chosen, logprob))}
+                for chosen, logprob, top_logprobs in scores
             ],
             "text_offset": [self._offset(score.token_id) for score in scores],
         }

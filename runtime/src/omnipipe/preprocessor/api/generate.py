@@ -8,15 +8,16 @@ import msgspec
 from msgspec.structs import replace
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from omnipipe.families.conversation import Verbatim
 from omnipipe.media.probes import Source
-from omnipipe.preprocessor.answer import Wording
-from omnipipe.preprocessor.api import parsing, schema, steering
-from omnipipe.preprocessor.api.reply import Json, Reply, outputs_of
-from omnipipe.preprocessor.api.served import Served, Style
-from omnipipe.preprocessor.api.validation import unsupported
-from omnipipe.preprocessor.piece import Piece, Score
-from omnipipe.preprocessor.question import Message, Question
+from omnipipe.preprocessor.api.chat import constraints
+from omnipipe.preprocessor.api.common import parsing, schema
+from omnipipe.preprocessor.api.common.reply import Json, Reply, outputs_of
+from omnipipe.preprocessor.api.common.served_model import ReplyOptions, ServedModel
+from omnipipe.preprocessor.api.common.validation import unsupported
+from omnipipe.preprocessor.output.delta import Delta, TokenLogprob
+from omnipipe.preprocessor.output.detokenizer import DetokenizerOptions
+from omnipipe.preprocessor.request import Request, RequestMessage
+from omnipipe.prompt.conversation import RawPrompt
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.prompt import KINDS, MAX_TOP_LOGPROBS, Sampling
 
@@ -74,28 +75,30 @@ class GenerateRequest(schema.Body, schema.MediaFields):
     audio: schema.Voice | None = None
 
 
-def parse_generate(body: Source, served: Served) -> tuple[Question, Style]:
+def parse_generate(body: Source, served: ServedModel) -> tuple[Request, ReplyOptions]:
     request = parsing.read(body, GenerateRequest)
     params, sources = request.sampling_params, parsing.Sources(served, body)
-    mentions = tuple(
-        sources.mention(f"{kind}_data[{index}]", kind, source)
+    media_refs = tuple(
+        sources.media_ref(f"{kind}_data[{index}]", kind, source)
         for kind in KINDS
         for index, source in enumerate(getattr(request, f"{kind}_data"))
     )
-    question = Question(
-        messages=(Message("user", mentions),),
+    question = Request(
+        messages=(RequestMessage("user", media_refs),),
         options=parsing.options(request, served),
         sampling=_sampling(request, served),
         max_tokens=params.max_new_tokens,
         stop=tuple(filter(None, params.stop)),
-        verbatim=_prompt(request),
-        wording=Wording(control_tokens=not params.skip_special_tokens, stop=params.no_stop_trim),
-        outputs=steering.outputs(request.return_outputs, request.audio, params, served),
+        raw_prompt=_prompt(request),
+        wording=DetokenizerOptions(
+            control_tokens=not params.skip_special_tokens, stop=params.no_stop_trim
+        ),
+        outputs=constraints.outputs(request.return_outputs, request.audio, params, served),
     )
     if question.outputs.speech and question.stop:
-        raise unsupported("sampling_params.stop", steering.WOULD_BE_SPOKEN)
+        raise unsupported("sampling_params.stop", constraints.WOULD_BE_SPOKEN)
     parsing.check_prompt(question, served)
-    return question, Style(
+    return question, ReplyOptions(
         stream=request.stream,
         logprobs=request.return_logprob,
         token_ids=request.return_prompt_token_ids,
@@ -104,16 +107,16 @@ def parse_generate(body: Source, served: Served) -> tuple[Question, Style]:
     )
 
 
-def _prompt(request: GenerateRequest) -> Verbatim:
+def _prompt(request: GenerateRequest) -> RawPrompt:
     match request.text, request.input_ids:
         case str() as text, None:
-            return Verbatim("text", text)
+            return RawPrompt("text", text)
         case None, list() as ids:
-            return Verbatim("input_ids", ids)
+            return RawPrompt("input_ids", ids)
     raise RequestError("give either text as a string, or input_ids as a list", "invalid_value")
 
 
-def _sampling(request: GenerateRequest, served: Served) -> Sampling:
+def _sampling(request: GenerateRequest, served: ServedModel) -> Sampling:
     params = request.sampling_params
     if params.sampling_seed is not None:
         params = params.model_copy(update={"seed": params.sampling_seed})
@@ -121,7 +124,7 @@ def _sampling(request: GenerateRequest, served: Served) -> Sampling:
     plain = Sampling(served.sampling.max_tokens, stop_token_ids=served.sampling.stop_token_ids)
     top = request.top_logprobs_num if request.return_logprob else None
     sampling = parsing.sampling(params, served, top, plain, "sampling_params.")
-    text = steering.checked_schema(params.json_schema, "sampling_params.json_schema")
+    text = constraints.checked_schema(params.json_schema, "sampling_params.json_schema")
     return replace(sampling, json_schema=text or None)
 
 
@@ -132,18 +135,18 @@ class GenerateReply(Reply):
 
     _sent_tokens = 0
 
-    def event(self, piece: Piece) -> Json | None:
-        if piece.scores:
-            self._encode(piece.scores)
+    def event(self, delta: Delta) -> Json | None:
+        if delta.scores:
+            self._encode(delta.scores)
         grown = self.completion_tokens - self._sent_tokens > self._sent_tokens // _REPEATS
-        if not (grown or piece.finish_reason or piece.outputs):
+        if not (grown or delta.finish_reason or delta.outputs):
             return None
-        with_prompt = not self._sent_tokens or bool(piece.finish_reason)
+        with_prompt = not self._sent_tokens or bool(delta.finish_reason)
         self._sent_tokens = self.completion_tokens
         logprobs = {key: msgspec.Raw(b"[" + items + b"]") for key, items in self._encoded.items()}
-        return self._body(self.so_far(), logprobs, with_prompt) | outputs_of(piece)
+        return self._body(self.so_far(), logprobs, with_prompt) | outputs_of(delta)
 
-    def whole(self, answer: Piece) -> Json:
+    def whole(self, answer: Delta) -> Json:
         return self._body(answer, self._logprobs(answer.scores), True) | outputs_of(answer)
 
     @cached_property
@@ -151,23 +154,23 @@ class GenerateReply(Reply):
         """The JSON inside each list of log-probabilities so far: no token is encoded twice."""
         return {key: bytearray() for key in self._logprobs([])}
 
-    def _encode(self, scores: list[Score]) -> None:
+    def _encode(self, scores: list[TokenLogprob]) -> None:
         for key, entries in self._logprobs(scores).items():
             more = msgspec.json.encode(entries)[1:-1]
             self.hold(len(more) + 1)
             items = self._encoded.setdefault(key, bytearray())
             items += b"," + more if items else more
 
-    def _logprobs(self, scores: list[Score]) -> Json:
+    def _logprobs(self, scores: list[TokenLogprob]) -> Json:
         if not self.style.logprobs:
             return {}
         entry = self._entry
         lists: Json = {"output_token_logprobs": [entry(s.token_id, s.logprob) for s in scores]}
-        if scores and scores[0].rivals:
-            lists["output_top_logprobs"] = [[entry(*r) for r in s.rivals] for s in scores]
+        if scores and scores[0].top_logprobs:
+            lists["output_top_logprobs"] = [[entry(*r) for r in s.top_logprobs] for s in scores]
         return lists
 
-    def _body(self, answer: Piece, logprobs: Mapping[str, object], with_prompt: bool) -> Json:
+    def _body(self, answer: Delta, logprobs: Mapping[str, object], with_prompt: bool) -> Json:
         meta: Json = {
             "id": self.style.id or self.id,
             "finish_reason": _finish_reason(answer),
@@ -187,7 +190,7 @@ class GenerateReply(Reply):
         return logprob, token_id, self.vocabulary.bytes_of(token_id).decode(errors="replace")
 
 
-def _finish_reason(answer: Piece) -> Json | None:
+def _finish_reason(answer: Delta) -> Json | None:
     if answer.finish_reason == "length":
         return {"type": "length", "length": len(answer.token_ids)}
     if answer.finish_reason == "stop":

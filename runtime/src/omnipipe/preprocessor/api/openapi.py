@@ -9,9 +9,9 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 from pydantic_core import core_schema
 
 from omnipipe import __version__
-from omnipipe.preprocessor.api import shapes
+from omnipipe.preprocessor.api.common import shapes
+from omnipipe.preprocessor.api.common.schema import Body
 from omnipipe.preprocessor.api.routes import ROUTES, Route
-from omnipipe.preprocessor.api.schema import Body
 
 Node = dict[str, Any]
 

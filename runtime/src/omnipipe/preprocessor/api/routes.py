@@ -5,26 +5,26 @@ from dataclasses import dataclass
 from functools import partial
 
 from omnipipe.media.probes import Source
-from omnipipe.preprocessor.api import shapes
-from omnipipe.preprocessor.api.chat_reply import ChatReply
+from omnipipe.preprocessor.api.chat.reply import ChatReply
+from omnipipe.preprocessor.api.common import shapes
+from omnipipe.preprocessor.api.common.parsing import parse_chat
+from omnipipe.preprocessor.api.common.reply import Reply
+from omnipipe.preprocessor.api.common.schema import Body, ChatRequest
+from omnipipe.preprocessor.api.common.served_model import ReplyOptions, ServedModel
 from omnipipe.preprocessor.api.completions import (
     CompletionReply,
     CompletionRequest,
     parse_completion,
 )
 from omnipipe.preprocessor.api.generate import GenerateReply, GenerateRequest, parse_generate
-from omnipipe.preprocessor.api.parsing import parse_chat
-from omnipipe.preprocessor.api.reply import Reply
-from omnipipe.preprocessor.api.schema import Body, ChatRequest
-from omnipipe.preprocessor.api.served import Served, Style
 from omnipipe.preprocessor.api.transcriptions import (
     TranscriptionReply,
     TranscriptionRequest,
     parse_transcription,
 )
-from omnipipe.preprocessor.question import Question
+from omnipipe.preprocessor.request import Request
 
-Parse = Callable[[Source, Served], tuple[Question, Style]]
+Parse = Callable[[Source, ServedModel], tuple[Request, ReplyOptions]]
 
 
 @dataclass(frozen=True)

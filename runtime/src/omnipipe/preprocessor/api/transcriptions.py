@@ -5,14 +5,14 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from omnipipe.media.probes import Source
-from omnipipe.preprocessor.answer import Wording
-from omnipipe.preprocessor.api import parsing, schema
-from omnipipe.preprocessor.api.form import read_form
-from omnipipe.preprocessor.api.reply import Json, Reply
-from omnipipe.preprocessor.api.served import Served, Style
-from omnipipe.preprocessor.api.validation import shortened, unsupported, validated
-from omnipipe.preprocessor.piece import Piece
-from omnipipe.preprocessor.question import Message, Question
+from omnipipe.preprocessor.api.common import parsing, schema
+from omnipipe.preprocessor.api.common.reply import Json, Reply
+from omnipipe.preprocessor.api.common.served_model import ReplyOptions, ServedModel
+from omnipipe.preprocessor.api.common.validation import shortened, unsupported, validated
+from omnipipe.preprocessor.api.http.form import read_form
+from omnipipe.preprocessor.output.delta import Delta
+from omnipipe.preprocessor.output.detokenizer import DetokenizerOptions
+from omnipipe.preprocessor.request import Request, RequestMessage
 from omnipipe.protocol.errors import RequestError
 
 _TOKENS_A_SECOND = 10
@@ -38,7 +38,9 @@ class TranscriptionRequest(schema.Body):
     seed: schema.Seed | None = None
 
 
-def parse_transcription(body: Source, served: Served, content_type: str) -> tuple[Question, Style]:
+def parse_transcription(
+    body: Source, served: ServedModel, content_type: str
+) -> tuple[Request, ReplyOptions]:
     parts = read_form(body, content_type)
     files = [content for name, content in parts if name == "file"]
     if len(files) != 1 or not files[0]:
@@ -57,24 +59,27 @@ def parse_transcription(body: Source, served: Served, content_type: str) -> tupl
     if plain and request.include:
         raise unsupported("include", "it needs response_format to be json")
 
-    heard = parsing.Sources(served, body).mention("file", "audio", files[0])
-    context = (Message("system", (request.prompt,)),) if request.prompt else ()
+    heard = parsing.Sources(served, body).media_ref("file", "audio", files[0])
+    context = (RequestMessage("system", (request.prompt,)),) if request.prompt else ()
     sampling = schema.SamplingFields(temperature=request.temperature, seed=request.seed)
-    question = Question(
-        messages=(*context, Message("user", (heard, _instruction(request.language, served)))),
+    question = Request(
+        messages=(
+            *context,
+            RequestMessage("user", (heard, _instruction(request.language, served))),
+        ),
         options=served.media.options,
         sampling=parsing.sampling(sampling, served, 0 if request.include else None),
         max_tokens=request.max_completion_tokens,
         stop=(),
-        wording=Wording(reasoning=served.habits.reasons),
+        wording=DetokenizerOptions(reasoning=served.capabilities.reasons),
         tokens_a_second=_TOKENS_A_SECOND,
     )
     parsing.check_prompt(question, served, "prompt")
-    return question, Style(request.stream, logprobs=bool(request.include), plain_text=plain)
+    return question, ReplyOptions(request.stream, logprobs=bool(request.include), plain_text=plain)
 
 
-def _instruction(language: str, served: Served) -> str:
-    known = served.habits.transcribing
+def _instruction(language: str, served: ServedModel) -> str:
+    known = served.capabilities.transcribing
     if (words := known.get(language.lower().partition("-")[0])) is None:
         codes = ", ".join(filter(None, known))
         raise unsupported("language", f"{shortened(language)!r} is not one of {codes}")
@@ -84,17 +89,20 @@ def _instruction(language: str, served: Served) -> str:
 class TranscriptionReply(Reply):
     recalled = ("text", "scores", "finish_reason")
 
-    def event(self, piece: Piece) -> Json | None:
-        if not piece.text and not piece.scores:
+    def event(self, delta: Delta) -> Json | None:
+        if not delta.text and not delta.scores:
             return None
-        return {"type": "transcript.text.delta", "delta": piece.text, **self._logprobs(piece)}
+        return {"type": "transcript.text.delta", "delta": delta.text, **self._logprobs(delta)}
 
     def last_event(self) -> Json:
         return {"type": "transcript.text.done", **self.whole(self.so_far())}
 
-    def whole(self, answer: Piece) -> Json:
+    def whole(self, answer: Delta) -> Json:
         assert self.prompt
-        heard, given = sum(medium.rows for medium in self.prompt.media), len(self.prompt_ids)
+        heard, given = (
+            sum(medium.num_embeddings for medium in self.prompt.media),
+            len(self.prompt_ids),
+        )
         usage = {
             "type": "tokens",
             "input_tokens": given,
@@ -112,6 +120,6 @@ class TranscriptionReply(Reply):
         else:
             await self.client.send_json(body, headers=headers)
 
-    def _logprobs(self, piece: Piece) -> Json:
-        entries = [self.vocabulary.logprob(s.token_id, s.logprob) for s in piece.scores]
+    def _logprobs(self, delta: Delta) -> Json:
+        entries = [self.vocabulary.logprob(s.token_id, s.logprob) for s in delta.scores]
         return {"logprobs": entries} if self.style.logprobs else {}

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from yarl import URL
 
 from omnipipe.media.probes import Source
-from omnipipe.pod.recent import Recent
+from omnipipe.pod.lru import LRUCache
+from omnipipe.preprocessor.admission.queue import QueueSlot, Stored
 from omnipipe.preprocessor.fetch.folders import Folders
 from omnipipe.preprocessor.fetch.sources import LocalPath, Url
 from omnipipe.preprocessor.fetch.web import Web
-from omnipipe.preprocessor.queue import Place, Stored
 from omnipipe.protocol.errors import RequestError, over_limit
 from omnipipe.protocol.settings import MediaLimits
 from omnipipe.protocol.units import MiB, format_bytes
@@ -79,9 +79,9 @@ class Fetcher:
         self._web = web
         self._folders = folders
         self._limits = limits
-        self._seen: Recent[URL, _Seen | None] = Recent(_REMEMBERED_URLS)
+        self._seen: LRUCache[URL, _Seen | None] = LRUCache(_REMEMBERED_URLS)
 
-    async def fetch(self, origin: Origin, place: Place, allowance: Allowance) -> File:
+    async def fetch(self, origin: Origin, place: QueueSlot, allowance: Allowance) -> File:
         match origin:
             case Stored():
                 allowance.use(origin.size)
@@ -96,7 +96,7 @@ class Fetcher:
                 stored = found
         return File(stored.digest, stored.size, stored)
 
-    def _unchanged(self, url: Url, seen: _Seen, place: Place, allowance: Allowance) -> File:
+    def _unchanged(self, url: Url, seen: _Seen, place: QueueSlot, allowance: Allowance) -> File:
         async def load() -> Stored:
             allowance.refund(seen.size)
             stored = await self._download(url, place, allowance, revalidate=False)
@@ -107,7 +107,7 @@ class Fetcher:
         return File(seen.digest, seen.size, load)
 
     async def _download(
-        self, url: Url, place: Place, allowance: Allowance, revalidate: bool
+        self, url: Url, place: QueueSlot, allowance: Allowance, revalidate: bool
     ) -> Stored | _Seen:
         last_hop: URL
         seen: _Seen | None = None
@@ -130,7 +130,7 @@ class Fetcher:
             self._seen.put(last_hop, None)
         return stored
 
-    async def _copy(self, path: LocalPath, place: Place, allowance: Allowance) -> Stored:
+    async def _copy(self, path: LocalPath, place: QueueSlot, allowance: Allowance) -> Stored:
         """A copy, so that what is decoded is what was hashed even if the file changes."""
 
         async def chunks() -> AsyncIterator[bytes]:

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from omnipipe.pod.keepalive import keep_alive
-from omnipipe.preprocessor.meters import Meters
-from omnipipe.preprocessor.routing.directory import Directory
-from omnipipe.preprocessor.routing.order import Address, preferred
+from omnipipe.preprocessor.routing.affinity import Address, preferred
+from omnipipe.preprocessor.routing.discovery import ThinkerDiscovery
+from omnipipe.preprocessor.stats import Stats
 from omnipipe.protocol import wire
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.exchange import Accepted, Busy, Failed, Offer, ToPreprocessor
@@ -31,7 +31,7 @@ _UNKNOWN_WEIGHT = 1 / 32
 
 
 @dataclass(frozen=True)
-class Placement:
+class Assignment:
     thinker: Address
     connection: Connection
     missing: tuple[bytes, ...]
@@ -47,10 +47,10 @@ class _Search:
 
 
 class Router:
-    def __init__(self, directory: Directory, timeout: float, meters: Meters) -> None:
+    def __init__(self, directory: ThinkerDiscovery, timeout: float, stats: Stats) -> None:
         self._directory = directory
         self._timeout = timeout
-        self._meters = meters
+        self._stats = stats
         self._in_flight: Counter[Address] = Counter()
         self._suspects: dict[Address, float] = {}
         self._line = asyncio.Lock()
@@ -59,42 +59,42 @@ class Router:
         self._disowned: tuple[float, float] | None = None
         """The first and the latest time of a spell in which all thinkers refuse this process."""
         self._room = asyncio.Event()
-        meters.thinkers.set_function(lambda: len(directory.thinkers))
+        stats.thinkers.set_function(lambda: len(directory.thinkers))
 
-    async def place(self, offer: Offer) -> Placement:
+    async def place(self, offer: Offer) -> Assignment:
         """A thinker that has accepted the offer. The caller must `release` it."""
         search = _Search(offer)
-        if not self._waiting and (placement := await self._try_all(search)):
-            return placement
+        if not self._waiting and (assignment := await self._try_all(search)):
+            return assignment
         try:
             with self._counted_as_waiting():
                 async with asyncio.timeout(self._timeout):
-                    while not (placement := await self._take_turn(search)):
+                    while not (assignment := await self._take_turn(search)):
                         await self._pause()
-                    return placement
+                    return assignment
         except TimeoutError:
             waited = f"waited {self._timeout:g} s for a thinker (the server's --thinker-timeout)"
             raise RequestError(f"{waited}: {search.reason}", "no_thinker", 503) from None
 
-    def release(self, placement: Placement) -> None:
-        placement.connection.abort()
-        self._withdraw(placement.thinker)
+    def release(self, assignment: Assignment) -> None:
+        assignment.connection.abort()
+        self._withdraw(assignment.thinker)
         self._room.set()
 
     def suspect(self, thinker: Address) -> None:
         now = time.monotonic()
         self._suspects = {other: end for other, end in self._suspects.items() if end > now}
         self._suspects[thinker] = now + _SUSPECT_SECONDS
-        self._meters.retries.labels("broken").inc()
+        self._stats.retries.labels("broken").inc()
 
-    async def _take_turn(self, search: _Search) -> Placement | None:
+    async def _take_turn(self, search: _Search) -> Assignment | None:
         """Wait in line, and stay at its head unless those behind could be served meanwhile."""
         async with self._line:
-            while not (placement := await self._try_all(search)) and not search.others_fit:
+            while not (assignment := await self._try_all(search)) and not search.others_fit:
                 await self._pause()
-            return placement
+            return assignment
 
-    async def _try_all(self, search: _Search) -> Placement | None:
+    async def _try_all(self, search: _Search) -> Assignment | None:
         now = time.monotonic()
         order = preferred(search.offer.prompt, self._directory.thinkers, self._in_flight)
         order.sort(key=lambda thinker: self._suspects.get(thinker, 0) > now)
@@ -107,15 +107,15 @@ class Router:
                 search.reason = "no thinker can be reached"
                 continue
             match reply:
-                case Placement():
+                case Assignment():
                     return reply
                 case Busy():
-                    self._meters.retries.labels("busy").inc()
+                    self._stats.retries.labels("busy").inc()
                     self._weight = reply.weight or self._weight
                     search.others_fit |= reply.others_fit
                     search.reason = f"the thinkers are busy ({reply.reason})"
                 case Failed(code="unauthorized" | "fingerprint_mismatch"):
-                    self._meters.retries.labels("mismatch").inc()
+                    self._stats.retries.labels("mismatch").inc()
                     search.reason = f"the thinkers refuse this preprocessor: {reply.message}"
                     disowners += 1
                 case Failed():
@@ -135,7 +135,7 @@ class Router:
             log.error("%s", reason)
             raise RequestError(reason, "no_thinker", 503)
 
-    async def _offer(self, thinker: Address, offer: Offer) -> Placement | Busy | Failed:
+    async def _offer(self, thinker: Address, offer: Offer) -> Assignment | Busy | Failed:
         with contextlib.ExitStack() as undo:
             self._in_flight[thinker] += 1  # already now, so that a burst spreads
             undo.callback(self._withdraw, thinker)
@@ -149,7 +149,7 @@ class Router:
             if not isinstance(reply, Accepted):
                 raise wire.WireError(f"{type(reply).__name__} is no answer to an offer")
             undo.pop_all()
-            return Placement(thinker, connection, reply.missing)
+            return Assignment(thinker, connection, reply.missing)
 
     def _withdraw(self, thinker: Address) -> None:
         self._in_flight -= Counter([thinker])
@@ -173,7 +173,7 @@ class Router:
             self._report_waiting()
 
     def _report_waiting(self) -> None:
-        self._meters.waiting_load.set(self._waiting * self._weight)
+        self._stats.waiting_load.set(self._waiting * self._weight)
 
 
 def refusal(failed: Failed) -> RequestError:

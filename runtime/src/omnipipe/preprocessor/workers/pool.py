@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from typing import TypeVar
 
-from omnipipe.preprocessor.meters import Meters
-from omnipipe.preprocessor.workers import child
-from omnipipe.preprocessor.workers.child import HEADER, Says
-from omnipipe.preprocessor.workers.schedule import Capacity, Cost, load, startable
+from omnipipe.preprocessor.stats import Stats
+from omnipipe.preprocessor.workers import worker as child
+from omnipipe.preprocessor.workers.scheduler import Cost, PoolCapacity, load, startable
+from omnipipe.preprocessor.workers.worker import HEADER, Says
 from omnipipe.protocol.errors import RequestError, over_limit
 from omnipipe.protocol.units import format_bytes
 from omnipipe.protocol.wire import DATA_CHUNK_BYTES
@@ -31,7 +31,7 @@ _PRELOADED = [
     "omnipipe.cli.main",  # multiprocessing runs the `omnipipe` script's imports in each worker
     "omnipipe.media.reading",
     "omnipipe.preprocessor.api.routes",
-    "omnipipe.preprocessor.strict",
+    "omnipipe.preprocessor.output.strict_tools",
     child.__name__,
 ]
 
@@ -60,10 +60,10 @@ def _end(process: BaseProcess) -> None:
 
 
 class Pool:
-    def __init__(self, capacity: Capacity, timeout: float, meters: Meters) -> None:
+    def __init__(self, capacity: PoolCapacity, timeout: float, stats: Stats) -> None:
         self.capacity = capacity
         self._timeout = timeout
-        self._meters = meters
+        self._stats = stats
         self._idle: list[_Worker] = []
         self._waiting: dict[Cost, asyncio.Event] = {}
         self._running: list[Cost] = []
@@ -71,8 +71,8 @@ class Pool:
             os.environ[threads] = "1"
         self._context = multiprocessing.get_context("forkserver")
         self._context.set_forkserver_preload(_PRELOADED)
-        meters.workers.labels("busy").set_function(lambda: len(self._running))
-        meters.workers.labels("idle").set_function(lambda: capacity.processes - len(self._running))
+        stats.workers.labels("busy").set_function(lambda: len(self._running))
+        stats.workers.labels("idle").set_function(lambda: capacity.processes - len(self._running))
 
     async def start(self) -> None:
         self._idle = [await self._spawn() for _ in range(self.capacity.processes)]
@@ -126,7 +126,7 @@ class Pool:
         except (asyncio.IncompleteReadError, ConnectionError):
             message = "the process that was decoding this crashed or was killed"
             failure = RequestError(message, "worker_died", 500)
-        self._meters.worker_deaths.inc()
+        self._stats.worker_deaths.inc()
         log.warning("replacing worker %s: %s", worker.process.pid, failure)
         raise failure
 
@@ -150,14 +150,14 @@ class Pool:
         for job in startable(list(self._waiting), self._running, self.capacity):
             self._running.append(job)
             self._waiting.pop(job).set()
-        self._meters.worker_load.set(load(list(self._waiting), self._running, self.capacity))
+        self._stats.worker_load.set(load(list(self._waiting), self._running, self.capacity))
 
     async def _take(self) -> _Worker:
         while self._idle:
             worker = self._idle.pop()
             if not worker.reader.at_eof() and not worker.writer.is_closing():
                 return worker
-            self._meters.worker_deaths.inc()
+            self._stats.worker_deaths.inc()
             worker.kill()
         return await self._spawn()
 

@@ -8,8 +8,8 @@ from typing import Protocol
 import torch
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families.configs import Dimensions
-from omnipipe.families.registry import Family
+from omnipipe.models.common.configs import Dimensions
+from omnipipe.models.family import Family
 from omnipipe.protocol.exchange import End, Started, Tokens
 from omnipipe.protocol.prompt import Prompt, Sampling
 from omnipipe.protocol.settings import ThinkerSettings
@@ -19,7 +19,7 @@ Output = Started | Tokens | End
 
 
 @dataclass(frozen=True)
-class Order:
+class EngineConfig:
     """What an engine is started with."""
 
     settings: ThinkerSettings
@@ -39,15 +39,15 @@ class Order:
 class Job:
     prompt: Prompt
     sampling: Sampling
-    rows: Mapping[bytes, torch.Tensor]
-    """Each medium's rows by its key, in memory from `Engine.allocate`."""
+    embeddings: Mapping[bytes, torch.Tensor]
+    """Each medium's embeddings by its key, in memory from `Engine.allocate`."""
     hidden: torch.Tensor | None = None
     """Memory from `Engine.allocate_output`, in which the hidden states of the prompt's media tokens
     are by the time of Started."""
 
 
 @dataclass(frozen=True)
-class Capacity:
+class EngineCapacity:
     requests: int
     """How many requests run at once."""
     prefill_tokens: int
@@ -57,7 +57,7 @@ class Capacity:
 
 
 @dataclass(frozen=True)
-class Status:
+class EngineStatus:
     running: int = 0
     queued: int = 0
     queued_tokens: int = 0
@@ -66,14 +66,14 @@ class Status:
 
 
 class Engine(Protocol):
-    capacity: Capacity
+    capacity: EngineCapacity
 
     @property
     def failure(self) -> str:
         """Why the engine will never answer again; empty while it lives."""
 
     def allocate(self, rows: int, width: int) -> torch.Tensor:
-        """Host memory for one medium's rows, of a kind that reaches the model without a copy."""
+        """Host memory for one medium's embeddings, of a kind that reaches the model without a copy."""
 
     def allocate_output(self, rows: int, width: int) -> torch.Tensor:
         """Host memory that the model can write to."""
@@ -84,10 +84,10 @@ class Engine(Protocol):
     def generate(self, job: Job) -> AsyncGenerator[Output, None]:
         """Started, Tokens and End; or an EngineError.
 
-        Closing the generator cancels the job, and returns once the engine has let go of its rows.
+        Closing the generator cancels the job, and returns once the engine has let go of its embeddings.
         """
 
-    async def status(self) -> Status: ...
+    async def status(self) -> EngineStatus: ...
 
     def metrics(self) -> bytes:
         """The engine's own series in Prometheus's text format. May block."""

@@ -9,8 +9,8 @@ from llguidance import LLMatcher, LLTokenizer
 from numpy.typing import NDArray
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.families.text import spaces
-from omnipipe.families.text.vocabulary import Vocabulary
+from omnipipe.prompt import sentencepiece
+from omnipipe.prompt.tokenizer import PromptTokenizer
 from omnipipe.thinker.grammar.trial import LIMITS, grammar_of
 
 DEAD_END = "the answer cannot go on within the JSON schema"
@@ -76,10 +76,10 @@ class Compiler:
 
 def tokenizer_of(checkpoint: Checkpoint) -> str:
     """Each request has its own stop tokens, so the library's is a last one that the model lacks."""
-    tokenizer = Vocabulary(checkpoint, ()).tokenizer
-    if spaces.are_marked(tokenizer):
+    tokenizer = PromptTokenizer(checkpoint, ()).tokenizer
+    if sentencepiece.are_marked(tokenizer):
         # The library tokenises the text that a schema forces, which no space may come before.
-        spaces.mark(tokenizer, "never")
+        sentencepiece.mark(tokenizer, "never")
     tokenizer.add_special_tokens(["<|end of grammar|>"])
     serialised: str = tokenizer.to_str()
     return serialised

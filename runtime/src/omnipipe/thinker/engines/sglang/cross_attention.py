@@ -1,4 +1,4 @@
-"""What SGLang needs to run a model whose rows stand beside the text."""
+"""What SGLang needs to run a model whose embeddings stand beside the text."""
 
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.thinker.engines.arguments import Parser

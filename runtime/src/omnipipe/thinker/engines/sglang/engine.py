@@ -19,13 +19,20 @@ from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.exchange import Started
 from omnipipe.protocol.prompt import Prompt, Sampling
 from omnipipe.thinker.engines.arguments import bad_arguments
-from omnipipe.thinker.engines.interface import Capacity, Job, Order, Output, Status
-from omnipipe.thinker.engines.sglang import parcel, translation
-from omnipipe.thinker.engines.sglang.front import Front
-from omnipipe.thinker.engines.sglang.handover import Handover
-from omnipipe.thinker.engines.sglang.shared_rows import RowMemory
+from omnipipe.thinker.engines.injection import positions_of
+from omnipipe.thinker.engines.interface import (
+    EngineCapacity,
+    EngineConfig,
+    EngineStatus,
+    Job,
+    Output,
+)
+from omnipipe.thinker.engines.sglang.compat import multimodal_inputs
+from omnipipe.thinker.engines.sglang.compat import sampling as translation
+from omnipipe.thinker.engines.sglang.compat.frontend import Frontend
+from omnipipe.thinker.engines.sglang.scheduler_config import SchedulerConfig
+from omnipipe.thinker.engines.sglang.shared_embeddings import EmbeddingMemory
 from omnipipe.thinker.errors import EngineError, PromptError
-from omnipipe.thinker.injection import positions_of
 
 log = logging.getLogger(__name__)
 
@@ -35,17 +42,21 @@ Chunks = asyncio.Queue[translation.Chunk | None]
 class SGLangEngine:
     """Make it on the main thread with the event loop running: SGLang binds to both."""
 
-    def __init__(self, order: Order, arguments: ServerArgs, handover: Handover) -> None:
-        self._order = order
-        self._handover = handover
-        self._memory = RowMemory(order.hardware.dtype, order.settings.embedding_cache_bytes)
+    def __init__(
+        self, engine_config: EngineConfig, arguments: ServerArgs, scheduler_config: SchedulerConfig
+    ) -> None:
+        self._engine_config = engine_config
+        self._scheduler_config = scheduler_config
+        self._memory = EmbeddingMemory(
+            engine_config.hardware.dtype, engine_config.settings.embedding_cache_bytes
+        )
         self._relays: set[asyncio.Task[None]] = set()
         self.failure = ""
-        logging.getLogger("sglang").setLevel(handover.log_level.upper())
-        self._front = _start(arguments, handover)
+        logging.getLogger("sglang").setLevel(scheduler_config.log_level.upper())
+        self._front = _start(arguments, scheduler_config)
         self._manager = self._front.tokenizer_manager
         self._schedulers = [psutil.Process(pid) for pid in self._front.get_all_child_pids()]
-        self.capacity = Capacity(
+        self.capacity = EngineCapacity(
             self._manager.config_value("max_running_requests"),
             self._manager.config_value("max_prefill_tokens"),
             self._manager.max_req_input_len,
@@ -59,10 +70,10 @@ class SGLangEngine:
         return self._memory.allocate_shared(rows, width)
 
     def check(self, prompt: Prompt, sampling: Sampling) -> None:
-        translation.check(sampling, on_gpu=bool(self._order.hardware.gpus))
-        if self._handover.round_positions and prompt.positions:
+        translation.check(sampling, on_gpu=bool(self._engine_config.hardware.gpus))
+        if self._scheduler_config.round_positions and prompt.positions:
             last = round(positions_of(prompt).max()) + sampling.max_tokens
-            if last >= (size := self._order.dimensions.context_length):
+            if last >= (size := self._engine_config.dimensions.context_length):
                 raise PromptError(f"with --round-positions, positions must stay below {size}")
 
     async def generate(self, job: Job) -> AsyncGenerator[Output, None]:
@@ -91,14 +102,14 @@ class SGLangEngine:
                 self._manager.abort_request(name)
                 await asyncio.wait([relay])
 
-    async def status(self) -> Status:
+    async def status(self) -> EngineStatus:
         if not all(map(_alive, self._schedulers)):
             self._died()
         loads = [] if self.failure else await self._manager.get_loads()
         if not loads:
-            return Status()
+            return EngineStatus()
         (load,) = loads
-        return Status(
+        return EngineStatus(
             running=load.num_running_reqs,
             queued=load.num_waiting_reqs + load.num_unreceived_reqs,
             queued_tokens=load.num_waiting_uncached_tokens + load.num_unreceived_uncached_tokens,
@@ -118,7 +129,7 @@ class SGLangEngine:
         stream = await self._front.async_generate(
             rid=name,
             input_ids=job.prompt.token_ids,
-            image_data=[{"parcel": self._parcel(job)}] if job.prompt.media else None,
+            image_data=[{"parcel": self._mm_inputs(job)}] if job.prompt.media else None,
             sampling_params=translation.parameters(
                 job.sampling, self._manager.model_config.hf_eos_token_id or ()
             ),
@@ -129,11 +140,14 @@ class SGLangEngine:
         async for chunk in stream:
             chunks.put_nowait(chunk)
 
-    def _parcel(self, job: Job) -> object:
-        rows = {key: self._memory.share(tensor) for key, tensor in job.rows.items()}
-        mrope, rounded = self._order.dimensions.mrope, self._handover.round_positions
+    def _mm_inputs(self, job: Job) -> object:
+        rows = {key: self._memory.share(tensor) for key, tensor in job.embeddings.items()}
+        mrope, rounded = (
+            self._engine_config.dimensions.mrope,
+            self._scheduler_config.round_positions,
+        )
         hidden = None if job.hidden is None else self._memory.share(job.hidden)
-        return parcel.pack(job.prompt, rows, hidden, mrope=mrope, rounded=rounded)
+        return multimodal_inputs.pack(job.prompt, rows, hidden, mrope=mrope, rounded=rounded)
 
     def _listen(self) -> None:
         """Start receiving from the scheduler, and take back the signals that this claims."""
@@ -145,7 +159,7 @@ class SGLangEngine:
 
     def _died(self) -> None:
         if not self.failure:
-            self.failure = f"SGLang's scheduler has died{_last_words(self._handover)}"
+            self.failure = f"SGLang's scheduler has died{_last_words(self._scheduler_config)}"
             log.error("%s", self.failure)
             for relay in self._relays:
                 relay.cancel()
@@ -161,24 +175,24 @@ class _Series:
         )
 
 
-def _start(arguments: ServerArgs, handover: Handover) -> Front:
+def _start(arguments: ServerArgs, scheduler_config: SchedulerConfig) -> Frontend:
     try:
-        return Front(server_args=arguments)
+        return Frontend(server_args=arguments)
     except (ValueError, AssertionError) as error:
         raise bad_arguments("sglang", f"SGLang refuses its settings: {error}") from error
     except RuntimeError as error:
-        reason = _last_words(handover) or f": {error}"
+        reason = _last_words(scheduler_config) or f": {error}"
         killed = "exit code: -9" in reason
         if killed or "out of memory" in reason.lower() or "mem-fraction-static" in reason:
             raise MemoryError(f"SGLang did not start{reason}") from error
         raise StartError(StartFailure.OTHER, f"SGLang did not start{reason}") from error
 
 
-def _last_words(handover: Handover) -> str:
+def _last_words(scheduler_config: SchedulerConfig) -> str:
     """The end of the traceback that a scheduler left, if one did."""
-    if not handover.last_error.exists():
+    if not scheduler_config.last_error.exists():
         return ""
-    lines = handover.last_error.read_text().splitlines()
+    lines = scheduler_config.last_error.read_text().splitlines()
     frames = [index for index, line in enumerate(lines) if line.startswith("  ")]
     return ": " + " ".join(lines[max(frames, default=-1) + 1 :] or lines[-1:]).strip()
 

@@ -1,1 +1,0 @@
-"""How pictures are sized, tiled and positioned, and which frames are seen."""

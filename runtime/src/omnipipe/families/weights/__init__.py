@@ -1,1 +1,0 @@
-"""What the families' towers and language models share: the parts, and loading them."""

@@ -1,0 +1,1 @@
+"""What images, video and audio share of FFmpeg."""

@@ -1,0 +1,107 @@
+"""One of transformers' decoders and its head, as the `transformers` engine's language model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from transformers import AutoModel, Cache, DynamicCache, PreTrainedConfig, PreTrainedModel
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.models.common.weights.loading import load, places, prefix_in
+from omnipipe.models.common.weights.naming import Names
+
+
+class TransformersDecoder:
+    """For models with one-axis positions and no deepstack. Others override `_hidden`."""
+
+    def __init__(self, model: PreTrainedModel, head: Tensor) -> None:
+        self.model = model
+        self.head = head
+        self.vocab_size = len(head)
+
+    def shapes(self, prefix: str, head: str | None) -> dict[str, tuple[int, ...]]:
+        """Each tensor's shape, by its name in a published checkpoint."""
+        shapes = {name: tuple(place.shape) for name, place in places(self.model, prefix)}
+        return shapes | ({f"{head}.weight": tuple(self.head.shape)} if head else {})
+
+    @torch.inference_mode()
+    def embed(self, token_ids: Tensor) -> Tensor:
+        embeddings: Tensor = self.model.embed_tokens(token_ids.to(self.head.device))
+        return embeddings
+
+    def new_cache(self) -> Cache:
+        return DynamicCache(config=self.model.config)
+
+    def tapped(self, layers: int, tap: Callable[[Tensor], None]) -> AbstractContextManager[object]:
+        layer: nn.Module = self.model.layers[layers - 1]
+        return layer.register_forward_hook(lambda _, inputs, output: tap(output[0]))
+
+    @torch.inference_mode()
+    def forward(
+        self, embeddings: Tensor, positions: Tensor, deepstack: Tensor | None, cache: Cache
+    ) -> Tensor:
+        hidden = self._hidden(embeddings, positions.to(embeddings.device), deepstack, cache)
+        return nn.functional.linear(hidden[0, -1], self.head)
+
+    def _hidden(
+        self, embeddings: Tensor, positions: Tensor, deepstack: Tensor | None, cache: Cache
+    ) -> Tensor:
+        hidden: Tensor = self.model(
+            inputs_embeds=embeddings[None],
+            position_ids=positions[:1].long(),
+            past_key_values=cache,
+            use_cache=True,
+        ).last_hidden_state
+        return hidden
+
+
+class TextLanguageModel(TransformersDecoder, ABC):
+    """Whichever decoder `text_config` names. A family's subclass gives `names` and `configure`."""
+
+    names: ClassVar[Names]
+
+    @staticmethod
+    @abstractmethod
+    def configure(checkpoint: Checkpoint, /) -> PreTrainedConfig:
+        """The checkpoint's whole config."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
+    ) -> None:
+        whole = self.configure(checkpoint)
+        self._text = prefix_in(checkpoint, self.names.text)
+        self._head = prefix_in(checkpoint, self.names.head)
+        self._tied: bool = whole.tie_word_embeddings
+        model = load(
+            lambda: AutoModel.from_config(whole.text_config, trust_remote_code=False),
+            checkpoint,
+            self._text,
+            device,
+            dtype,
+        )
+        super().__init__(model, load_head(model, checkpoint, self._head, self._tied))
+
+    @classmethod
+    def needed(cls, checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
+        """The tensors that SGLang must find."""
+        empty = cls(checkpoint, "meta", torch.float32)
+        return empty.shapes(empty._text, None if empty._tied else empty._head)
+
+
+def load_head(model: PreTrainedModel, checkpoint: Checkpoint, prefix: str, tied: bool) -> Tensor:
+    """The output projection of a loaded decoder: its own, or the embeddings if they are tied."""
+    embeddings: Tensor = model.embed_tokens.weight
+    if tied:
+        return embeddings
+    words, hidden = embeddings.shape
+    head = load(
+        lambda: nn.Linear(hidden, words, bias=False),
+        checkpoint,
+        prefix,
+        embeddings.device,
+        embeddings.dtype,
+    )
+    return head.weight

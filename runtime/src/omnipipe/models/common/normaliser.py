@@ -1,0 +1,24 @@
+"""uint8 pixels from the wire, as a vision encoder takes them."""
+
+import torch
+from torch import Tensor
+
+from omnipipe.models.common.configs import Channels
+
+
+class Normaliser:
+    """Moves pixels to the device while they are small, and scales them there."""
+
+    def __init__(
+        self, mean: Channels, std: Channels, device: torch.device | str, dtype: torch.dtype
+    ) -> None:
+        self._mean = torch.tensor(mean, device=device) * 255
+        self._std = torch.tensor(std, device=device) * 255
+        self._dtype = dtype
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        """Channels are last, before and after."""
+        # Whole lines at a time, since arithmetic along an axis of three cannot be vectorised.
+        mean, std = (each.repeat(pixels.shape[-2]) for each in (self._mean, self._std))
+        lines = pixels.to(mean.device).flatten(-2).float().sub_(mean).div_(std)
+        return lines.to(self._dtype).view(pixels.shape)

@@ -1,0 +1,1 @@
+"""Vision encoders that take square tiles of one size."""

@@ -1,0 +1,33 @@
+"""The family's parts. Each tier imports only those that it runs."""
+
+from omnipipe.models.deepseek_vl2 import config
+from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
+
+
+def _processor() -> ProcessorClass:
+    from omnipipe.models.deepseek_vl2.processor import DeepseekVL2Processor
+
+    return DeepseekVL2Processor
+
+
+def _torch_parts() -> TorchParts:
+    from omnipipe.models.deepseek_vl2 import encoders, language_model
+
+    return TorchParts(encoders.DeepseekVL2Encoders, language_model.shapes)
+
+
+def _sglang_model() -> SGLangModelClass:
+    from omnipipe.models.deepseek_vl2.sglang import DeepseekVL2SGLangModel
+
+    return DeepseekVL2SGLangModel
+
+
+FAMILY = Family(
+    "deepseek_vl2",
+    ("deepseek_vl_v2",),
+    config.dimensions,
+    _processor,
+    _torch_parts,
+    _sglang_model,
+    architecture="DeepseekVL2ForCausalLM",
+)

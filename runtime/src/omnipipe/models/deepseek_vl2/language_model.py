@@ -1,0 +1,69 @@
+"""The tensors that SGLang's DeepSeek language models need. transformers has no such model."""
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.models.deepseek_vl2 import config
+
+PREFIX = "language."
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+def shapes(checkpoint: Checkpoint) -> Shapes:
+    text = config.model(checkpoint).language_config
+    words, norm = (text.vocab_size, text.hidden_size), (text.hidden_size,)
+    found: Shapes = {"model.embed_tokens.weight": words, "model.norm.weight": norm}
+    if not (text.use_mla and text.tie_word_embeddings):  # only the model with MLA ties them
+        found["lm_head.weight"] = words
+    attention = _latent_attention(text) if text.use_mla else _attention(text)
+    for index in range(text.num_hidden_layers):
+        layer = f"model.layers.{index}."
+        found[f"{layer}input_layernorm.weight"] = norm
+        found[f"{layer}post_attention_layernorm.weight"] = norm
+        found |= {f"{layer}self_attn.{name}.weight": shape for name, shape in attention.items()}
+        found |= _under(f"{layer}mlp.", _feed_forward(text, index))
+    return _under(PREFIX, found)
+
+
+def _attention(text: config.DeepseekVL2TextConfig) -> Shapes:
+    hidden, heads = text.hidden_size, text.num_attention_heads
+    shared = (hidden // heads * (text.num_key_value_heads or heads), hidden)
+    square = (hidden, hidden)
+    return {"q_proj": square, "k_proj": shared, "v_proj": shared, "o_proj": square}
+
+
+def _latent_attention(text: config.DeepseekVL2TextConfig) -> Shapes:
+    hidden, heads, latent = text.hidden_size, text.num_attention_heads, text.kv_lora_rank or 0
+    found: Shapes = {
+        "kv_a_proj_with_mqa": (latent + text.qk_rope_head_dim, hidden),
+        "kv_a_layernorm": (latent,),
+        "kv_b_proj": (heads * (text.qk_nope_head_dim + text.v_head_dim), latent),
+        "o_proj": (hidden, heads * text.v_head_dim),
+    }
+    queries = heads * (text.qk_nope_head_dim + text.qk_rope_head_dim)
+    if (rank := text.q_lora_rank) is None:
+        return found | {"q_proj": (queries, hidden)}
+    low_rank: Shapes = {"q_a_proj": (rank, hidden), "q_b_proj": (queries, rank)}
+    return found | low_rank | {"q_a_layernorm": (rank,)}
+
+
+def _feed_forward(text: config.DeepseekVL2TextConfig, layer: int) -> Shapes:
+    hidden, experts, inner = text.hidden_size, text.n_routed_experts, text.moe_intermediate_size
+    if not experts or layer < text.first_k_dense_replace or layer % text.moe_layer_freq:
+        return _gated(hidden, text.intermediate_size)
+    found: Shapes = {"gate.weight": (experts, hidden)}
+    if text.topk_method == "noaux_tc":
+        found["gate.e_score_correction_bias"] = (experts,)
+    for index in range(experts):
+        found |= _under(f"experts.{index}.", _gated(hidden, inner))
+    if text.n_shared_experts:
+        found |= _under("shared_experts.", _gated(hidden, inner * text.n_shared_experts))
+    return found
+
+
+def _gated(hidden: int, inner: int) -> Shapes:
+    wide = (inner, hidden)
+    return {"gate_proj.weight": wide, "up_proj.weight": wide, "down_proj.weight": (hidden, inner)}
+
+
+def _under(prefix: str, found: Shapes) -> Shapes:
+    return {prefix + name: shape for name, shape in found.items()}

@@ -1,0 +1,51 @@
+"""What a model family gives the rest of omnipipe. Each family's `family.py` has one `Family`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.models.common.configs import Dimensions
+from omnipipe.prompt.replacement import MediaProcessor
+
+if TYPE_CHECKING:
+    import torch
+
+    from omnipipe.models.interfaces import Encoders, LanguageModel, SGLangModel, Talker
+
+T = TypeVar("T")
+Loader: TypeAlias = Callable[[Checkpoint, "torch.device | str", "torch.dtype"], T]
+ProcessorClass = Callable[[Checkpoint, int], MediaProcessor]
+"""Takes a checkpoint and the context length."""
+SGLangModelClass: TypeAlias = "type[SGLangModel]"
+
+
+@dataclass(frozen=True)
+class TorchParts:
+    """The parts that a thinker loads."""
+
+    encoders: Loader[Encoders]
+    language_shapes: Callable[[Checkpoint], dict[str, tuple[int, ...]]]
+    """The tensors that SGLang must find in the checkpoint."""
+    language_model: Loader[LanguageModel] | None = None
+    """For the `transformers` engine. None if transformers does not have the model."""
+    talker: Loader[Talker[Any]] | None = None
+    register_config: Callable[[], None] | None = None
+    """Teaches transformers to read a config.json that neither it nor SGLang knows."""
+
+
+@dataclass(frozen=True)
+class Family:
+    """Three parts are behind functions, since importing them needs one tier's libraries."""
+
+    name: str
+    model_types: tuple[str, ...]
+    """The values of `model_type` in its checkpoints' config.json."""
+    dimensions: Callable[[Checkpoint], Dimensions]
+    processor_class: Callable[[], ProcessorClass]
+    torch_parts: Callable[[], TorchParts]
+    sglang_model_class: Callable[[], SGLangModelClass]
+    architecture: str | None = None
+    """SGLang's name for the model, where it does not take that from config.json."""

@@ -1,0 +1,27 @@
+"""The family's parts. Each tier imports only those that it runs."""
+
+from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
+from omnipipe.models.gemma3 import config
+
+
+def _processor() -> ProcessorClass:
+    from omnipipe.models.gemma3.processor import Gemma3Processor
+
+    return Gemma3Processor
+
+
+def _torch_parts() -> TorchParts:
+    from omnipipe.models.gemma3 import encoders, language_model
+
+    return TorchParts(
+        encoders.Gemma3Encoders, language_model.shapes, language_model.Gemma3LanguageModel
+    )
+
+
+def _sglang_model() -> SGLangModelClass:
+    from omnipipe.models.gemma3.sglang import Gemma3SGLangModel
+
+    return Gemma3SGLangModel
+
+
+FAMILY = Family("gemma3", ("gemma3",), config.dimensions, _processor, _torch_parts, _sglang_model)

@@ -1,0 +1,165 @@
+"""The torch half of a family, as the thinker uses it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeVar, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+from transformers import Cache
+
+from omnipipe.protocol.prompt import Kind, Prompt, Speech
+
+MAX_UTTERANCES = 8
+"""The most answers that are spoken at once."""
+
+Frame = NDArray[np.int32]
+"""One code from each codebook."""
+Arrangement = tuple[int, ...]
+
+
+class Encoders(Protocol):
+    """Turn media into embeddings for the language model.
+
+    An embedding is the language model's hidden size wide. Where the model has deepstack, a visual embedding
+    goes on with one more such block for each of the first decoder layers.
+    """
+
+    def width(self, kind: Kind) -> int:
+        """The length of one embedding."""
+
+    def num_embeddings(self, kind: Kind, shape: tuple[int, ...]) -> int:
+        """How many embeddings data of this shape gives. Raises ValueError if no encoder takes it."""
+
+    def split_multiple(self, kind: Kind) -> int:
+        """Data cut along its first axis at multiples of this gives the same embeddings, piece by piece.
+
+        The last piece must take the remainder, so that none is shorter than this.
+        """
+
+    def warm_up_shapes(self) -> dict[Kind, tuple[int, ...]]:
+        """A small valid shape of data for each kind that the encoders take."""
+
+    def largest_picture(self) -> tuple[int, ...]:
+        """The shape of the largest piece of an image, with the checkpoint's own media options."""
+
+    def encode(self, kind: Kind, pieces: Sequence[Tensor]) -> list[Tensor]:
+        """Each piece's embeddings, on the host, from one batched pass. Pieces are as on the wire."""
+
+
+@runtime_checkable
+class Arranger(Protocol):
+    """Encoders whose embeddings are put in order afterwards, as a medium's `arrangement` says.
+
+    An image that has one is encoded as one piece. Of a video, only the last piece has it.
+    """
+
+    def num_arranged_embeddings(
+        self, kind: Kind, shape: tuple[int, ...], arrangement: Arrangement
+    ) -> int:
+        """How many embeddings `arrange` gives. Raises ValueError if the arrangement does not fit."""
+
+    def arrange(self, kind: Kind, rows: Tensor, arrangement: Arrangement) -> Tensor:
+        """From what `encode` gave for a piece, which it may have left on the device."""
+
+
+def count_embeddings(
+    encoders: Encoders, kind: Kind, shape: tuple[int, ...], arrangement: Arrangement
+) -> int:
+    """Raises ValueError for data or an arrangement that the encoders do not take."""
+    rows = encoders.num_embeddings(kind, shape)
+    if not arrangement:
+        return rows
+    if not isinstance(encoders, Arranger):
+        raise ValueError(f"this model's {kind} takes no arrangement, but has {arrangement}")
+    return encoders.num_arranged_embeddings(kind, shape, arrangement)
+
+
+def arranged(encoders: Encoders, kind: Kind, rows: Tensor, arrangement: Arrangement) -> Tensor:
+    if arrangement and isinstance(encoders, Arranger):
+        return encoders.arrange(kind, rows, arrangement)
+    return rows
+
+
+class LanguageModel(Protocol):
+    """transformers' decoder, for the `transformers` engine. Tensors hold one request's window."""
+
+    vocab_size: int
+
+    def embed(self, token_ids: Tensor) -> Tensor:
+        """(tokens,) to (tokens, hidden)."""
+
+    def new_cache(self) -> Cache: ...
+
+    def tapped(self, layers: int, tap: Callable[[Tensor], None]) -> AbstractContextManager[object]:
+        """Meanwhile `tap` is given the output of the first `layers`, of (tokens, hidden)."""
+
+    def forward(
+        self, embeddings: Tensor, positions: Tensor, deepstack: Tensor | None, cache: Cache
+    ) -> Tensor:
+        """Extend `cache` by the window and return the last token's logits, of (vocabulary,).
+
+        `positions` is float32 of (3, tokens). `deepstack` is (tokens, layers * hidden), and zero
+        where a token is not visual.
+        """
+
+
+class SGLangModel(Protocol):
+    """SGLang's language model without its encoders. SGLang's runner is a subclass of it."""
+
+    def __init__(self, config: Any, quant_config: Any) -> None: ...
+
+    def is_unused_checkpoint_weight(self, name: str) -> bool:
+        """Whether this tensor belongs to another part, such as an encoder."""
+
+    def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None: ...
+
+
+class Utterance(Protocol):
+    """One answer that is being spoken."""
+
+    speech: Speech
+    prompt_tokens: int
+    """How many of them the talker reads."""
+    begun: list[int]
+    """The tokens of the answer that are already in the prompt."""
+
+
+U = TypeVar("U", bound=Utterance)
+
+
+class Vocoder(Protocol):
+    def extend(self, frames: NDArray[np.int32]) -> NDArray[np.float32]:
+        """The samples that these next frames, of (frames, codebooks), add."""
+
+
+class Talker(Protocol[U]):
+    """Turns an answer's tokens into codec frames, and those into sound."""
+
+    voices: list[str]
+    codebooks: int
+    sample_rate: int
+    end_of_text: int
+    """The token that follows the answer's."""
+    no_text: int
+    """The token for every step after that."""
+    token_bytes: int
+    """The device memory that each token or frame of an utterance takes."""
+    warm_up_prompt: Prompt
+
+    def begin(self, prompt: Prompt, speech: Speech, seed: int | None) -> U:
+        """Computes nothing yet. Raises ValueError for a prompt whose answer cannot be spoken."""
+
+    def prefill(self, utterance: U, hidden: Tensor) -> bool:
+        """Read the next window of the prompt, given the thinker's hidden states; True when done."""
+
+    def step(
+        self, utterances: Sequence[U], tokens: Sequence[int]
+    ) -> list[Frame | FloatingPointError | None]:
+        """Give each utterance its next token, for its next frame; None where it has ended."""
+
+    def end(self, utterance: U) -> None:
+        """Free what it holds on the device."""
+
+    def waveform(self) -> Vocoder: ...

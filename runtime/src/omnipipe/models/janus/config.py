@@ -1,0 +1,60 @@
+"""What omnipipe reads of a Janus checkpoint's configs, which may leave out the defaults."""
+
+from msgspec import Struct
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.models.common import configs
+from omnipipe.models.common.tiles.options import Resample
+from omnipipe.models.common.weights.naming import Names
+
+NAMES = Names(text=("model.language_model",))
+
+
+class JanusTextConfig(configs.Precision, frozen=True):
+    max_position_embeddings: int = 2048
+    vocab_size: int = 32_000
+    hidden_size: int = 4096
+    num_hidden_layers: int = 32
+
+
+class JanusVisionConfig(Struct, frozen=True):
+    image_size: int = 384
+    patch_size: int = 16
+
+    @property
+    def num_embeddings(self) -> int:
+        return (self.image_size // self.patch_size) ** 2
+
+
+class JanusConfig(configs.Precision, frozen=True):
+    text_config: JanusTextConfig
+    vision_config: JanusVisionConfig = JanusVisionConfig()
+    image_token_id: int = 100_581
+
+
+class JanusProcessorConfig(Struct, frozen=True):
+    image_mean: configs.Channels
+    image_std: configs.Channels
+    min_size: int = 14
+    resample: Resample = 3
+
+
+class Prompting(Struct, frozen=True):
+    use_default_system_prompt: bool = False
+
+
+def model(checkpoint: Checkpoint) -> JanusConfig:
+    return checkpoint.read("config.json", JanusConfig)
+
+
+def processor(checkpoint: Checkpoint) -> JanusProcessorConfig:
+    return configs.read_processor(checkpoint, "image_processor", JanusProcessorConfig)
+
+
+def prompting(checkpoint: Checkpoint) -> Prompting:
+    return checkpoint.read_optional("processor_config.json", Prompting)
+
+
+def dimensions(checkpoint: Checkpoint) -> configs.Dimensions:
+    config = model(checkpoint)
+    return configs.dimensions_of(config.text_config, config, "float32")

@@ -1,0 +1,34 @@
+"""The family's parts. Each tier imports only those that it runs."""
+
+from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
+from omnipipe.models.llava import config
+
+
+def _processor() -> ProcessorClass:
+    from omnipipe.models.llava.processor import LlavaProcessor
+
+    return LlavaProcessor
+
+
+def _torch_parts() -> TorchParts:
+    from omnipipe.models.llava import encoders, language_model
+
+    return TorchParts(
+        encoders.LlavaEncoders, language_model.shapes, language_model.LlavaLanguageModel
+    )
+
+
+def _sglang_model() -> SGLangModelClass:
+    from omnipipe.models.llava.sglang import LlavaSGLangModel
+
+    return LlavaSGLangModel
+
+
+FAMILY = Family(
+    "llava",
+    ("llava", "llava_next", "llava_onevision", "llava_next_video"),
+    config.dimensions,
+    _processor,
+    _torch_parts,
+    _sglang_model,
+)

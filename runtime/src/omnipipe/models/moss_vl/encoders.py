@@ -1,0 +1,86 @@
+"""MOSS-VL's vision encoder: Qwen3-VL's, with one merger for all the layers that it taps.
+
+SGLang's copy needs its scheduler's process groups, so this is made of transformers' parts.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from transformers import Qwen3VLVisionConfig
+from transformers.models.qwen3_vl.modeling_qwen3_vl import (
+    Qwen3VLVisionModel,
+    Qwen3VLVisionPatchMerger,
+)
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.models.common.normaliser import Normaliser
+from omnipipe.models.common.patches.config import image_processor
+from omnipipe.models.common.patches.encoders import PatchEncoders
+from omnipipe.models.common.weights.loading import load
+from omnipipe.models.moss_vl import config
+from omnipipe.models.moss_vl.hf_config import Config
+from omnipipe.protocol.prompt import Kind
+
+VISION = "model.visual"
+
+
+class MossVLEncoders(PatchEncoders):
+    def __init__(
+        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
+    ) -> None:
+        vision = Config(**checkpoint.json("config.json")).vision_config
+        trunk = load(lambda: _trunk(vision), checkpoint, VISION, device, dtype)
+        super().__init__(trunk, config.model(checkpoint).vision_config, image_processor(checkpoint))
+        self.merger = load(lambda: _merger(vision), checkpoint, f"{VISION}.merger", device, dtype)
+        own = load(lambda: _separator(vision), checkpoint, "model", device, dtype)
+        self._separator: Tensor = own["separator_token"]
+        frames = config.frames(checkpoint)
+        self._normalise_frames = Normaliser(frames.image_mean, frames.image_std, device, dtype)
+
+    def width(self, kind: Kind) -> int:
+        return len(self._separator)
+
+    def num_embeddings(self, kind: Kind, shape: tuple[int, ...]) -> int:
+        return super().num_embeddings(kind, shape) + shape[0]  # and a separator for each frame
+
+    def _encode(self, kind: Kind, pieces: Sequence[Tensor]) -> list[Tensor]:
+        patch = self._seeing.patch_size
+        grids = [(len(p), p.shape[1] // patch, p.shape[2] // patch) for p in pieces]
+        normalise = self._normalise_frames if kind == "video" else self._normalise
+        patches = normalise(torch.cat([self._patches(piece, 1) for piece in pieces]))
+        seen = self.vision(patches.flatten(1), torch.tensor(grids, device=self._device))
+        taps = zip(self.merger.norms, (seen.pooler_output, *seen.deepstack_features), strict=True)
+        merged_patches = self.merger(torch.cat([norm(tap) for norm, tap in taps], dim=1))
+        parts = merged_patches.split(
+            [self.num_embeddings(kind, piece.shape) - len(piece) for piece in pieces]
+        )
+        return [self._separated(part, len(p)) for part, p in zip(parts, pieces, strict=True)]
+
+    def _separated(self, merged_patches: Tensor, frames: int) -> Tensor:
+        separators = self._separator.expand(frames, 1, -1)
+        return torch.cat([merged_patches.unflatten(0, (frames, -1)), separators], dim=1).flatten(
+            0, 1
+        )
+
+
+def _trunk(vision: Qwen3VLVisionConfig) -> Qwen3VLVisionModel:
+    """Without Qwen3-VL's mergers, it gives the tapped layers' outputs as they are."""
+    trunk = Qwen3VLVisionModel(vision)
+    trunk.merger = nn.Identity()
+    trunk.deepstack_merger_list = nn.ModuleList(nn.Identity() for _ in trunk.deepstack_merger_list)
+    return trunk
+
+
+def _merger(vision: Qwen3VLVisionConfig) -> Qwen3VLVisionPatchMerger:
+    """Qwen3-VL's, as wide as all the taps together, and with a norm for each."""
+    taps = 1 + len(vision.deepstack_visual_indexes)
+    wide = Qwen3VLVisionConfig(**vision.to_dict() | {"hidden_size": taps * vision.hidden_size})
+    merger = Qwen3VLVisionPatchMerger(wide)
+    norms = (nn.LayerNorm(vision.hidden_size, merger.norm.eps) for _ in range(taps))
+    merger.norms, merger.norm = nn.ModuleList(norms), nn.Identity()
+    return merger
+
+
+def _separator(vision: Qwen3VLVisionConfig) -> nn.ParameterDict:
+    return nn.ParameterDict({"separator_token": torch.empty(vision.out_hidden_size)})

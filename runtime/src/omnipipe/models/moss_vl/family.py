@@ -1,0 +1,27 @@
+"""The family's parts. Each tier imports only those that it runs."""
+
+from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
+from omnipipe.models.moss_vl import config
+
+
+def _processor() -> ProcessorClass:
+    from omnipipe.models.moss_vl.processor import MossVLProcessor
+
+    return MossVLProcessor
+
+
+def _torch_parts() -> TorchParts:
+    from omnipipe.models.moss_vl import encoders, hf_config, language_model
+
+    return TorchParts(
+        encoders.MossVLEncoders, language_model.shapes, register_config=hf_config.register
+    )
+
+
+def _sglang_model() -> SGLangModelClass:
+    from omnipipe.models.moss_vl.sglang import MossVLSGLangModel
+
+    return MossVLSGLangModel
+
+
+FAMILY = Family("moss_vl", ("moss_vl",), config.dimensions, _processor, _torch_parts, _sglang_model)

@@ -1,0 +1,47 @@
+"""The tensors of MOSS-VL's language model. transformers has no module to list them from."""
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.models.moss_vl import config
+
+TEXT = "model.language_model."
+HEAD = "lm_head."
+
+_Shapes = dict[str, tuple[int, ...]]
+
+
+def shapes(checkpoint: Checkpoint) -> _Shapes:
+    text = config.model(checkpoint).text_config
+    words = (text.vocab_size, text.hidden_size)
+    found: _Shapes = {
+        f"{TEXT}embed_tokens.weight": words,
+        f"{TEXT}norm.weight": (text.hidden_size,),
+        f"{HEAD}weight": words,
+    }
+    for index in range(text.num_hidden_layers):
+        layer = _layer(text, crosses=index in text.cross_attention_layers)
+        found |= {f"{TEXT}layers.{index}.{name}": shape for name, shape in layer.items()}
+    return found
+
+
+def _layer(text: config.MossVLTextConfig, *, crosses: bool) -> _Shapes:
+    hidden, inner = text.hidden_size, text.intermediate_size
+    queries = text.num_attention_heads * text.head_dim
+    keys = text.num_key_value_heads * text.head_dim
+    attention = "cross_attn" if crosses else "self_attn"
+    found: _Shapes = {
+        "input_layernorm.weight": (hidden,),
+        "post_attention_layernorm.weight": (hidden,),
+        "mlp.gate_proj.weight": (inner, hidden),
+        "mlp.up_proj.weight": (inner, hidden),
+        "mlp.down_proj.weight": (hidden, inner),
+        f"{attention}.q_norm.weight": (text.head_dim,),
+        f"{attention}.k_norm.weight": (text.head_dim,),
+    }
+    sides = {"q": (queries, hidden), "k": (keys, hidden), "v": (keys, hidden)}
+    for name, shape in (sides | {"o": (hidden, queries)}).items():
+        found[f"{attention}.{name}_proj.weight"] = shape
+        if text.attention_bias:
+            found[f"{attention}.{name}_proj.bias"] = shape[:1]
+    if crosses:
+        found |= {"cross_attn_attn_gate": (1,), "cross_attn_mlp_gate": (1,)}
+    return found

@@ -1,0 +1,35 @@
+"""Qwen3-Omni reasons, speaks and transcribes."""
+
+from omnipipe.prompt.capabilities import Capabilities
+from omnipipe.prompt.output_rules import Along
+
+_HEARD = {
+    "ar": "Arabic",
+    "de": "German",
+    "en": "English",
+    "es": "Spanish",
+    "fr": "French",
+    "id": "Indonesian",
+    "it": "Italian",
+    "ja": "Japanese",
+    "ko": "Korean",
+    "ms": "Malay",
+    "nl": "Dutch",
+    "pt": "Portuguese",
+    "ru": "Russian",
+    "tr": "Turkish",
+    "ur": "Urdu",
+    "vi": "Vietnamese",
+    "yue": "Cantonese",
+    "zh": "Chinese",
+}
+
+CAPABILITIES = Capabilities(
+    reasons=True,
+    voice="ethan",
+    transcribing={
+        "": "Transcribe the audio into text.",
+        **{code: f"Transcribe the {name} audio into text." for code, name in _HEARD.items()},
+    },
+    rules={"codec_frames": Along(0, dimensions=2)},
+)

@@ -1,0 +1,33 @@
+"""The family's parts. Each tier imports only those that it runs."""
+
+from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
+from omnipipe.models.qwen3_omni import config
+
+
+def _processor() -> ProcessorClass:
+    from omnipipe.models.qwen3_omni.processor import Qwen3OmniProcessor
+
+    return Qwen3OmniProcessor
+
+
+def _torch_parts() -> TorchParts:
+    from omnipipe.models.qwen3_omni import encoders, language_model
+    from omnipipe.models.qwen3_omni.talker.model import Qwen3OmniTalker
+
+    return TorchParts(
+        encoders.Qwen3OmniEncoders,
+        language_model.shapes,
+        language_model.Qwen3OmniLanguageModel,
+        Qwen3OmniTalker,
+    )
+
+
+def _sglang_model() -> SGLangModelClass:
+    from omnipipe.models.qwen3_omni.sglang import Qwen3OmniSGLangModel
+
+    return Qwen3OmniSGLangModel
+
+
+FAMILY = Family(
+    "qwen3_omni", ("qwen3_omni_moe",), config.dimensions, _processor, _torch_parts, _sglang_model
+)

@@ -1,0 +1,1 @@
+"""Qwen3-Omni's talker, which turns an answer's tokens into speech."""

@@ -1,0 +1,34 @@
+"""The family's parts. Each tier imports only those that it runs."""
+
+from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
+from omnipipe.models.qwen3_vl import config
+
+
+def _processor() -> ProcessorClass:
+    from omnipipe.models.qwen3_vl.processor import Qwen3VLProcessor
+
+    return Qwen3VLProcessor
+
+
+def _torch_parts() -> TorchParts:
+    from omnipipe.models.qwen3_vl import encoders, language_model
+
+    return TorchParts(
+        encoders.Qwen3VLEncoders, language_model.shapes, language_model.Qwen3VLLanguageModel
+    )
+
+
+def _sglang_model() -> SGLangModelClass:
+    from omnipipe.models.qwen3_vl.sglang import Qwen3VLSGLangModel
+
+    return Qwen3VLSGLangModel
+
+
+FAMILY = Family(
+    "qwen3_vl",
+    ("qwen3_vl", "qwen3_vl_moe"),
+    config.dimensions,
+    _processor,
+    _torch_parts,
+    _sglang_model,
+)

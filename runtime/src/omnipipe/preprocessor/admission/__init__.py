@@ -1,0 +1,1 @@
+"""The bounds on what waiting requests may hold: queue slots, scratch space and memory."""

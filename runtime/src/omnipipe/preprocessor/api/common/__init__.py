@@ -1,0 +1,1 @@
+"""What the routes share in reading a request and writing a reply."""

@@ -1,0 +1,35 @@
+"""What a request is read against, and the shape that its reply is to take."""
+
+from dataclasses import dataclass, field
+
+from omnipipe.preprocessor.output.audio_formats import Format
+from omnipipe.prompt.capabilities import Capabilities
+from omnipipe.protocol.prompt import Kind, Sampling
+from omnipipe.protocol.settings import MediaSettings
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    name: str
+    kinds: frozenset[Kind]
+    context_length: int
+    vocab_size: int
+    sampling: Sampling
+    """The defaults."""
+    media: MediaSettings
+    capabilities: Capabilities = field(default_factory=Capabilities)
+    takes_tools: bool = False
+
+
+@dataclass(frozen=True)
+class ReplyOptions:
+    stream: bool = False
+    include_usage: bool = False
+    logprobs: bool = False
+    token_ids: bool = False
+    sound: Format | None = None
+    id: str = ""
+    """The client's own name for the reply."""
+    token_texts: bool = False
+    """Whether log-probabilities that come with ids have their tokens' text too."""
+    plain_text: bool = False

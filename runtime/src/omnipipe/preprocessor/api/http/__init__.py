@@ -1,0 +1,1 @@
+"""What every route shares of HTTP: keys, limits, errors and streaming."""

@@ -1,0 +1,145 @@
+"""One request for an answer, on any route, from its first byte to its last, however it ends."""
+
+import asyncio
+import contextlib
+import logging
+import re
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from opentelemetry.trace import SpanKind, StatusCode
+from starlette.datastructures import Headers
+from starlette.types import Receive, Scope, Send
+
+from omnipipe.pod import logs, tasks, tracing
+from omnipipe.pod.drain import Drain
+from omnipipe.preprocessor.admission.output_memory import OutputMemoryBudget
+from omnipipe.preprocessor.admission.queue import QueueSlot, RequestQueue, Stored
+from omnipipe.preprocessor.api.common.reply import Reply
+from omnipipe.preprocessor.api.common.served_model import ReplyOptions, ServedModel
+from omnipipe.preprocessor.api.http import parse_cost
+from omnipipe.preprocessor.api.http.connection import ClientConnection, HungUp
+from omnipipe.preprocessor.api.http.keys import Keys
+from omnipipe.preprocessor.api.routes import Route
+from omnipipe.preprocessor.pipeline import Pipeline
+from omnipipe.preprocessor.request import Request
+from omnipipe.preprocessor.stats import Stats
+from omnipipe.preprocessor.tracker import RequestTracker
+from omnipipe.preprocessor.workers.pool import Pool
+from omnipipe.protocol.errors import RequestError
+from omnipipe.protocol.metrics import Outcome
+
+log = logging.getLogger(__name__)
+
+_REQUEST_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
+
+
+@dataclass(frozen=True)
+class Lifecycle:
+    served: ServedModel
+    keys: Keys
+    queue: RequestQueue
+    output_budget: OutputMemoryBudget
+    pool: Pool
+    pipeline: Pipeline
+    drain: Drain
+    stats: Stats
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set it to end every running request with an error."""
+
+    async def __call__(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        given = headers.get("x-request-id", "")
+        tracker = RequestTracker(
+            given if _REQUEST_ID.fullmatch(given) else uuid.uuid4().hex, self.stats
+        )
+        client = ClientConnection(scope, receive, send, partial(self._reply_headers, tracker))
+        logs.request_id.set(tracker.request_id)
+        parent = tracing.continuing(headers.get("traceparent", ""))
+        outcome: Outcome = "cancelled"
+        code = ""
+        with (
+            self.drain.working(),
+            tracing.tracer.start_as_current_span(route.name, parent, SpanKind.SERVER) as span,
+        ):
+            try:
+                self.keys.check(headers.get("authorization", ""))
+                await tasks.first(self._serve(route, client, tracker), self._stop())
+                outcome = "ok"
+            except HungUp:
+                pass
+            except Exception as error:
+                failure = _as_request_error(error)
+                outcome, code = _outcome(failure), f" ({failure.status} {failure.code})"
+                with contextlib.suppress(HungUp):
+                    await client.fail(failure)
+            finally:
+                span.set_attributes({"request.id": tracker.request_id, "outcome": outcome})
+                if outcome == "server_error":
+                    span.set_status(StatusCode.ERROR)
+                log.info("%s %s%s in %.3f s", route.name, outcome, code, tracker.end(outcome))
+        if client.lingers:
+            with contextlib.suppress(HungUp):
+                await client.linger()
+
+    async def _serve(self, route: Route, client: ClientConnection, tracker: RequestTracker) -> None:
+        with self.output_budget.share() as hold:
+            with self.queue.join() as place:
+                self.stats.received.inc()
+                with tracker.stage("fetch"):
+                    body = await place.store(client.body(self.served.media.limits.max_body_bytes))
+                answering = self._answer(route, body, client, place, tracker, hold)
+                reply = await tasks.first(answering, client.hang_up())
+            await reply.end()
+
+    async def _answer(
+        self,
+        route: Route,
+        body: Stored,
+        client: ClientConnection,
+        place: QueueSlot,
+        tracker: RequestTracker,
+        hold: Callable[[int], None],
+    ) -> Reply:
+        with tracker.stage("fetch"):
+            question, style = await self._parse(route, client.content_type, body)
+            await place.drop(body)
+        reply = route.reply(client, self.served, self.pipeline.vocabulary, style, hold)
+        await tasks.first(self.pipeline.answer(question, place, tracker, reply), reply.keep_open())
+        return reply
+
+    async def _parse(
+        self, route: Route, content_type: str, body: Stored
+    ) -> tuple[Request, ReplyOptions]:
+        parse, source = route.parser(content_type), body.source
+        if isinstance(source, bytes) and (not route.takes_json or parse_cost.is_light(source)):
+            return parse(source, self.served)
+        if route.takes_json:
+            cost = await asyncio.to_thread(parse_cost.cost_of_json, source)
+        else:
+            cost = parse_cost.cost_of_bytes(body.size)
+        return await self.pool.run(partial(parse, source, self.served), cost)
+
+    async def _stop(self) -> None:
+        await self.stopping.wait()
+        raise RequestError("the server is shutting down", "shutting_down", 503)
+
+    def _reply_headers(self, tracker: RequestTracker) -> dict[str, str]:
+        headers = {"x-request-id": tracker.request_id, "server-timing": tracker.server_timing()}
+        # While draining, make clients connect anew, which takes them to another pod.
+        return headers | {"connection": "close"} if self.drain.begun else headers
+
+
+def _as_request_error(error: Exception) -> RequestError:
+    if isinstance(error, RequestError):
+        return error
+    log.error("a request failed unexpectedly", exc_info=error)
+    return RequestError("the server failed; its log has the cause", "internal_error", 500)
+
+
+def _outcome(error: RequestError) -> Outcome:
+    if error.status == 429 or error.code == "no_thinker":
+        return "overloaded"
+    return "server_error" if error.status >= 500 else "client_error"

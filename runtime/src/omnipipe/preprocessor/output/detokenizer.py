@@ -1,0 +1,178 @@
+"""From a thinker's events to the pieces of an answer: text, stop strings, scores, arrays."""
+
+import codecs
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from omnipipe.preprocessor.output.accumulator import bad_output
+from omnipipe.preprocessor.output.delta import Delta, TokenLogprob
+from omnipipe.preprocessor.output.parsers import Calls, OutputParser
+from omnipipe.prompt import sentencepiece
+from omnipipe.protocol.exchange import Array, Arrays, End, Tokens
+from omnipipe.protocol.prompt import Outputs
+
+_UNLIKELY = -9999.0
+"""OpenAI's log-probability for a token that cannot come; JSON has no infinity."""
+
+# Byte-level vocabularies spell printable bytes as themselves, and the rest as U+0100 onwards.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_OTHERS = sorted(set(range(256)) - set(_PRINTABLE))
+_UNSPELL = {0x100 + index: byte for index, byte in enumerate(_OTHERS)}
+
+
+class Logprob(Struct, omit_defaults=True):
+    token: str
+    logprob: float
+    bytes: list[int]
+    top_logprobs: list["Logprob"] | None = None
+
+
+@dataclass(frozen=True)
+class DetokenizerOptions:
+    """What of the tokens shows in the text, and what is taken out of it."""
+
+    reasoning: bool = False
+    calls: Calls = "none"
+    control_tokens: bool = False
+    stop: bool = False
+    """Whether the stop string or token shows."""
+
+
+_PLAIN = DetokenizerOptions()
+
+
+class TokenBytes:
+    """The bytes of each token, of a byte-level tokenizer or a SentencePiece-style one."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        added = tokenizer.get_added_tokens_decoder()
+        self.control = frozenset(index for index, token in added.items() if token.special)
+        self.drops_first_space = sentencepiece.first_is_dropped(tokenizer)
+        self._marks_spaces = sentencepiece.are_marked(tokenizer)
+        as_written = self.control if self._marks_spaces else added
+        self._bytes: dict[int, bytes] = {i: added[i].content.encode() for i in as_written}
+
+    def bytes_of(self, token_id: int) -> bytes:
+        if token_id not in self._bytes:
+            # A model's vocabulary is often padded beyond its tokenizer's.
+            spelling = self._tokenizer.id_to_token(token_id) or ""
+            self._bytes[token_id] = (
+                sentencepiece.bytes_of(spelling)
+                if self._marks_spaces
+                else spelling.translate(_UNSPELL).encode("latin-1")
+            )
+        return self._bytes[token_id]
+
+    def logprob(
+        self, token_id: int, value: float, top_logprobs: Sequence[tuple[int, float]] | None = None
+    ) -> Logprob:
+        content = self.bytes_of(token_id)
+        top = None if top_logprobs is None else [self.logprob(*rival) for rival in top_logprobs]
+        return Logprob(content.decode(errors="replace"), value, list(content), top)
+
+
+class Detokenizer:
+    """Turns one answer's events into pieces. How tokens are batched makes no difference."""
+
+    def __init__(
+        self,
+        vocabulary: TokenBytes,
+        stop: Sequence[str],
+        stop_token_ids: Sequence[int],
+        wording: DetokenizerOptions = _PLAIN,
+        opening: str = "",
+        continues: bool = False,
+    ) -> None:
+        """An answer that `continues` its prompt's text keeps the space before its first word."""
+        self._drops_space = vocabulary.drops_first_space and not continues
+        self._vocabulary = vocabulary
+        self._stop = stop
+        self._shows_stop = wording.stop
+        self._unseen_control = () if wording.control_tokens else vocabulary.control
+        self._unseen_stops = () if wording.stop else stop_token_ids
+        self._markup = OutputParser(wording.reasoning, wording.calls, opening)
+        self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+        self._held = ""
+        self._stopped = False
+        self._owed: dict[str, int] = {}
+
+    def expect(self, outputs: Outputs, media_embeddings: int) -> None:
+        """The answer is not finished until these have come, however early its text stops."""
+        owed = {
+            "audio": (outputs.audio, 0),
+            "sample_rate": (outputs.audio, 0),
+            "codec_frames": (outputs.codec_frames, 0),
+            "hidden_states": (outputs.hidden_states, media_embeddings),
+        }
+        self._owed = {key: rows for key, (wanted, rows) in owed.items() if wanted}
+
+    def write(self, event: Tokens | Arrays | End) -> Delta:
+        delta = Delta()
+        if isinstance(event, Arrays):
+            delta.outputs = {key: self._take(key, value) for key, value in event.values.items()}
+        elif isinstance(event, End):
+            self._end(delta, event)
+        elif not self._stopped:
+            self._tokens(delta, event)
+        if self._stopped and not self._owed:
+            delta.finish_reason = "stop"
+        if delta.finish_reason:
+            delta.call_is_cut = self._markup.in_arguments
+        return delta
+
+    def _tokens(self, delta: Delta, event: Tokens) -> None:
+        for index, token in enumerate(event.ids):
+            delta.token_ids.append(token)
+            if event.logprobs:
+                top = event.top[index] if event.top else []
+                top_logprobs = [(rival, max(value, _UNLIKELY)) for rival, value in top]
+                delta.scores.append(
+                    TokenLogprob(token, max(event.logprobs[index], _UNLIKELY), top_logprobs)
+                )
+            if token not in self._unseen_control and token not in self._unseen_stops:
+                self._add(delta, self._utf8.decode(self._vocabulary.bytes_of(token)))
+            if self._stopped:
+                break
+
+    def _end(self, delta: Delta, event: End) -> None:
+        if self._owed:
+            raise bad_output(min(self._owed), "the answer ended before all of it came")
+        self._add(delta, self._utf8.decode(b"", final=True))
+        if not self._stopped:
+            self._markup.add(delta, self._held, last=True)
+            delta.finish_reason = event.reason
+
+    def _add(self, delta: Delta, text: str) -> None:
+        """Pass text on, holding back an end that may turn out to begin a stop string."""
+        if text and self._drops_space:
+            text, self._drops_space = text.removeprefix(" "), False
+        text = self._held + text
+        if stops := [(at, stop) for stop in self._stop if (at := text.find(stop)) >= 0]:
+            end, stop = min(stops)
+            self._markup.add(delta, text[: end + len(stop) * self._shows_stop], last=True)
+            delta.stopped_by, self._stopped = stop, True
+            return
+        starts = (at for at in range(len(text)) if any(s.startswith(text[at:]) for s in self._stop))
+        safe = next(starts, len(text)) if self._stop else len(text)
+        self._markup.add(delta, text[:safe])
+        self._held, self._stopped = text[safe:], self._markup.done
+
+    def _take(self, key: str, value: Array | int) -> object:
+        rows = sum(value.shape[:1]) if isinstance(value, Array) else 0
+        if (owed := self._owed.pop(key, 0) - rows) > 0:
+            self._owed[key] = owed
+        return array_of(key, value) if isinstance(value, Array) else value
+
+
+def array_of(key: str, array: Array) -> NDArray[np.generic]:
+    dtype = np.dtype(array.dtype).newbyteorder("<")
+    if len(array.data) != math.prod(array.shape) * dtype.itemsize:
+        raise bad_output(key, f"{len(array.data)} bytes are not {dtype} of shape {array.shape}")
+    return np.ndarray(array.shape, dtype, array.data)

@@ -1,0 +1,165 @@
+"""Sorting an answer's text into reasoning, content and tool calls, as Qwen's models mark them.
+
+    <think>
+    reasoning
+    </think>
+
+    content
+    <tool_call>
+    {"name": "f", "arguments": {…}}
+    </tool_call>
+
+Where the text is cut makes no difference. What is not a well-formed call stays content.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Literal
+
+from omnipipe.preprocessor.output.delta import Delta, ToolCallDelta
+from omnipipe.prompt.capabilities import CALL, END_CALL, END_THINK, THINK
+
+Calls = Literal["none", "one", "many"]
+
+_HEAD = re.compile(
+    rf'\n*+{CALL}\s*+\{{\s*+"name"\s*+:\s*+"([^"\\<]++)"\s*+,\s*+"arguments"\s*+:\s*+(?=\{{)'
+)
+
+
+class OutputParser:
+    """Each state takes what it can of the held text, and returns whether another follows."""
+
+    def __init__(self, reasoning: bool, calls: Calls, opening: str = "") -> None:
+        self.done = False
+        """Whether the one call that was allowed is complete."""
+        self._calls = calls
+        self._held = opening
+        self._state: Callable[[Delta], bool] = self._start if reasoning else self._content
+        self._last = False
+        self._after_mark = False
+        self._number = -1
+        self._depth = 0
+        self._quoted = self._escaped = False
+
+    def add(self, delta: Delta, text: str, last: bool = False) -> None:
+        self._held += text
+        self._last = last
+        while not self.done and self._state(delta):
+            pass
+
+    @property
+    def in_arguments(self) -> bool:
+        return self._state == self._arguments
+
+    def _start(self, _: Delta) -> bool:
+        text = self._held.lstrip()
+        if text.startswith(THINK):
+            return self._past_mark(text.removeprefix(THINK), self._reasoning)
+        if THINK.startswith(text) and not self._last:
+            return False
+        self._state = self._content
+        return True
+
+    def _reasoning(self, delta: Delta) -> bool:
+        self._skip_breaks()
+        delta.reasoning += self._take_until(END_THINK)
+        _, found, rest = self._held.partition(END_THINK)
+        return bool(found) and self._past_mark(rest, self._content)
+
+    def _content(self, delta: Delta) -> bool:
+        self._skip_breaks()
+        if self._calls == "none":
+            delta.text += self._held
+            self._held = ""
+            return False
+        delta.text += self._take_until(CALL)
+        if CALL not in self._held:
+            return False
+        self._state = self._call
+        return True
+
+    def _call(self, delta: Delta) -> bool:
+        if head := _HEAD.match(self._held):
+            self._begin_call(delta, head[1], "")
+            self._held, self._state = self._held[head.end() :], self._arguments
+            return True
+        text, found, rest = self._held.partition(END_CALL)
+        if not found and not self._last:
+            return False
+        if call := _unusual_call(text.partition(CALL)[2]):
+            self._begin_call(delta, *call)
+            return self._end_call(rest)
+        delta.text += text + found
+        self._held, self._state = rest, self._content
+        return True
+
+    def _arguments(self, delta: Delta) -> bool:
+        end = self._end_of_arguments()
+        if text := self._held[:end]:
+            delta.calls.append(ToolCallDelta(self._number, "", text))
+        self._held = self._held[len(text) :]
+        if end is not None:
+            self._state = self._closing
+        return end is not None
+
+    def _closing(self, _: Delta) -> bool:
+        self._held = self._held.lstrip("} \t\r\n")
+        if self._held.startswith(END_CALL):
+            return self._end_call(self._held.removeprefix(END_CALL))
+        return not END_CALL.startswith(self._held) and self._end_call(self._held)
+
+    def _end_of_arguments(self) -> int | None:
+        for at, character in enumerate(self._held):
+            if self._quoted:
+                self._quoted = self._escaped or character != '"'
+                self._escaped = not self._escaped and character == "\\"
+            elif character == '"':
+                self._quoted = True
+            elif character == "<":  # no JSON has one here: the model has left a brace open
+                return at
+            elif character in "{}":
+                self._depth += 1 if character == "{" else -1
+                if not self._depth:
+                    return at + 1
+        return None
+
+    def _begin_call(self, delta: Delta, name: str, arguments: str) -> None:
+        self._number += 1
+        self._depth = 0
+        delta.calls.append(ToolCallDelta(self._number, name, arguments))
+
+    def _end_call(self, rest: str) -> bool:
+        self.done = self._calls == "one"
+        return self._past_mark(rest, self._content)
+
+    def _past_mark(self, rest: str, state: Callable[[Delta], bool]) -> bool:
+        self._held, self._state, self._after_mark = rest, state, True
+        return True
+
+    def _skip_breaks(self) -> None:
+        if self._after_mark:
+            self._held = self._held.lstrip("\n")
+            self._after_mark = not self._held
+
+    def _take_until(self, mark: str) -> str:
+        """The text that surely comes before `mark` and the line breaks that lead to it."""
+        text, found, _ = self._held.partition(mark)
+        if not found and (at := text.rfind("<")) >= 0 and mark.startswith(text[at:]):
+            text = text[:at]
+        text = self._held if self._last and not found else text.rstrip("\n")
+        self._held = self._held[len(text) :]
+        return text
+
+
+def _unusual_call(text: str) -> tuple[str, str] | None:
+    """A call whose fields come in another order, or whose arguments are absent or a string."""
+    try:
+        call = json.loads(text)
+        name, arguments = call.pop("name"), call.pop("arguments", {})
+        if not isinstance(arguments, str):
+            arguments = json.dumps(arguments, ensure_ascii=False)
+        (name + arguments).encode()  # an escape can spell half of a surrogate pair
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return None
+    return (name, arguments) if name and not call else None

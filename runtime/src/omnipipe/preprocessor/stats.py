@@ -1,0 +1,47 @@
+"""The preprocessor's metrics."""
+
+import asyncio
+import time
+
+from omnipipe.pod.instruments import Instruments
+from omnipipe.pod.load import LoadMeter
+from omnipipe.protocol import metrics
+
+
+class Stats(Instruments):
+    def __init__(self) -> None:
+        super().__init__()
+        self.received = self.counter(metrics.REQUESTS_RECEIVED)
+        self.requests = self.counter(metrics.REQUESTS)
+        self.request_seconds = self.histogram(metrics.REQUEST_SECONDS)
+        self.first_token_seconds = self.histogram(metrics.FIRST_TOKEN_SECONDS)
+        self.first_audio_seconds = self.histogram(metrics.FIRST_AUDIO_SECONDS)
+        self.token_gap_seconds = self.histogram(metrics.TOKEN_GAP_SECONDS)
+        self.stage_seconds = self.histogram(metrics.STAGE_SECONDS)
+        self.in_flight = self.gauge(metrics.IN_FLIGHT)
+        self.queue_bytes = self.gauge(metrics.QUEUE_BYTES)
+        self.media = self.counter(metrics.MEDIA)
+        self.source_bytes = self.counter(metrics.SOURCE_BYTES)
+        self.wire_bytes = self.counter(metrics.WIRE_BYTES)
+        self.tokens = self.counter(metrics.TOKENS)
+        self.probe_cache = self.counter(metrics.PROBE_CACHE)
+        self.thinkers = self.gauge(metrics.THINKERS)
+        self.retries = self.counter(metrics.THINKER_RETRIES)
+        self.workers = self.gauge(metrics.WORKERS)
+        self.worker_deaths = self.counter(metrics.WORKER_DEATHS)
+
+        self.worker_load = LoadMeter()
+        self.waiting_load = LoadMeter()
+        self._own_load = LoadMeter()
+        load = self.gauge(metrics.LOAD)
+        load.labels("thinker").set_function(self.waiting_load.average)
+        load.labels("preprocessor").set_function(
+            lambda: max(self.worker_load.average(), self._own_load.average())
+        )
+
+    async def watch_own_cpu(self) -> None:
+        """This process parses, plans and relays on one core, which can fill before the workers."""
+        while True:
+            began, used = time.monotonic(), time.process_time()
+            await asyncio.sleep(1)
+            self._own_load.set((time.process_time() - used) / (time.monotonic() - began))

@@ -1,0 +1,78 @@
+"""One request's way through the stages, as metrics, spans and a `Server-Timing` header."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+
+from omnipipe.pod import tracing
+from omnipipe.preprocessor.output.delta import Delta
+from omnipipe.preprocessor.stats import Stats
+from omnipipe.protocol.exchange import Started
+from omnipipe.protocol.metrics import Outcome, Stage, State
+
+
+class RequestTracker:
+    def __init__(self, request_id: str, stats: Stats) -> None:
+        self.request_id = request_id
+        self._stats = stats
+        self._arrival = time.monotonic()
+        self._last_token: float | None = None
+        self._has_spoken = False
+        self._seconds: dict[Stage, float] = defaultdict(float)
+        self._state: State = "preparing"
+        stats.in_flight.labels(self._state).inc()
+
+    def enter(self, state: State) -> None:
+        self._stats.in_flight.labels(self._state).dec()
+        self._stats.in_flight.labels(state).inc()
+        self._state = state
+
+    @contextlib.contextmanager
+    def stage(self, stage: Stage) -> Iterator[None]:
+        began = time.monotonic()
+        with tracing.child_span(stage):
+            try:
+                yield
+            finally:
+                self._seconds[stage] += time.monotonic() - began
+
+    def started(self, started: Started) -> None:
+        # Data leaves as it is decoded, so only what outlasts decoding counts as transfer.
+        decoding = self._seconds.get("decode", 0.0)
+        self._seconds["transfer"] = max(0.0, started.transfer_seconds - decoding)
+        self._seconds["towers"] = started.encoder_seconds
+        self._seconds["prefill"] = started.prefill_seconds
+        for stage, seconds in self._seconds.items():
+            self._stats.stage_seconds.labels(stage).observe(seconds)
+        self.enter("generating")
+
+    def made(self, delta: Delta) -> None:
+        if delta.token_ids:
+            self._tokens(len(delta.token_ids))
+        if not self._has_spoken and "audio" in delta.outputs:
+            self._has_spoken = True
+            self._stats.first_audio_seconds.observe(time.monotonic() - self._arrival)
+
+    def _tokens(self, count: int) -> None:
+        now = time.monotonic()
+        if self._last_token is None:
+            self._stats.first_token_seconds.observe(now - self._arrival)
+        else:
+            for _ in range(count):
+                self._stats.token_gap_seconds.observe((now - self._last_token) / count)
+        self._last_token = now
+        self._stats.tokens.labels("output").inc(count)
+
+    def end(self, outcome: Outcome) -> float:
+        """Returns the request's duration."""
+        seconds = time.monotonic() - self._arrival
+        self._stats.in_flight.labels(self._state).dec()
+        self._stats.requests.labels(outcome).inc()
+        if outcome == "ok":
+            self._stats.request_seconds.observe(seconds)
+        return seconds
+
+    def server_timing(self) -> str:
+        stages = [f"{stage};dur={seconds * 1000:.1f}" for stage, seconds in self._seconds.items()]
+        return ", ".join([*stages, f'request;desc="{self.request_id}"'])

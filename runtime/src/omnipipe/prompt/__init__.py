@@ -1,0 +1,1 @@
+"""From a conversation to token ids: the planner, its budget, templates and the tokenizer."""

@@ -1,0 +1,187 @@
+"""A checkpoint's chat template, rendered in a sandbox as transformers would render it."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import NoReturn
+
+from jinja2 import TemplateError, nodes
+from jinja2.ext import Extension
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from msgspec import Struct
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.prompt.capabilities import CALL
+from omnipipe.prompt.conversation import Attachment, TemplateInputs, ToolCall, Turn
+from omnipipe.prompt.replacement import MediaProcessor
+from omnipipe.prompt.role_order import alternating, as_one_text
+from omnipipe.prompt.tokenizer import PromptTokenizer, any_of
+from omnipipe.protocol.errors import RequestError, StartError, StartFailure
+
+log = logging.getLogger(__name__)
+
+
+class ChatTemplate:
+    def __init__(
+        self, checkpoint: Checkpoint, processor: MediaProcessor, vocabulary: PromptTokenizer
+    ) -> None:
+        self._processor = processor
+        self._vocabulary = vocabulary
+        self._placeholders = any_of(processor.placeholders.values())
+        if (source := _find(checkpoint)) is None:
+            log.warning("%s has no chat template; using its family's own", checkpoint.name)
+            source = processor.template
+        try:
+            self._template = _environment().from_string(source, globals=dict(vocabulary.named))
+        except TemplateError as error:
+            message = f"the chat template in {checkpoint.folder} is not valid: {error}"
+            raise StartError(StartFailure.MODEL_BROKEN, message) from None
+        # Qwen's templates take lists too, but with one they lose reasoning or fail beside tools.
+        question = Turn("user", ("A question.",))
+        self._takes_strings = self._tried([question], True) == self._tried([question], False) != ""
+        parts = ("One part.", "Another.")
+        said = {
+            "system": self._tried([Turn("system", parts), question], False),
+            "assistant": self._tried([question, Turn("assistant", parts), question], False),
+        }
+        self._takes_system = said["system"] != ""
+        self._cut_roles = {
+            role for role, text in said.items() if parts[0] in text and parts[1] not in text
+        }
+        self._alternates = not self._tried([question, question], False)
+        self.takes_tools = self._writes_qwens_calls()
+
+    def render(
+        self, turns: Sequence[Turn], attachments: Sequence[Attachment], framing: TemplateInputs
+    ) -> tuple[list[str], list[int]]:
+        """The prompt's text before, between and after the attachments; and their order there.
+
+        LLaVA's templates put a turn's images before its videos.
+        """
+        try:
+            text = self._text(self._acceptable(turns), framing, self._takes_strings)
+        except (TemplateError, TypeError) as error:
+            message = f"the model's chat template refuses this conversation: {error}"
+            raise RequestError(message, param="messages") from None
+        if not text:
+            raise RequestError("the prompt is empty", param="messages")
+        cut = self._placeholders.split(self._processor.capabilities.preamble + text)
+        spellings = [self._processor.placeholders[each.kind] for each in attachments]
+        if sorted(cut[1::2]) != sorted(spellings):
+            raise RequestError(
+                "the model's chat template does not keep these media where they are; "
+                "put them in user turns",
+                param="messages",
+            )
+        waiting = {w: iter([i for i, s in enumerate(spellings) if s == w]) for w in set(spellings)}
+        return cut[::2], [next(waiting[word]) for word in cut[1::2]]
+
+    def _acceptable(self, turns: Sequence[Turn]) -> Sequence[Turn]:
+        """Clients send roles in any order, which Gemma's and Mistral's templates refuse."""
+        if self._alternates:
+            turns = alternating(turns, system=self._takes_system)
+        return [as_one_text(turn) if turn.role in self._cut_roles else turn for turn in turns]
+
+    def _text(self, turns: Sequence[Turn], framing: TemplateInputs, strings: bool) -> str:
+        given: dict[str, object] = {}
+        if framing.tools:
+            given["tools"] = [self._guarded(json.loads(tool)) for tool in framing.tools]
+        if framing.thinking is not None:
+            given["enable_thinking"] = framing.thinking
+        messages = [
+            self._message(turn, strings and (len(turn.parts) < 2 or bool(framing.tools)))
+            for turn in turns
+        ]
+        return self._template.render(messages=messages, add_generation_prompt=True, **given)
+
+    def _message(self, turn: Turn, as_string: bool) -> dict[str, object]:
+        parts = [self._content(part) for part in turn.parts or ("",)]
+        message: dict[str, object] = {"role": turn.role, "content": parts}
+        if as_string and all(isinstance(part, str) for part in turn.parts):
+            message["content"] = "".join(part["text"] for part in parts)
+        if turn.reasoning:
+            message["reasoning_content"] = self._vocabulary.guard(turn.reasoning)
+        if turn.calls:
+            calls = [{"type": "function", "function": asdict(call)} for call in turn.calls]
+            message["tool_calls"] = self._guarded(calls)
+        return message
+
+    def _guarded(self, value: object) -> object:
+        if isinstance(value, dict):
+            return {self._guarded(key): self._guarded(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._guarded(item) for item in value]
+        return self._vocabulary.guard(value) if isinstance(value, str) else value
+
+    def _writes_qwens_calls(self) -> bool:
+        tool = json.dumps({"type": "function", "function": {"name": "on_offer"}})
+        turns = [
+            Turn("user", ("A question.",)),
+            Turn("assistant", (), calls=(ToolCall("f", '{"a": 1}'),)),
+            Turn("tool", ("A result.",)),
+        ]
+        text = self._tried(turns, self._takes_strings, (tool,))
+        call = CALL + '\n{"name": "f", "arguments": {"a": 1}}'
+        return all(shown in text for shown in ("on_offer", call, "A result."))
+
+    def _tried(self, turns: Sequence[Turn], strings: bool, tools: tuple[str, ...] = ()) -> str:
+        try:
+            return self._text(turns, TemplateInputs(tools), strings)
+        except (TemplateError, TypeError):
+            return ""
+
+    def _content(self, part: str | Attachment) -> dict[str, str]:
+        if isinstance(part, str):
+            return {"type": "text", "text": self._vocabulary.guard(part)}
+        if part.kind in self._processor.untemplated:
+            return {"type": "text", "text": self._processor.placeholders[part.kind]}
+        # A video that has an image's placeholder stands where the template would put an image.
+        spellings = self._processor.placeholders
+        return {"type": "image" if spellings[part.kind] == spellings.get("image") else part.kind}
+
+
+class _Named(Struct, frozen=True):
+    name: str
+    template: str
+
+
+class _Holder(Struct, frozen=True):
+    chat_template: str | list[_Named] | None = None
+
+
+def _find(checkpoint: Checkpoint) -> str | None:
+    if (path := checkpoint.folder / "chat_template.jinja").exists():
+        return path.read_text(encoding="utf-8")
+    for filename in ("chat_template.json", "tokenizer_config.json"):
+        held = checkpoint.read_optional(filename, _Holder).chat_template
+        if isinstance(held, list):
+            held = next((named.template for named in held if named.name == "default"), None)
+        if held:
+            return held
+    return None
+
+
+class _Generation(Extension):
+    """`{% generation %}` marks the assistant's text for trainers, and renders as its body."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _environment() -> ImmutableSandboxedEnvironment:
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _Generation]
+    )
+    environment.globals["raise_exception"] = _refuse
+    # Jinja's own sorts keys and escapes for HTML.
+    environment.filters["tojson"] = json.JSONEncoder(ensure_ascii=False).encode
+    return environment
+
+
+def _refuse(message: str) -> NoReturn:
+    raise TemplateError(message)

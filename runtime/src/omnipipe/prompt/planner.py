@@ -1,0 +1,183 @@
+"""The plan stage: from a conversation of probed media to a prepared prompt, with no decoding."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from msgspec import Struct
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.prompt.assembly import Draft
+from omnipipe.prompt.budget import Budget
+from omnipipe.prompt.capabilities import CALL, END_THINK, THINK
+from omnipipe.prompt.chat_template import ChatTemplate
+from omnipipe.prompt.conversation import Attachment, Plan, RawPrompt, TemplateInputs, Turn
+from omnipipe.prompt.placeholders import Placeholders, Sized
+from omnipipe.prompt.replacement import MediaProcessor
+from omnipipe.prompt.tokenizer import PromptTokenizer
+from omnipipe.protocol.errors import RequestError
+
+_ANSWER_SHARE = 4
+"""An answer with no maximum claims the room that media could give up, divided by this."""
+_UNFRAMED = TemplateInputs()
+
+
+class _Generation(Struct, frozen=True):
+    eos_token_id: int | list[int] | None = None
+
+
+class Planner:
+    """Never changes once made, so any number of threads may plan at once."""
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        family: str,
+        processor: MediaProcessor,
+        vocab_size: int,
+        context_length: int,
+    ) -> None:
+        self.family = family
+        self.vocab_size = vocab_size
+        self.context_length = context_length
+        self._fingerprint = checkpoint.fingerprint
+        self._processor = processor
+        self._vocabulary = PromptTokenizer(
+            checkpoint, self._processor.placeholders.values(), self._processor.capabilities.markup
+        )
+        self._template = ChatTemplate(checkpoint, self._processor, self._vocabulary)
+        self._placeholders = Placeholders(self._processor.placeholders, self._vocabulary)
+        self.capabilities = self._processor.capabilities
+        self.takes_tools = self._template.takes_tools
+        self.kinds = frozenset(self._processor.placeholders)
+        self.tokenizer = self._vocabulary.tokenizer
+        """Its `encode` reads a control token as text."""
+        self.stop_token_ids = self._stop_token_ids(checkpoint)
+
+    def plan(
+        self,
+        turns: Sequence[Turn],
+        max_tokens: int | None,
+        default_max_tokens: int,
+        framing: TemplateInputs = _UNFRAMED,
+    ) -> Plan:
+        attachments = attachments_of(turns)
+        media = self._all_sized(attachments)
+        try:
+            characters = sum(len(p) for turn in turns for p in turn.parts if isinstance(p, str))
+            self._refuse_endless_text(characters, len(turns))
+            texts, order = self._template.render(turns, attachments, framing)
+            texts[-1], opening = _opened(texts[-1], framing)
+            plan = self._fit(texts, [media[at] for at in order], max_tokens, default_max_tokens)
+        except RequestError as error:
+            raise error.at("messages") from None
+        return replace(plan, opening=opening) if opening else plan
+
+    def plan_raw(
+        self,
+        prompt: RawPrompt,
+        attachments: Sequence[Attachment],
+        max_tokens: int | None,
+        default_max_tokens: int,
+    ) -> Plan:
+        media = self._all_sized(attachments)
+        texts: Sequence[str | list[int]] = [prompt.content]
+        try:
+            if isinstance(prompt.content, str):
+                self._refuse_endless_text(len(prompt.content), 0)
+            if prompt.has_media:
+                texts, media = self._placeholders.cut(prompt.content, media)
+            return self._fit(texts, media, max_tokens, default_max_tokens)
+        except RequestError as error:
+            raise error.at(prompt.place) from None
+
+    def _fit(
+        self,
+        texts: Sequence[str | list[int]],
+        media: Sequence[Sized],
+        max_tokens: int | None,
+        default_max_tokens: int,
+    ) -> Plan:
+        attachments = [medium.attachment for medium in media]
+        budget = Budget([medium.ladder for medium in media])
+
+        def room_for_embeddings(text: int) -> int:
+            left = self.context_length - text
+            share = max(1, (left - budget.fewest_embeddings) // _ANSWER_SHARE)
+            return left - (max_tokens or min(default_max_tokens, share))
+
+        # The text is counted only once the embeddings alone fit, which bounds the work of a draft.
+        budget.shrink_to(room_for_embeddings(0))
+        if budget.num_embeddings > self.context_length:
+            encoded = self._vocabulary.encode([text for text in texts if isinstance(text, str)])
+            text = sum(map(len, encoded or texts))
+            raise self._too_long(text, attachments, budget, max_tokens)
+        while True:
+            draft = Draft(texts, [size.write() for size in budget.sizes], self._vocabulary)
+            text = draft.length - budget.num_embeddings
+            if not budget.shrink_to(room_for_embeddings(text)):
+                break
+
+        room = self.context_length - draft.length
+        if room < (max_tokens or 1):
+            raise self._too_long(text, attachments, budget, max_tokens)
+        prompt, decodings = draft.finish(attachments, self._fingerprint)
+        return Plan(prompt, decodings, max_tokens or min(default_max_tokens, room))
+
+    def _all_sized(self, attachments: Sequence[Attachment]) -> list[Sized]:
+        counts = Counter(attachment.kind for attachment in attachments)
+        images, videos = counts["image"], counts["video"]
+        return [self._sized(replace(each, images=images, videos=videos)) for each in attachments]
+
+    def _sized(self, attachment: Attachment) -> Sized:
+        if attachment.kind not in self.kinds:
+            taken = ", ".join(("text", *self._processor.placeholders))
+            message = f"this model does not take {attachment.kind}; it takes {taken}"
+            raise RequestError(message, "unsupported_modality", param=attachment.place)
+        try:
+            return Sized(attachment, list(self._processor.sizes(attachment)))
+        except RequestError as error:
+            raise error.at(attachment.place) from None
+
+    def _refuse_endless_text(self, characters: int, turns: int) -> None:
+        """Tokenising the largest body would take minutes and gigabytes."""
+        fewest = turns + characters // self._vocabulary.longest_token
+        if fewest > self.context_length:
+            raise self._exceeded(f"at least {fewest} tokens of text ({characters} characters)")
+
+    def _too_long(
+        self, text: int, attachments: Sequence[Attachment], budget: Budget, max_tokens: int | None
+    ) -> RequestError:
+        counts = [f"{text} for text"]
+        for attachment, size in zip(attachments, budget.sizes, strict=True):
+            counts.append(f"{size.num_embeddings} for the {attachment.kind} at {attachment.place}")
+        counts.append(f"{max_tokens or 'at least 1'} for the completion")
+        total = text + budget.num_embeddings + (max_tokens or 1)
+        return self._exceeded(f"{total} tokens: {', '.join(counts)}")
+
+    def _exceeded(self, needs: str) -> RequestError:
+        return RequestError(
+            f"this model's maximum context length is {self.context_length} tokens, but the request "
+            f"needs {needs}. Send less, lower the media options or ask for a shorter completion",
+            "context_length_exceeded",
+        )
+
+    def _stop_token_ids(self, checkpoint: Checkpoint) -> tuple[int, ...]:
+        given = checkpoint.read_optional("generation_config.json", _Generation).eos_token_id
+        tokens = (self._processor.end_of_turn, self._vocabulary.named.get("eos_token", ""))
+        ids = [*map(self.tokenizer.token_to_id, tokens)]
+        ids += given if isinstance(given, list) else [given]
+        return tuple(sorted({index for index in ids if index is not None}))
+
+
+def attachments_of(turns: Sequence[Turn]) -> list[Attachment]:
+    return [part for turn in turns for part in turn.parts if not isinstance(part, str)]
+
+
+def _opened(end: str, framing: TemplateInputs) -> tuple[str, str]:
+    """The end of a prompt, made to begin the answer as asked; and the markup left open."""
+    if end.endswith((THINK, f"{THINK}\n")):
+        if framing.begins == "freely" and framing.thinking is not False:
+            return end, THINK
+        end += f"\n{END_THINK}\n\n"
+    return (f"{end}{CALL}\n", CALL) if framing.begins == "with_call" else (end, "")

@@ -1,0 +1,95 @@
+"""What a family's layout tells the planner: how each medium reads in a prompt."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from omnipipe.media.targets import Target
+from omnipipe.prompt.capabilities import Capabilities
+from omnipipe.prompt.conversation import Attachment
+from omnipipe.protocol.errors import RequestError
+from omnipipe.protocol.prompt import Kind
+
+
+@dataclass(frozen=True)
+class EncoderInput:
+    """What one encoder gets of an attachment. A video with sound has two."""
+
+    kind: Kind
+    target: Target
+    token_id: int
+    """The placeholder that stands in the prompt for each of its embeddings."""
+    timing: tuple[float, ...] = ()
+    """Whatever shapes its positions besides the target; part of its key."""
+    arrangement: tuple[int, ...] = ()
+    """Tells the encoders how its tiles lie (see `weighted.Arranger`); part of its key."""
+
+
+class EmbeddingRun(NamedTuple):
+    """The next `length` embeddings of the replacement's feed number `feed`."""
+
+    feed: int
+    length: int
+
+
+@dataclass(frozen=True)
+class Positions:
+    """The M-RoPE positions of embeddings with no text between them, counted from the first."""
+
+    offsets: NDArray[np.float64]
+    """Of (3, embeddings), in prompt order."""
+    after: float
+    """Where the text that follows goes on."""
+
+
+@dataclass(frozen=True)
+class PromptReplacement:
+    """What takes the place of an attachment's placeholder in the chat template's text."""
+
+    pieces: tuple[str | EmbeddingRun, ...]
+    """Text may hold control tokens, and is tokenised together with the text around it."""
+    inputs: tuple[EncoderInput, ...]
+    positions: Positions | tuple[Positions, ...] | None = None
+    """One for each stretch of adjoining runs; None when embeddings count on one by one, like text."""
+    cross_attention: bool = False
+    """For cross-attention: each run is a frame with `Positions` of its own, and the text has only
+    one placeholder for it, at the position of its last embedding."""
+
+
+class MediaSize(NamedTuple):
+    """One way to show an attachment. Only the size that is chosen is written out."""
+
+    num_embeddings: int
+    write: Callable[[], PromptReplacement]
+
+
+class MediaProcessor(Protocol):
+    """The NumPy half of a family."""
+
+    placeholders: Mapping[Kind, str]
+    """For each kind that the family takes, what a replacement replaces in the template's text."""
+    untemplated: frozenset[Kind]
+    """Kinds that the checkpoints' templates ignore, whose placeholders are given as text."""
+    template: str
+    """The chat template for a checkpoint that has none."""
+    end_of_turn: str
+    """The token that ends an answer, whatever else the checkpoint names."""
+    capabilities: Capabilities
+
+    def sizes(self, attachment: Attachment) -> Iterator[MediaSize]:
+        """The size that the options and default budgets give, then as these budgets are halved.
+
+        Depends on the attachment alone. Raises RequestError for options that cannot be honoured.
+        """
+
+
+def unsupported_option(name: str, why: str) -> RequestError:
+    return RequestError(f"{name} cannot be honoured: {why}", "unsupported_option")
+
+
+def check_range(kind: Kind, least: int | None, most: int | None) -> None:
+    if least and most and least > most:
+        raise RequestError(f"{kind}_min_pixels ({least}) is more than {kind}_max_pixels ({most})")

@@ -1,0 +1,1 @@
+"""Running the encoders on media as they arrive, and caching the embeddings."""

@@ -1,0 +1,48 @@
+"""A middle layer's output at a prompt's media tokens: injection in reverse, and as stateless."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+
+from omnipipe.protocol.prompt import Prompt
+from omnipipe.thinker.engines.injection import Indexes, Window, overlap, spans_of
+from omnipipe.thinker.errors import EngineError
+
+Copy = tuple[Indexes, torch.Tensor]
+"""Places in a batch, and the host memory for their embeddings."""
+
+
+def spans_in_order(prompt: Prompt) -> Indexes:
+    """The spans of all media, with their embeddings numbered through the prompt."""
+    spans = np.concatenate([spans_of(medium) for medium in prompt.media])
+    spans = spans[spans[:, 0].argsort()]
+    spans[:, 2] = spans[:, 1].cumsum() - spans[:, 1]
+    return spans
+
+
+def wanted(windows: Iterable[Window]) -> list[Copy]:
+    """What to keep of a batch that holds the windows end to end. Most batches give nothing."""
+    copies, offset = [], 0
+    for window in windows:
+        for placement in window.placements:
+            slots, rows = overlap(placement.spans, window.start, window.length)
+            if len(slots):
+                copies.append((slots + offset, placement.embeddings[rows[0] : rows[0] + len(rows)]))
+        offset += window.length
+    return copies
+
+
+def keep(hidden: torch.Tensor, copies: Iterable[Copy]) -> None:
+    for slots, rows in copies:
+        rows.copy_(hidden[torch.from_numpy(slots)])
+
+
+def mark_unfilled(rows: torch.Tensor) -> torch.Tensor:
+    rows[:, 0] = torch.nan
+    return rows
+
+
+def check_filled(rows: torch.Tensor) -> None:
+    if missing := int(rows[:, 0].isnan().sum()):
+        raise EngineError(f"the engine gave no hidden states for {missing} of {len(rows)} tokens")

@@ -1,0 +1,1 @@
+"""All that depends on SGLang's internals. A contract test guards each symbol that it uses."""

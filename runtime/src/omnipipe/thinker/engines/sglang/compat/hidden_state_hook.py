@@ -1,0 +1,51 @@
+"""Hidden states out of one prefill step. No other step, and so no CUDA graph, has the hook."""
+
+import contextlib
+import inspect
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from sglang.srt.runtime_context import get_parallel
+from torch import Tensor, nn
+
+from omnipipe.thinker.engines import hidden_states
+
+_COLLECTOR = "captured_last_layer_outputs"
+
+
+@contextlib.contextmanager
+def capturing(
+    layers: Sequence[nn.Module],
+    depth: int,
+    deepstack: Tensor | None,
+    copies: list[hidden_states.Copy],
+) -> Iterator[None]:
+    """SGLang completes a layer's output, residual and all, as the next layer's input."""
+    taken: list[Tensor] = []
+
+    def take(hidden: Tensor, *, owned: bool = False) -> None:
+        taken.append(hidden if owned else hidden.clone())
+
+    def ask(layer: nn.Module, arguments: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+        # Each generation of SGLang's layers has its own way.
+        signature = inspect.signature(layer.forward)
+        if "capture_output" in signature.parameters:
+            return arguments, options | {"capture_output": take}
+        if _COLLECTOR in signature.parameters:
+            return arguments, options | {_COLLECTOR: SimpleNamespace(capture=take)}
+        given = signature.bind(*arguments, **options).arguments
+        hidden, residual = given["hidden_states"], given.get("residual")
+        take(hidden if residual is None else hidden + residual)
+        return arguments, options
+
+    with layers[depth].register_forward_pre_hook(ask, with_kwargs=True):
+        yield
+    if get_parallel().tp_rank:  # every rank has the same embeddings
+        return
+    (hidden,) = taken
+    width = hidden.shape[1]
+    if deepstack is not None and deepstack.shape[1] >= depth * width:
+        # The talker reads a layer's output from before its deepstack is added.
+        hidden = hidden - deepstack[:, (depth - 1) * width : depth * width]
+    hidden_states.keep(hidden, copies)

@@ -1,0 +1,42 @@
+"""What the thinker tells SGLang's processes as they start, through their environment."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from omnipipe.models.registry import FAMILIES
+
+_VARIABLE = "SGLANG_OMNIPIPE_HANDOVER"
+
+
+class SchedulerConfig(msgspec.Struct, frozen=True):
+    family: str
+    architecture: str
+    hidden_layer: int
+    round_positions: bool
+    log_level: str
+    scratch: str
+    cross_attention: bool = False
+
+    @property
+    def last_error(self) -> Path:
+        """Where a scheduler leaves the reason that it died."""
+        return Path(self.scratch, "last-error")
+
+    @property
+    def tokenizer(self) -> Path:
+        """For grammars."""
+        return Path(self.scratch, "tokenizer.json")
+
+    def register_config(self) -> None:
+        """A family whose config neither transformers nor SGLang can read brings a class for it."""
+        if register := FAMILIES[self.family].torch_parts().register_config:
+            register()
+
+    def publish(self) -> None:
+        os.environ[_VARIABLE] = msgspec.json.encode(self).decode()
+
+    @classmethod
+    def received(cls) -> "SchedulerConfig":
+        return msgspec.json.decode(os.environ[_VARIABLE], type=cls)

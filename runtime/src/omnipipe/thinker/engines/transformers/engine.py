@@ -1,0 +1,133 @@
+"""transformers' decoder on one thread, on which requests take turns a step at a time."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import torch
+
+from omnipipe.protocol.exchange import End, Started
+from omnipipe.protocol.prompt import Prompt, Sampling
+from omnipipe.thinker.engines.arguments import Parser
+from omnipipe.thinker.engines.interface import (
+    EngineCapacity,
+    EngineConfig,
+    EngineStatus,
+    Job,
+    Output,
+)
+from omnipipe.thinker.engines.transformers.sequence import Sequence
+from omnipipe.thinker.grammar.constraint import Compiler, tokenizer_of
+
+_REQUESTS = 8
+_PREFILL_TOKENS = 4096
+
+
+@dataclass(frozen=True)
+class TransformersOptions:
+    chunked_prefill_size: int
+    max_total_tokens: int
+
+    @classmethod
+    def parse(cls, arguments: tuple[str, ...], context_length: int) -> "TransformersOptions":
+        """The names are SGLang's for the same things."""
+        parser = Parser("transformers")
+        parser.add_argument("--chunked-prefill-size", type=int, default=512)
+        parser.add_argument("--max-total-tokens", type=int, default=4 * context_length)
+        values = vars(parser.parse_args(arguments))
+        if min(values.values()) < 1:
+            parser.error("--chunked-prefill-size and --max-total-tokens must be at least 1")
+        return cls(**values)
+
+
+class TransformersEngine:
+    failure = ""
+
+    def __init__(self, engine_config: EngineConfig) -> None:
+        self._options = options = TransformersOptions.parse(
+            engine_config.settings.engine_args, engine_config.context_length
+        )
+        self._hardware = hardware = engine_config.hardware
+        load_model = engine_config.family.torch_parts().language_model
+        assert load_model  # `check_engine` has refused a family that has none
+        self._model = load_model(engine_config.checkpoint, hardware.device, hardware.dtype)
+        self._hidden_layer = engine_config.dimensions.hidden_layer
+        self._compiler = Compiler(tokenizer_of(engine_config.checkpoint), self._model.vocab_size)
+        self._thread = ThreadPoolExecutor(1, "engine")
+        self._queued: deque[Sequence] = deque()
+        self._running: dict[Sequence, int] = {}
+        """The tokens of KV that each may grow to."""
+        self._moved = asyncio.Event()
+        self.capacity = EngineCapacity(
+            engine_config.settings.max_requests or _REQUESTS,
+            _PREFILL_TOKENS,
+            options.max_total_tokens,
+        )
+
+    def allocate(self, rows: int, width: int) -> torch.Tensor:
+        return torch.empty(rows, width, dtype=self._hardware.dtype)
+
+    allocate_output = allocate
+
+    def check(self, prompt: Prompt, sampling: Sampling) -> None:
+        """Every field is honoured."""
+
+    async def generate(self, job: Job) -> AsyncGenerator[Output, None]:
+        loop = asyncio.get_running_loop()
+        chunk = self._options.chunked_prefill_size
+        constraint = None
+        if (schema := job.sampling.json_schema) is not None:
+            stops = job.sampling.stop_token_ids
+            constraint = await asyncio.to_thread(self._compiler.compile, schema, stops)
+        sequence = Sequence(
+            job, self._model, self._hardware.device, chunk, self._hidden_layer, constraint
+        )
+        async with self._room(sequence, len(job.prompt.token_ids) + job.sampling.max_tokens):
+            generated = 0
+            while generated < job.sampling.max_tokens:
+                # Each request has one step in the thread's queue, which makes it a round robin.
+                if not (tokens := await loop.run_in_executor(self._thread, sequence.step)):
+                    continue
+                if not generated:
+                    yield Started()
+                generated += 1
+                yield tokens
+                if stopped := tokens.ids[0] in job.sampling.stop_token_ids:
+                    break
+        yield End("stop" if stopped else "length")
+
+    async def status(self) -> EngineStatus:
+        return EngineStatus(
+            running=len(self._running),
+            queued=len(self._queued),
+            queued_tokens=sum(each.unprefilled for each in (*self._running, *self._queued)),
+            kv_usage=sum(self._running.values()) / self._options.max_total_tokens,
+        )
+
+    def metrics(self) -> bytes:
+        return b""
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)
+
+    @contextlib.asynccontextmanager
+    async def _room(self, sequence: Sequence, tokens: int) -> AsyncIterator[None]:
+        """Room for all the KV that a request may need, given in order of arrival."""
+        most_held = self._options.max_total_tokens - tokens
+        self._queued.append(sequence)
+        try:
+            while self._queued[0] is not sequence or sum(self._running.values()) > most_held:
+                self._moved.clear()
+                await self._moved.wait()
+        finally:
+            self._queued.remove(sequence)
+            self._moved.set()
+        self._running[sequence] = tokens
+        try:
+            yield
+        finally:
+            del self._running[sequence]
+            self._moved.set()

@@ -1,0 +1,34 @@
+"""Where one step of a prefill ends, for models whose spans may be cut and those whose may not."""
+
+from collections.abc import Iterable
+from typing import Protocol, runtime_checkable
+
+from torch import Tensor
+from transformers import Cache
+
+from omnipipe.protocol.prompt import Medium
+
+
+@runtime_checkable
+class Bidirectional(Protocol):
+    """A language model in which each embedding of a span attends to all of that span."""
+
+    def forward_span(self, embeddings: Tensor, positions: Tensor, cache: Cache) -> Tensor:
+        """As `forward`, for a window that is one whole span."""
+
+
+class Windows:
+    """Chunks, but for the spans of `whole`: each is a window of its own, however long."""
+
+    def __init__(self, chunk: int, whole: Iterable[Medium]) -> None:
+        self._chunk = chunk
+        self._stops = {s.start: s.start + s.length for medium in whole for s in medium.spans}
+
+    def is_span(self, start: int) -> bool:
+        return start in self._stops
+
+    def stop(self, start: int, tokens: int) -> int:
+        if self.is_span(start):
+            return self._stops[start]
+        reach = min(start + self._chunk, tokens)
+        return next((at for at in range(start, reach) if self.is_span(at)), reach)

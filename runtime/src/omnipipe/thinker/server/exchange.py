@@ -1,0 +1,280 @@
+"""The thinker's side of one request's connection; `protocol.exchange` has the messages."""
+
+import asyncio
+import contextlib
+import hashlib
+import hmac
+import logging
+import time
+import traceback
+from collections.abc import Iterator
+from typing import NoReturn
+
+import msgspec
+from opentelemetry.trace import SpanKind, StatusCode, get_current_span
+
+from omnipipe.pod import logs, tracing
+from omnipipe.pod.tasks import both, first
+from omnipipe.protocol import wire
+from omnipipe.protocol.exchange import (
+    Accepted,
+    Busy,
+    Data,
+    End,
+    Failed,
+    Need,
+    Offer,
+    Started,
+    WireMessage,
+)
+from omnipipe.thinker.encoder.cache import Claim
+from omnipipe.thinker.engines.interface import Job
+from omnipipe.thinker.errors import BusyError, EngineError, PromptError
+from omnipipe.thinker.server.extra_outputs import ExtraOutputs
+from omnipipe.thinker.server.state import ThinkerState
+from omnipipe.thinker.server.validation import validate
+from omnipipe.thinker.server.workload import Needs, Slot
+
+log = logging.getLogger(__name__)
+
+OFFER_SECONDS = 30.0
+DATA_SECONDS = 900.0
+"""Decoding begins after acceptance and may itself queue, so data can be minutes away."""
+READ_SECONDS = 300.0
+"""How long a peer with full buffers may go without reading."""
+LINGER_SECONDS = 5.0
+_REQUEST_ID_LENGTH = 128
+
+
+class Exchange:
+    def __init__(
+        self, thinker: ThinkerState, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        self._thinker = thinker
+        self._reader = reader
+        self._writer = writer
+        self._connection = wire.Connection(reader, writer, wire.TO_THINKER)
+        self._silence = asyncio.timeout(None)
+        self._accepted = False
+        self._started = False
+        self._generated = 0
+        self._needs = Needs()
+        # So that a send returns only once the kernel has it, and closing loses nothing.
+        writer.transport.set_write_buffer_limits(0)
+
+    async def run(self) -> None:
+        try:
+            with self._thinker.drain.working():
+                if last := await self._last_message():
+                    await self._send(last)
+                    await self._linger()
+        except TimeoutError:
+            log.warning("closed a connection whose peer was silent for too long")
+        except OSError:
+            log.debug("the peer hung up")
+        finally:
+            self._connection.abort()
+            # It holds its task, whose traceback holds this and the request's embeddings: a cycle.
+            del self._silence
+
+    async def _last_message(self) -> WireMessage | None:
+        try:
+            async with asyncio.timeout(OFFER_SECONDS):
+                version = (await self._reader.readexactly(len(wire.PREAMBLE)))[-1]
+                if version != wire.VERSION:
+                    message = f"wire version {version} is not this thinker's {wire.VERSION}"
+                    return self._failed(Failed("fingerprint_mismatch", message))
+                offer = await self._receive(Offer)
+        except asyncio.IncompleteReadError:
+            return None
+        except PromptError as error:
+            return self._failed(Failed("invalid_prompt", str(error)))
+        if stranger := self._stranger(offer):
+            return self._failed(stranger)
+        logs.request_id.set(offer.request_id[:_REQUEST_ID_LENGTH])
+        with tracing.tracer.start_as_current_span(
+            "thinker",
+            tracing.continuing(offer.traceparent),
+            SpanKind.SERVER,
+            {"omnipipe.request_id": logs.request_id.get()},
+        ):
+            began, last = time.perf_counter(), None
+            try:
+                return (last := await self._outcome(offer))
+            finally:
+                self._log_end(offer, last, time.perf_counter() - began)
+
+    def _stranger(self, offer: Offer) -> Failed | None:
+        token = self._thinker.settings.thinker_token
+        if token and not hmac.compare_digest(_digest(offer.token), _digest(token)):
+            return Failed("unauthorized", "wrong token; both tiers need the same --thinker-token")
+        if offer.fingerprint != (ours := self._thinker.model.checkpoint.fingerprint):
+            return Failed("fingerprint_mismatch", f"this thinker's model has fingerprint {ours}")
+        return None
+
+    async def _outcome(self, offer: Offer) -> WireMessage | None:
+        try:
+            with _frames_cleared():
+                return await self._serve(offer)
+        except BusyError as error:
+            self._thinker.offers.labels("busy").inc()
+            workload = self._thinker.workload
+            others_fit = not (self._thinker.refusing or workload.full)
+            weight = workload.weight(offer.prompt.length, self._needs)
+            return Busy(str(error), weight, others_fit)
+        except PromptError as error:
+            return self._failed(Failed("invalid_prompt", str(error)))
+        except (ConnectionError, TimeoutError):
+            raise
+        except Exception as error:
+            if not isinstance(error, EngineError):
+                log.exception("a request failed")
+            self._thinker.suspect.set()
+            failed = self._failed(Failed("engine_error", str(error)))
+            # A broken connection sends a request that has no tokens yet to another thinker.
+            return None if self._thinker.dead and not self._started else failed
+
+    async def _serve(self, offer: Offer) -> End:
+        thinker, model = self._thinker, self._thinker.model
+        if reason := thinker.refusing:
+            raise BusyError(reason)
+        validate(offer.prompt, offer.sampling, model.bounds, model.encoders)
+        model.engine.check(offer.prompt, offer.sampling)
+        thinker.cache.check_fits(offer.prompt.media)
+        others = ExtraOutputs(offer, model)
+        self._needs = others.needs
+        with thinker.workload.place(self._needs) as place:
+            await thinker.schemas.check(offer.sampling)
+            with thinker.cache.claim(offer.prompt.media) as claim:
+                self._accepted = True
+                thinker.offers.labels("accepted").inc()
+                await self._send(Accepted(claim.ask()))
+                answer = self._answer(offer, claim, place, others)
+                return await first(self._take_data(claim), answer)
+
+    async def _take_data(self, claim: Claim) -> NoReturn:
+        """Also what notices a hang-up, at any stage."""
+        async with self._silence:
+            while True:
+                self._expect_data(claim)
+                data = await self._receive(Data)
+                self._silence.reschedule(None)
+                self._thinker.encoders.add(claim, claim.feed(data.key, data.chunk))
+                await self._thinker.encoders.room(claim)
+
+    async def _answer(self, offer: Offer, claim: Claim, place: Slot, others: ExtraOutputs) -> End:
+        workload = self._thinker.workload
+        accepted = time.perf_counter()
+        while not claim.arrived:
+            await self._follow(claim)
+        arrived = time.perf_counter()
+        workload.count(place, unprefilled=offer.prompt.length)
+        while not claim.ready:
+            await self._follow(claim)
+        encoded = time.perf_counter()
+        rows = {key: encoding.embeddings for key, encoding in claim.encodings.items()}
+        job = Job(offer.prompt, offer.sampling, rows, others.hidden_memory())
+        text = self._write(job, place, others, (accepted, arrived, encoded))
+        return others.end(await both(text, others.send(self._send)))
+
+    async def _write(
+        self, job: Job, place: Slot, others: ExtraOutputs, times: tuple[float, float, float]
+    ) -> End:
+        async with contextlib.aclosing(self._thinker.model.engine.generate(job)) as outputs:
+            while not isinstance(output := await anext(outputs), End):
+                if isinstance(output, Started):
+                    self._started = True
+                    self._thinker.workload.count(place, unprefilled=0)
+                    await self._send(_timed(output, *times))
+                else:
+                    self._generated += len(output.ids)
+                    await self._send(output)
+                    others.follow(output)
+        others.finish()
+        return output
+
+    async def _follow(self, claim: Claim) -> None:
+        """Wait for news of the request's media, and ask for those whose sender has gone."""
+        await claim.changed.wait()
+        claim.changed.clear()
+        if error := claim.error:
+            raise type(error)(*error.args)  # a copy, since several requests may share it
+        for key in claim.ask():
+            self._expect_data(claim)
+            await self._send(Need(key))
+
+    def _expect_data(self, claim: Claim) -> None:
+        if claim.owed and self._silence.when() is None:
+            self._silence.reschedule(asyncio.get_running_loop().time() + DATA_SECONDS)
+
+    async def _receive(self, expected: type[wire.M]) -> wire.M:
+        try:
+            message = await self._connection.receive()
+        except wire.WireError as error:
+            if self._reader.at_eof():
+                raise
+            raise PromptError(str(error)) from error
+        if not isinstance(message, expected):
+            raise PromptError(f"{type(message).__name__} came in place of {expected.__name__}")
+        return message
+
+    async def _send(self, message: WireMessage) -> None:
+        async with asyncio.timeout(READ_SECONDS):
+            await self._connection.send(message)
+
+    async def _linger(self) -> None:
+        """Closing with data unread would reset the connection, and could lose the last message."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(LINGER_SECONDS):
+                if not self._writer.is_closing():
+                    self._writer.write_eof()
+                while await self._reader.read(wire.DATA_CHUNK_BYTES):
+                    pass
+
+    def _log_end(self, offer: Offer, last: WireMessage | None, seconds: float) -> None:
+        if isinstance(last, Busy):  # not an end: the request will be offered again
+            log.debug("busy: %s", last.reason)
+            return
+        outcome = "interrupted"
+        if isinstance(last, End | Failed):
+            outcome = last.reason if isinstance(last, End) else last.code
+        log.info(
+            "ended (%s) in %.3f s: prompt_tokens=%d media=%d completion_tokens=%d",
+            outcome,
+            seconds,
+            offer.prompt.length,
+            len(offer.prompt.media),
+            self._generated,
+        )
+
+    def _failed(self, failed: Failed) -> Failed:
+        if not self._accepted:
+            self._thinker.offers.labels("refused").inc()
+        log.warning("%s: %s", failed.code, failed.message)
+        get_current_span().set_status(StatusCode.ERROR, failed.code)
+        return failed
+
+
+@contextlib.contextmanager
+def _frames_cleared() -> Iterator[None]:
+    """An error is in a cycle with its task, and would keep a request's embeddings until a collection."""
+    try:
+        yield
+    except Exception as error:
+        traceback.clear_frames(error.__traceback__)
+        raise
+
+
+def _timed(started: Started, accepted: float, arrived: float, encoded: float) -> Started:
+    stages = {
+        "transfer_seconds": arrived - accepted,
+        "towers_seconds": encoded - arrived,
+        "prefill_seconds": time.perf_counter() - encoded,
+    }
+    get_current_span().set_attributes({f"omnipipe.{name}": each for name, each in stages.items()})
+    return msgspec.structs.replace(started, **stages)
+
+
+def _digest(token: str) -> bytes:
+    """Of one length, so that comparing tells nothing of the token's."""
+    return hashlib.sha256(token.encode(errors="surrogateescape")).digest()

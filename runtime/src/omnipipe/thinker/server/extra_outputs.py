@@ -1,0 +1,129 @@
+"""One request's hidden states and speech, sent beside its tokens."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from omnipipe.models.interfaces import Utterance
+from omnipipe.protocol.exchange import Array, Arrays, End, Offer, Tokens
+from omnipipe.protocol.wire import DATA_CHUNK_BYTES
+from omnipipe.thinker.engines import hidden_states
+from omnipipe.thinker.errors import PromptError
+from omnipipe.thinker.loader import LoadedModel
+from omnipipe.thinker.server.workload import Needs
+from omnipipe.thinker.talker.runner import TalkerRunner
+
+Send = Callable[[Arrays], Awaitable[None]]
+
+
+class ExtraOutputs:
+    """Making it raises PromptError for what this thinker cannot give."""
+
+    def __init__(self, offer: Offer, model: LoadedModel) -> None:
+        self._wanted = wanted = offer.outputs
+        if wanted.hidden_states and model.dimensions.cross_attention:
+            raise PromptError(
+                f"{model.checkpoint.name} has no hidden states at its media, which it reads by "
+                "cross-attention"
+            )
+        self._sampling = offer.sampling
+        self._model = model
+        self._utterance = _utterance(offer, model) if wanted.audio or wanted.codec_frames else None
+        captures = wanted.hidden_states or self._utterance
+        self._rows = sum(medium.num_embeddings for medium in offer.prompt.media) if captures else 0
+        self._hidden = torch.empty(0, model.dimensions.hidden_size)
+        self._started = asyncio.Event()
+        self._text: asyncio.Queue[int | None] = asyncio.Queue()
+        self._generated = 0
+        self._cut_short = False
+
+    @property
+    def needs(self) -> Needs:
+        spoken = self._utterance
+        return Needs(
+            speech_tokens=spoken.prompt_tokens + spoken.speech.max_frames if spoken else 0,
+            hidden_bytes=self._rows * self._hidden.shape[1] * self._model.dtype.itemsize,
+        )
+
+    def hidden_memory(self) -> torch.Tensor | None:
+        """For the engine to fill; None if there is nothing to capture."""
+        if not self._rows:
+            return None
+        memory = self._model.engine.allocate_output(self._rows, self._hidden.shape[1])
+        self._hidden = hidden_states.mark_unfilled(memory)
+        return self._hidden
+
+    def follow(self, tokens: Tokens) -> None:
+        """Take note of tokens that have been sent."""
+        self._started.set()
+        if not self._utterance:
+            return
+        for token in tokens.ids:
+            self._generated += 1
+            # The thinker never reads an answer's last token, so neither does the talker.
+            stops = token in self._sampling.stop_token_ids
+            last = stops or self._generated == self._sampling.max_tokens
+            self._text.put_nowait(None if last else token)
+
+    def finish(self) -> None:
+        """No more tokens will come."""
+        self._started.set()
+        self._text.put_nowait(None)
+
+    async def send(self, send: Send) -> None:
+        await self._started.wait()
+        if self._rows:
+            hidden_states.check_filled(self._hidden)
+        if self._wanted.hidden_states:
+            rows = max(DATA_CHUNK_BYTES // (4 * self._hidden.shape[1]), 1)
+            for part in self._hidden.split(rows):
+                await send(Arrays({"hidden_states": _array(part.float().numpy())}))
+                await asyncio.sleep(0)  # a send does not yield while the peer keeps up
+        if self._utterance and self._model.speaker:
+            await self._speak(self._model.speaker, self._utterance, send)
+
+    def end(self, of_text: End) -> End:
+        return End("length") if self._cut_short else of_text
+
+    async def _speak(self, speaker: TalkerRunner, utterance: Utterance, send: Send) -> None:
+        chunks = speaker.speak(utterance, self._hidden, self._spoken(), audio=self._wanted.audio)
+        frames = 0
+        async with contextlib.aclosing(chunks):
+            async for chunk in chunks:
+                values: dict[str, Array | int] = {}
+                if self._wanted.codec_frames:
+                    values["codec_frames"] = _array(chunk.frames)
+                if chunk.samples is not None:
+                    values["audio"] = _array(chunk.samples)
+                    if not frames:
+                        values["sample_rate"] = speaker.talker.sample_rate
+                frames += len(chunk.frames)
+                await send(Arrays(values))
+        self._cut_short = frames == utterance.speech.max_frames
+
+    async def _spoken(self) -> AsyncIterator[int]:
+        while (token := await self._text.get()) is not None:
+            yield token
+
+
+def _utterance(offer: Offer, model: LoadedModel) -> Utterance:
+    if not model.dimensions.speaks:
+        raise PromptError(f"{model.checkpoint.name} has no talker, so it cannot speak")
+    if not model.speaker:
+        raise PromptError(
+            "speech is off on this server; turn it on with --speech, or thinker.speech in the "
+            "resource"
+        )
+    if not offer.outputs.speech:
+        raise PromptError("audio and codec frames need a voice")
+    return model.speaker.begin(offer.prompt, offer.outputs.speech, offer.sampling.seed)
+
+
+def _array(values: NDArray[Any]) -> Array:
+    if values.dtype.kind == "f":
+        return Array("float32", values.shape, values.astype("<f4", copy=False).tobytes())
+    return Array("int32", values.shape, values.astype("<i4", copy=False).tobytes())

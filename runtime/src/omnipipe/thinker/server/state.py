@@ -1,0 +1,112 @@
+"""The parts of a running thinker, and its state as probes and offers see it."""
+
+import asyncio
+import contextlib
+import logging
+
+from prometheus_client import generate_latest
+
+from omnipipe.pod.drain import Drain
+from omnipipe.pod.instruments import Instruments
+from omnipipe.protocol import metrics
+from omnipipe.protocol.prompt import Medium, Prompt, Sampling, Span
+from omnipipe.protocol.settings import ThinkerSettings
+from omnipipe.thinker.encoder.cache import EmbeddingCache
+from omnipipe.thinker.encoder.queue import EncoderQueue
+from omnipipe.thinker.engines.interface import Job
+from omnipipe.thinker.errors import OverloadError
+from omnipipe.thinker.grammar.checker import GrammarChecker
+from omnipipe.thinker.hardware import is_out_of_memory
+from omnipipe.thinker.loader import LoadedModel, blank
+from omnipipe.thinker.server.workload import Needs, Workload
+
+log = logging.getLogger(__name__)
+
+_HIDDEN_SHARE = 4
+"""Hidden states may take the size of the embedding cache, divided by this, beside it."""
+
+
+class ThinkerState:
+    def __init__(self, settings: ThinkerSettings, model: LoadedModel) -> None:
+        checkpoint, encoders, engine = model.checkpoint, model.encoders, model.engine
+        instruments = Instruments()
+        instruments.announce(
+            "thinker", checkpoint.name, model.family, checkpoint.fingerprint, checkpoint.commit
+        )
+        self.settings = settings
+        self.model = model
+        self.drain = Drain(settings)
+        self.cache = EmbeddingCache(
+            settings.embedding_cache_bytes, encoders, engine.allocate, instruments
+        )
+        self.encoders = EncoderQueue(encoders, settings.tower_batch_tokens, instruments)
+        room = Needs(
+            speech_tokens=model.speaker.room_tokens if model.speaker else 0,
+            hidden_bytes=settings.embedding_cache_bytes // _HIDDEN_SHARE,
+        )
+        self.workload = Workload(engine, settings.max_requests, room, instruments)
+        self.schemas = GrammarChecker()
+        self.offers = instruments.counter(metrics.OFFERS)
+        self.suspect = asyncio.Event()
+        """Set when a valid request has failed."""
+        self._registry = instruments.registry
+        self._warm = False
+        self._broken = ""
+
+    @property
+    def dead(self) -> str:
+        """Why only a restart will help, if so."""
+        return self.model.engine.failure or self._broken
+
+    @property
+    def refusing(self) -> str:
+        """Why no work is taken, if so."""
+        if self.drain.refusing:
+            return "draining"
+        return self.dead or ("" if self._warm else "starting")
+
+    @property
+    def unready(self) -> str:
+        return "draining" if self.drain.begun else self.refusing
+
+    async def metrics(self) -> bytes:
+        await self.workload.refresh()
+        return generate_latest(self._registry) + await asyncio.to_thread(self.model.engine.metrics)
+
+    async def warm_up(self) -> None:
+        await self._rehearse()
+        self._warm = True
+
+    async def watch(self) -> None:
+        """Tell a request that failed from a device that has: a CUDA error poisons its process."""
+        while True:
+            await self.suspect.wait()
+            self.suspect.clear()
+            try:
+                await self._rehearse()
+            except OverloadError as error:
+                log.warning("the warm-up request was shed: %s", error)
+            except Exception as error:
+                if not is_out_of_memory(error) and not self.dead:
+                    self._broken = f"the warm-up request now fails: {error}"
+                    log.error("%s", self._broken)
+
+    async def _rehearse(self) -> None:
+        """A request through every encoder, a prefill and a decode step, past the embedding cache."""
+        encoders, engine = self.model.encoders, self.model.engine
+        media, rows = [], {}
+        for index, (kind, shape) in enumerate(encoders.warm_up_shapes().items()):
+            medium = Medium(bytes([index]) * 32, kind, shape, (Span(index, 1, 0),))
+            rows[medium.key] = engine.allocate(
+                encoders.num_embeddings(kind, shape), encoders.width(kind)
+            )
+            await self.encoders.encode(kind, [blank(kind, shape)], [rows[medium.key]])
+            media.append(medium)
+        beside = bytes(3 * 4 * len(media)) if self.model.dimensions.cross_attention else None
+        prompt = Prompt([0] * (len(media) + 1), tuple(media), cross_attention_positions=beside)
+        job = Job(prompt, Sampling(max_tokens=2), rows)
+        async with contextlib.aclosing(engine.generate(job)) as outputs:
+            async for _ in outputs:
+                pass
+        if self.model.speaker:
+            await self.model.speaker.warm_up()

@@ -1,0 +1,1 @@
+"""Running the talker for many answers at once."""

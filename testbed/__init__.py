@@ -1,0 +1,1 @@
+"""What tests and benchmarks share: tiny checkpoints, sample media and running tiers."""

@@ -1,0 +1,1 @@
+"""A Kubernetes control plane with the operator installed, and a client for it."""

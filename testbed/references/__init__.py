@@ -1,0 +1,1 @@
+"""Each model family's reference implementation, and the conversations that it is given."""

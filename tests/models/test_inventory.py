@@ -1,0 +1,94 @@
+"""What SGLang would load as garbage is refused from the checkpoint's headers."""
+
+import pytest
+import torch
+
+from omnipipe.models.common.weights import inventory
+from omnipipe.models.registry import family_of
+from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.settings import ThinkerSettings
+from omnipipe.thinker import hardware, loader
+from testbed import tiny
+from testbed.planning import at
+from tests.models.test_weights import rewrite
+
+pytestmark = pytest.mark.slow
+
+EXPERTS = "thinker.model.layers.1.mlp.experts"
+EXPERT = f"{EXPERTS}.3.up_proj.weight"
+
+
+def check(folder):
+    inventory.check(at(folder), family_of(at(folder)).torch_parts().language_shapes(at(folder)))
+
+
+def refusal(folder):
+    with pytest.raises(StartError) as raised:
+        check(folder)
+    assert raised.value.failure == StartFailure.MODEL_BROKEN
+    return raised.value.message
+
+
+def without(part):
+    return lambda tensors: {name: each for name, each in tensors.items() if part not in name}
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_a_whole_checkpoint_passes(family):
+    check(tiny.checkpoint(family))
+
+
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [
+        ("qwen3_omni", EXPERT),
+        ("qwen3_omni", "thinker.lm_head.weight"),
+        ("smolvlm", "model.text_model.norm.weight"),
+        ("smolvlm", "lm_head.weight"),
+    ],
+)
+def test_a_missing_tensor_is_named(copy_of, family, name):
+    folder = copy_of(family).folder
+    rewrite(folder, without(name))
+    assert name in refusal(folder)
+
+
+def test_a_tied_head_need_not_be_there(copy_of):
+    copy = copy_of("smolvlm")
+    rewrite(copy.folder, without("lm_head"))
+    copy.edit("config.json", lambda config: config.update(tie_word_embeddings=True))
+    check(copy.folder)
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [(lambda each: each[:1].clone(), "in the shape"), (torch.Tensor.char, "as I8")],
+)
+def test_a_tensor_that_does_not_fit_is_named(copy_of, change, said):
+    folder = copy_of("qwen3_omni").folder
+    rewrite(folder, lambda tensors: tensors | {EXPERT: change(tensors[EXPERT])})
+    assert f"{EXPERT} {said}" in refusal(folder)
+
+
+def test_stacked_experts_are_refused_by_name_before_sglang_starts(copy_of, monkeypatch):
+    folder = copy_of("qwen3_omni").folder
+    stacked = {
+        f"{EXPERTS}.gate_up_proj": torch.zeros(4, 128, 64),
+        f"{EXPERTS}.down_proj": torch.zeros(4, 64, 64),
+    }
+    rewrite(folder, lambda tensors: without(EXPERTS)(tensors) | stacked)
+    monkeypatch.setattr(hardware, "find_spec", bool)
+    settings = ThinkerSettings(model={"source": str(folder)}, engine="sglang", gpus=0)
+    with pytest.raises(StartError, match=f"stacked, as in {EXPERTS}.gate_up_proj"):
+        loader.load(settings, scratch=None)
+
+
+@pytest.mark.parametrize("stored", ["weight", "qweight", "weight_packed"])
+def test_a_quantised_checkpoint_passes_unless_it_lacks_a_weight(copy_of, stored):
+    copy, owner = copy_of("qwen3_omni"), EXPERT.removesuffix("weight")
+    packed = {owner + stored: torch.zeros(8, 64).int(), owner + "weight_scale": torch.ones(1)}
+    rewrite(copy.folder, lambda tensors: without(EXPERT)(tensors) | packed)
+    copy.edit("config.json", lambda config: config.update(quantization_config={"bits": 4}))
+    check(copy.folder)
+    rewrite(copy.folder, lambda all_: {n: t for n, t in all_.items() if n != owner + stored})
+    assert EXPERT in refusal(copy.folder)

@@ -1,0 +1,93 @@
+"""Thinkers that refuse or stall in ways that a real one cannot be made to on demand."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from omnipipe.preprocessor.routing import generation, router
+from omnipipe.preprocessor.routing.discovery import ThinkerDiscovery
+from omnipipe.preprocessor.stats import Stats
+from omnipipe.preprocessor.tracker import RequestTracker
+from omnipipe.protocol import wire
+from omnipipe.protocol.errors import RequestError
+from omnipipe.protocol.exchange import Accepted, Busy, Data, Failed, Offer
+from omnipipe.protocol.prompt import Prompt, Sampling
+
+KEY = bytes(32)
+
+
+def offer(name):
+    return Offer(name, "", "", Prompt([1]), Sampling(1))
+
+
+@contextlib.asynccontextmanager
+async def routing(reply_to):
+    """A router whose one thinker answers each offer and then reads no more."""
+    connections = []
+
+    async def answer(reader, writer):
+        connections.append(connection := wire.Connection(reader, writer, wire.TO_THINKER))
+        with contextlib.suppress(OSError, asyncio.IncompleteReadError):
+            await reader.readexactly(len(wire.PREAMBLE))
+            await connection.send(reply_to(await connection.receive()))
+
+    server = await asyncio.start_server(answer, "127.0.0.1", 0)
+    directory = ThinkerDiscovery([f"127.0.0.1:{server.sockets[0].getsockname()[1]}"])
+    watch = asyncio.create_task(directory.watch())
+    try:
+        yield router.Router(directory, 60, Stats())
+    finally:
+        watch.cancel()
+        server.close()
+        for connection in connections:
+            connection.abort()
+
+
+@pytest.mark.parametrize("others_fit", [True, False])
+async def test_the_line_is_passed_only_when_its_head_is_refused_for_its_own_needs(others_fit):
+    heard = []
+
+    def reply_to(offered):
+        heard.append(offered.request_id)
+        if offered.request_id == "video" and heard.count("video") < 8:
+            return Busy("no room", others_fit=others_fit)
+        return Accepted()
+
+    async with routing(reply_to) as line:
+        video = asyncio.create_task(line.place(offer("video")))
+        while heard.count("video") < 2:
+            await asyncio.sleep(0.01)
+        for placement in await asyncio.gather(video, line.place(offer("text"))):
+            line.release(placement)
+    assert heard[-1] == ("video" if others_fit else "text")
+
+
+async def test_once_all_thinkers_disown_it_the_rest_of_the_line_is_told_at_once(monkeypatch):
+    monkeypatch.setattr(router, "_MISMATCH_SECONDS", 2)
+    heard = []
+
+    def reply_to(offered):
+        heard.append(offered.request_id)
+        return Failed("unauthorized", "wrong token")
+
+    async with routing(reply_to) as line:
+        waiting = [line.place(offer(name)) for name in "abc"]
+        errors = await asyncio.gather(*waiting, return_exceptions=True)
+    assert [error.status for error in errors] == [503] * 3
+    assert sorted(heard.count(name) for name in "abc")[1] <= 2
+
+
+async def test_a_thinker_that_takes_no_data_is_given_up(monkeypatch):
+    monkeypatch.setattr(generation, "STALL_SECONDS", 0.1)
+
+    async def supply(keys, send):
+        while True:
+            await send(Data(KEY, memoryview(bytes(wire.DATA_CHUNK_BYTES))))
+
+    async with routing(lambda _: Accepted((KEY,))) as line:
+        with pytest.raises(RequestError, match=r"3 tries .* took no data"):
+            async with generation.generating(
+                line, offer("a"), supply, RequestTracker("a", Stats())
+            ):
+                pass

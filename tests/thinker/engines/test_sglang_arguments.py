@@ -1,0 +1,123 @@
+"""SGLang's real command line, parsed in another process: importing SGLang patches transformers."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from testbed import needs, sglang_cpu, tiny
+
+pytestmark = [pytest.mark.slow, pytest.mark.sglang]
+
+SCRIPT = """
+import json, sys
+from pathlib import Path
+import torch
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.models.registry import family_of
+from omnipipe.protocol.errors import StartError
+from omnipipe.protocol.settings import ThinkerSettings
+from omnipipe.thinker.engines.interface import Order
+from omnipipe.thinker.engines.sglang.arguments import command_line
+from omnipipe.thinker.hardware import choose
+
+torch.cuda.mem_get_info = lambda device: (75 << 30, 80 << 30)
+
+def parse(gpus, given, dtype="auto", folder=sys.argv[1]):
+    checkpoint = Checkpoint(Path(folder), "tiny", "")
+    family = family_of(checkpoint)
+    settings = ThinkerSettings(engine="sglang", gpus=gpus, dtype=dtype)
+    hardware = choose(settings, visible_gpus=8).for_checkpoint("bfloat16")
+    order = Order(settings, checkpoint, family, family.dimensions(checkpoint), hardware, None)
+    try:
+        return vars(command_line(order, given))
+    except StartError as error:
+        return {"refused": error.failure.name, "message": error.message}
+
+print(json.dumps({name: parse(*case) for name, case in json.load(sys.stdin).items()}, default=str))
+"""
+
+GIVEN = ["--mem-fraction-static=0.7", "--max-running-requests", "5"]
+REFUSED = [
+    "--no-such-option=1",
+    "--tp-size=2",
+    "--dtype=float16",
+    "--context-length=99",
+    "--model-path=/elsewhere",
+    "--trust-remote-code",
+    "--allow-auto-truncate",
+    "--dp-size=2",
+    "--mm-feature-transport=cuda_ipc",
+    "--speculative-algorithm=NGRAM",
+    "--max-queued-requests=4",
+    "--cuda-graph-backend-prefill=breakable",
+    '--cuda-graph-config={"prefill": {"backend": "breakable"}}',
+]
+
+
+@pytest.fixture(scope="module")
+def parsed():
+    cases = {"cpu": (0, []), "gpus": (4, []), "given": (1, GIVEN)}
+    cases["float32"] = (1, [], "float32")
+    cases["float32 given"] = (1, ["--attention-backend=torch_native"], "float32")
+    gemma = ("auto", str(tiny.checkpoint("gemma3")))
+    cases["gemma"] = (1, [], *gemma)
+    cases["gemma in chunks"] = (1, ["--chunked-prefill-size=4096"], *gemma)
+    cases |= {argument: (1, [argument]) for argument in REFUSED}
+    output = subprocess.check_output(
+        [sys.executable, "-c", SCRIPT, tiny.checkpoint("qwen3_omni")],
+        input=json.dumps(cases).encode(),
+        env=os.environ | sglang_cpu.environment() | {"SGLANG_USE_CPU_ENGINE": "1"},
+    )
+    return json.loads(output.splitlines()[-1])
+
+
+def test_device_precision_and_tensor_parallelism_follow_the_gpus(parsed):
+    for name, expected in {"cpu": ["cpu", "float32", 1], "gpus": ["cuda", "bfloat16", 4]}.items():
+        assert [parsed[name][field] for field in ("device", "dtype", "tp_size")] == expected
+
+
+def test_engine_arguments_pass_through_and_win_over_our_defaults(parsed):
+    assert parsed["gpus"]["max_running_requests"] == 128
+    assert parsed["given"]["max_running_requests"] == 5
+    assert parsed["given"]["mem_fraction_static"] == 0.7
+
+
+def test_the_memory_fraction_follows_what_is_free_on_a_gpu(parsed):
+    assert parsed["gpus"]["mem_fraction_static"] == 0.92
+    assert parsed["cpu"]["mem_fraction_static"] is None
+
+
+def test_float32_on_a_gpu_gets_attention_kernels_that_take_it(parsed):
+    backends = [parsed[name]["attention_backend"] for name in ("gpus", "float32", "float32 given")]
+    assert backends == [None, "triton", "torch_native"]
+
+
+def test_gemma_3_runs_without_chunks_or_a_prefix_cache(parsed):
+    fields = ("chunked_prefill_size", "disable_radix_cache")
+    assert [parsed["gemma"][field] for field in fields] == [-1, True]
+    assert [parsed["gpus"][field] for field in fields] == [None, False]
+    assert "inside an image" in parsed["gemma in chunks"]["message"]
+
+
+def test_a_valid_graph_config_is_refused_as_fixed(parsed):
+    assert "cannot be changed here" in parsed[REFUSED[-1]]["message"]
+
+
+@pytest.mark.parametrize("argument", REFUSED)
+def test_an_unknown_or_fixed_argument_is_refused_by_name(parsed, argument):
+    assert parsed[argument]["refused"] == "BAD_SETTINGS"
+    assert argument.partition("=")[0] in parsed[argument]["message"]
+
+
+def test_the_manual_names_only_arguments_that_exist(parsed):
+    page = (needs.ROOT / "docs/engines.md").read_text()
+    table = page[page.index("| arguments | value |") :].split("\n\n")[0]
+    named = [
+        name for row in table.splitlines() for name in re.findall("`--(.+?)`", row.split("|")[1])
+    ]
+    assert {name.replace("-", "_") for name in named} - parsed["cpu"].keys() == set()
+    assert len(named) > 20
