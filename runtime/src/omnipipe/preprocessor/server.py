@@ -87,7 +87,7 @@ async def _serve(
         fetcher=Fetcher(web, Folders(settings.media.allowed_folders), limits),
         pool=pool,
         reader=MediaReader(pool, limits, stats),
-        router=Router(directory, limits.thinker_timeout, stats),
+        router=Router(directory, limits.thinker_timeout, settings.stall_timeout, stats),
         stats=stats,
     )
     queue = RequestQueue(limits, scratch, stats)

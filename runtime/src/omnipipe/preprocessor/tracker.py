@@ -19,6 +19,7 @@ class RequestTracker:
         self._arrival = time.monotonic()
         self._last_token: float | None = None
         self._has_spoken = False
+        self._queued_for_worker = 0.0
         self._seconds: dict[Stage, float] = defaultdict(float)
         self._state: State = "preparing"
         stats.in_flight.labels(self._state).inc()
@@ -37,9 +38,18 @@ class RequestTracker:
             finally:
                 self._seconds[stage] += time.monotonic() - began
 
+    @contextlib.contextmanager
+    def waiting_for_worker(self) -> Iterator[None]:
+        """This wait is part of the decode stage."""
+        self.enter("preparing")
+        began = time.monotonic()
+        with self.stage("decode"):
+            yield
+        self._queued_for_worker += time.monotonic() - began
+
     def started(self, started: Started) -> None:
         # Data leaves as it is decoded, so only what outlasts decoding counts as transfer.
-        decoding = self._seconds.get("decode", 0.0)
+        decoding = self._seconds.get("decode", 0.0) - self._queued_for_worker
         self._seconds["transfer"] = max(0.0, started.transfer_seconds - decoding)
         self._seconds["towers"] = started.encoder_seconds
         self._seconds["prefill"] = started.prefill_seconds

@@ -1,5 +1,7 @@
 """The two ways to fail: one request, or a process that cannot start."""
 
+import contextlib
+from collections.abc import Iterator
 from enum import IntEnum
 
 from omnipipe.protocol.flags import flag
@@ -23,6 +25,15 @@ class RequestError(Exception):
     def at(self, param: str) -> "RequestError":
         """This error about the part of the request at `param`, unless it names one already."""
         return RequestError(self.message, self.code, self.status, self.param or param)
+
+
+@contextlib.contextmanager
+def blaming(param: str) -> Iterator[None]:
+    """A RequestError from the block is about this part of the request, unless it names one."""
+    try:
+        yield
+    except RequestError as error:
+        raise error.at(param) from None
 
 
 def over_limit(found: str, limit: str, setting: str, status: int = 400) -> RequestError:

@@ -2,11 +2,12 @@
 
     preprocessor                          thinker
     Offer                        ──▶
-                                 ◀──      Busy | Failed | Accepted(missing keys)
+                                 ◀──      Busy | Failed | NotCached | Accepted(missing keys)
     Data … (for missing keys)    ──▶
                                  ◀──      Need …
                                  ◀──      Started, Tokens and Arrays …, End | Failed
 
+Once it has accepted, the thinker also sends Alive, if the offer asks for that.
 Closing the connection cancels the request and frees all that it holds.
 """
 
@@ -29,6 +30,14 @@ class Offer(WireMessage, frozen=True):
     sampling: Sampling
     traceparent: str = ""
     outputs: Outputs = Outputs()
+    sendable: tuple[Key, ...] | None = None
+    """The media that a worker is ready to decode and send at once. None stands for all."""
+    ticket: bytes = b""
+    """The same in each offer of one request, and in no other request's."""
+    waited_seconds: float = 0.0
+    """How long ago a thinker first told this request that it is busy."""
+    alive_seconds: float = 0.0
+    """How often the thinker is to send Alive; 0 for never."""
 
 
 class Data(WireMessage, frozen=True):
@@ -46,6 +55,18 @@ class Busy(WireMessage, frozen=True):
     """What this request would add to a thinker's load; 0 when the thinker cannot tell."""
     others_fit: bool = False
     """It is this request's own needs that cannot be met, so those behind it should be offered."""
+    keeps_room: bool = False
+    """The thinker keeps the room that comes free for this request, if it is offered again soon."""
+
+
+class NotCached(WireMessage, frozen=True):
+    """The thinker lacks these media, and not all are sendable. It holds nothing for the request."""
+
+    keys: Annotated[tuple[Key, ...], Meta(min_length=1)]
+
+
+class Alive(WireMessage, frozen=True):
+    """The thinker still runs. It tells a slow answer from a thinker that has frozen."""
 
 
 class Accepted(WireMessage, frozen=True):
@@ -113,4 +134,4 @@ class Failed(WireMessage, frozen=True):
 
 ToThinker = Offer | Data
 Event = Started | Tokens | Arrays | End | Failed
-ToPreprocessor = Busy | Accepted | Need | Event
+ToPreprocessor = Busy | NotCached | Accepted | Alive | Need | Event

@@ -128,6 +128,8 @@ class ServerSettings(Settings):
     """How long new work is still taken after SIGTERM, while endpoints update."""
     drain_timeout: Seconds = 600
     """How long running requests may take to finish after SIGTERM."""
+    stall_timeout: Annotated[Seconds, Field(gt=0)] = 120
+    """How long a thinker may have work and make no progress before it counts as dead."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least severe messages that are logged."""
 

@@ -5,6 +5,10 @@ class BusyError(Exception):
     """There is no room now; there may be later, or on another thinker."""
 
 
+class NoRoomError(BusyError):
+    """There is a slot, but not the memory that this request needs. A smaller one may fit."""
+
+
 class PromptError(Exception):
     """The offer or its data is wrong, or could never be served here."""
 

@@ -32,6 +32,10 @@ class File:
         self._content = load
         self._loading = asyncio.Lock()
 
+    @property
+    def is_fetched(self) -> bool:
+        return isinstance(self._content, Stored)
+
     async def source(self) -> Source:
         async with self._loading:
             if not isinstance(self._content, Stored):
@@ -80,6 +84,9 @@ class Fetcher:
         self._folders = folders
         self._limits = limits
         self._seen: LRUCache[URL, _Seen | None] = LRUCache(_REMEMBERED_URLS)
+
+    def allowance(self) -> Allowance:
+        return Allowance(self._limits)
 
     async def fetch(self, origin: Origin, place: QueueSlot, allowance: Allowance) -> File:
         match origin:

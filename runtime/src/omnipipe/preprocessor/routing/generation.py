@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Sequence
 
 from omnipipe.pod import tasks
-from omnipipe.preprocessor.routing.router import Assignment, Connection, Router, refusal
+from omnipipe.preprocessor.routing.router import Assignment, Router, refusal
+from omnipipe.preprocessor.routing.supply import Supply
 from omnipipe.preprocessor.tracker import RequestTracker
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.exchange import Arrays, Data, End, Failed, Need, Offer, Started, Tokens
@@ -20,17 +21,18 @@ STALL_SECONDS = 60.0
 """How long a thinker may take no data. Keep-alives rest meanwhile, and a worker is held."""
 
 Output = Tokens | Arrays | End
-Send = Callable[[Data], Awaitable[None]]
-Supply = Callable[[Iterable[bytes], Send], Awaitable[None]]
-"""Decodes and sends the media with the given keys."""
+
+
+class _NoWorkerError(Exception):
+    """The thinker needs a medium after all, and no worker is free to decode it."""
 
 
 class Generation:
     """An answer whose first tokens have come, so that no other thinker can take it over."""
 
-    def __init__(self, connection: Connection, started: Started, first: Output) -> None:
+    def __init__(self, assignment: Assignment, started: Started, first: Output) -> None:
         self.started = started
-        self._connection = connection
+        self._assignment = assignment
         self._first: Output | None = first
 
     async def next(self) -> Output:
@@ -38,7 +40,7 @@ class Generation:
             self._first = None
             return event
         try:
-            return await _output(self._connection)
+            return await _output(self._assignment)
         except OSError as error:
             raise _lost(f"the thinker failed in mid-answer: {error}") from None
 
@@ -47,48 +49,53 @@ class Generation:
 async def generating(
     router: Router, offer: Offer, supply: Supply, tracker: RequestTracker
 ) -> AsyncIterator[Generation]:
-    for _ in range(_MAX_THINKERS):
-        tracker.enter("waiting")
-        with tracker.stage("wait"):
-            assignment = await router.place(offer)
-        tracker.enter("preparing")
+    """Hands the prompt to a thinker, and to another if that one fails before the first token."""
+    failures = 0
+    while True:
+        assignment = await router.place(offer, supply, tracker)
         try:
             try:
-                started = await _hand_over(assignment, supply)
-                first = await _output(assignment.connection)
+                started = await _hand_over(assignment, supply, tracker)
+                first = await _output(assignment)
+            except _NoWorkerError:
+                continue  # so that it waits for a worker without holding the thinker's slot
             except OSError as error:
                 log.warning("thinker %s failed before any token: %s", assignment.thinker, error)
                 router.suspect(assignment.thinker)
-                cause = str(error)
-                continue
+                if (failures := failures + 1) < _MAX_THINKERS:
+                    continue
+                message = f"{failures} tries failed before the first token; the last: {error}"
+                raise _lost(message) from None
             tracker.started(started)
-            yield Generation(assignment.connection, started, first)
+            yield Generation(assignment, started, first)
             return
         finally:
+            supply.release()
             router.release(assignment)
-    raise _lost(f"{_MAX_THINKERS} tries failed before the first token; the last: {cause}")
 
 
-async def _hand_over(assignment: Assignment, supply: Supply) -> Started:
-    connection = assignment.connection
-
+async def _hand_over(assignment: Assignment, supply: Supply, tracker: RequestTracker) -> Started:
     async def send_data(data: Data) -> None:
         try:
             async with asyncio.timeout(STALL_SECONDS):
-                await connection.send(data)
+                await assignment.connection.send(data)
         except TimeoutError:
             raise TimeoutError(f"it took no data for {STALL_SECONDS:g} s") from None
 
-    async def send(keys: Iterable[bytes]) -> None:
+    async def send(keys: Sequence[bytes]) -> None:
+        if not supply.try_reserve(keys):
+            raise _NoWorkerError
         # A thinker that hangs up may have said why, which the loop below will read.
-        with contextlib.suppress(ConnectionError):
-            await supply(keys, send_data)
+        with tracker.stage("decode"), contextlib.suppress(ConnectionError):
+            await supply.start(keys, send_data)
 
     try:
         async with asyncio.TaskGroup() as senders:
             if assignment.missing:
                 senders.create_task(send(assignment.missing))
-            while isinstance(message := await connection.receive(), Need):
+            else:
+                supply.release()
+            while isinstance(message := await assignment.receive(), Need):
                 senders.create_task(send([message.key]))
             if not isinstance(message, Started):
                 raise _unexpected(message)
@@ -97,8 +104,8 @@ async def _hand_over(assignment: Assignment, supply: Supply) -> Started:
     return message
 
 
-async def _output(connection: Connection) -> Output:
-    message = await connection.receive()
+async def _output(assignment: Assignment) -> Output:
+    message = await assignment.receive()
     if isinstance(message, Output):
         return message
     raise _unexpected(message)

@@ -3,18 +3,31 @@
 import asyncio
 import contextlib
 import logging
+import os
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from omnipipe.pod.keepalive import keep_alive
 from omnipipe.preprocessor.routing.affinity import Address, preferred
 from omnipipe.preprocessor.routing.discovery import ThinkerDiscovery
+from omnipipe.preprocessor.routing.supply import Supply
 from omnipipe.preprocessor.stats import Stats
+from omnipipe.preprocessor.tracker import RequestTracker
 from omnipipe.protocol import wire
 from omnipipe.protocol.errors import RequestError
-from omnipipe.protocol.exchange import Accepted, Busy, Failed, Offer, ToPreprocessor
+from omnipipe.protocol.exchange import (
+    Accepted,
+    Alive,
+    Busy,
+    Failed,
+    NotCached,
+    Offer,
+    ToPreprocessor,
+)
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +41,7 @@ _SUSPECT_SECONDS = 10.0
 _MISMATCH_SECONDS = 5.0
 """How long all thinkers must disown this preprocessor before that is more than stale DNS."""
 _UNKNOWN_WEIGHT = 1 / 32
+_ALIVES_A_TIMEOUT = 4
 
 
 @dataclass(frozen=True)
@@ -35,6 +49,18 @@ class Assignment:
     thinker: Address
     connection: Connection
     missing: tuple[bytes, ...]
+    stall_timeout: float
+
+    async def receive(self) -> ToPreprocessor:
+        """The thinker's next message other than Alive. A frozen thinker sends none of either."""
+        try:
+            while True:
+                async with asyncio.timeout(self.stall_timeout):
+                    if not isinstance(message := await self.connection.receive(), Alive):
+                        return message
+        except TimeoutError:
+            silent = f"it was silent for {self.stall_timeout:g} s (the server's --stall-timeout)"
+            raise TimeoutError(silent) from None
 
 
 @dataclass(eq=False)
@@ -42,14 +68,22 @@ class _Search:
     """What one request has heard from the thinkers so far."""
 
     offer: Offer
+    supply: Supply
+    seconds_left: float
+    ticket: bytes = field(default_factory=lambda: os.urandom(16))
+    busy_since: float | None = None
     reason: str = "no thinker is ready"
     others_fit: bool = False
+    keeps_room: bool = False
 
 
 class Router:
-    def __init__(self, directory: ThinkerDiscovery, timeout: float, stats: Stats) -> None:
+    def __init__(
+        self, directory: ThinkerDiscovery, timeout: float, stall_timeout: float, stats: Stats
+    ) -> None:
         self._directory = directory
         self._timeout = timeout
+        self._stall_timeout = stall_timeout
         self._stats = stats
         self._in_flight: Counter[Address] = Counter()
         self._suspects: dict[Address, float] = {}
@@ -61,20 +95,44 @@ class Router:
         self._room = asyncio.Event()
         stats.thinkers.set_function(lambda: len(directory.thinkers))
 
-    async def place(self, offer: Offer) -> Assignment:
-        """A thinker that has accepted the offer. The caller must `release` it."""
-        search = _Search(offer)
-        if not self._waiting and (assignment := await self._try_all(search)):
-            return assignment
+    async def place(self, offer: Offer, supply: Supply, tracker: RequestTracker) -> Assignment:
+        """A thinker that has accepted the offer, with a worker reserved for the media it lacks.
+
+        The request waits either for a thinker or for a worker, and counts as load only for that
+        tier. The caller must release both the assignment and the supply.
+        """
+        search = _Search(offer, supply, self._timeout)
+        try:
+            while True:
+                tracker.enter("waiting")
+                with tracker.stage("wait"):
+                    outcome = await self._find(search)
+                if isinstance(outcome, Assignment):
+                    tracker.enter("preparing")
+                    return outcome
+                with tracker.waiting_for_worker():
+                    await supply.reserve(outcome.keys)
+        except BaseException:
+            supply.release()
+            raise
+
+    async def _find(self, search: _Search) -> Assignment | NotCached:
+        # One that comes back with a worker has been through the line already.
+        goes_first = not self._waiting or search.supply.sendable
+        if goes_first and (outcome := await self._try_all(search)):
+            return outcome
+        began = time.monotonic()
         try:
             with self._counted_as_waiting():
-                async with asyncio.timeout(self._timeout):
-                    while not (assignment := await self._take_turn(search)):
+                async with asyncio.timeout(search.seconds_left):
+                    while not (outcome := await self._take_turn(search)):
                         await self._pause()
-                    return assignment
+                    return outcome
         except TimeoutError:
             waited = f"waited {self._timeout:g} s for a thinker (the server's --thinker-timeout)"
             raise RequestError(f"{waited}: {search.reason}", "no_thinker", 503) from None
+        finally:
+            search.seconds_left -= time.monotonic() - began
 
     def release(self, assignment: Assignment) -> None:
         assignment.connection.abort()
@@ -87,32 +145,36 @@ class Router:
         self._suspects[thinker] = now + _SUSPECT_SECONDS
         self._stats.retries.labels("broken").inc()
 
-    async def _take_turn(self, search: _Search) -> Assignment | None:
+    async def _take_turn(self, search: _Search) -> Assignment | NotCached | None:
         """Wait in line, and stay at its head unless those behind could be served meanwhile."""
+        if search.keeps_room:  # the thinker refuses those ahead of it until it has been served
+            return await self._try_all(search)
         async with self._line:
-            while not (assignment := await self._try_all(search)) and not search.others_fit:
+            while not (outcome := await self._try_all(search)) and not search.others_fit:
                 await self._pause()
-            return assignment
+            return outcome
 
-    async def _try_all(self, search: _Search) -> Assignment | None:
+    async def _try_all(self, search: _Search) -> Assignment | NotCached | None:
         now = time.monotonic()
         order = preferred(search.offer.prompt, self._directory.thinkers, self._in_flight)
         order.sort(key=lambda thinker: self._suspects.get(thinker, 0) > now)
-        disowners, search.others_fit = 0, False
+        disowners, search.others_fit, search.keeps_room = 0, False, False
         for thinker in order:
             try:
-                reply = await self._offer(thinker, search.offer)
+                reply = await self._offer(thinker, search)
             except OSError:
                 self.suspect(thinker)
                 search.reason = "no thinker can be reached"
                 continue
             match reply:
-                case Assignment():
+                case Assignment() | NotCached():
                     return reply
                 case Busy():
                     self._stats.retries.labels("busy").inc()
                     self._weight = reply.weight or self._weight
                     search.others_fit |= reply.others_fit
+                    search.keeps_room |= reply.keeps_room
+                    search.busy_since = search.busy_since or now
                     search.reason = f"the thinkers are busy ({reply.reason})"
                 case Failed(code="unauthorized" | "fingerprint_mismatch"):
                     self._stats.retries.labels("mismatch").inc()
@@ -120,6 +182,8 @@ class Router:
                     disowners += 1
                 case Failed():
                     raise refusal(reply)
+        if not search.keeps_room:  # or it would have to wait for a worker when its room is free
+            search.supply.release()
         if order and disowners == len(order):
             self._disowned_by_all(search.reason)
         else:
@@ -135,21 +199,33 @@ class Router:
             log.error("%s", reason)
             raise RequestError(reason, "no_thinker", 503)
 
-    async def _offer(self, thinker: Address, offer: Offer) -> Assignment | Busy | Failed:
+    async def _offer(
+        self, thinker: Address, search: _Search
+    ) -> Assignment | NotCached | Busy | Failed:
         with contextlib.ExitStack() as undo:
             self._in_flight[thinker] += 1  # already now, so that a burst spreads
             undo.callback(self._withdraw, thinker)
             connection = await _connect(thinker)
             undo.callback(connection.abort)
             async with asyncio.timeout(_REPLY_SECONDS):
-                await connection.open_with(offer)
+                await connection.open_with(self._offer_now(search))
                 reply = await connection.receive()
-            if isinstance(reply, Busy | Failed):
+            if isinstance(reply, NotCached | Busy | Failed):
                 return reply
             if not isinstance(reply, Accepted):
                 raise wire.WireError(f"{type(reply).__name__} is no answer to an offer")
             undo.pop_all()
-            return Assignment(thinker, connection, reply.missing)
+            return Assignment(thinker, connection, reply.missing, self._stall_timeout)
+
+    def _offer_now(self, search: _Search) -> Offer:
+        search.supply.try_reserve()
+        return replace(
+            search.offer,
+            sendable=search.supply.sendable,
+            ticket=search.ticket,
+            waited_seconds=time.monotonic() - search.busy_since if search.busy_since else 0.0,
+            alive_seconds=self._stall_timeout / _ALIVES_A_TIMEOUT,
+        )
 
     def _withdraw(self, thinker: Address) -> None:
         self._in_flight -= Counter([thinker])

@@ -1,18 +1,19 @@
 """The probe and decode stages: what `media` does, in workers, with probes remembered by hash."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from weakref import WeakValueDictionary
 
 from omnipipe.media import reading
 from omnipipe.media.cost import peak_memory
-from omnipipe.media.probes import AudioProbe, ImageProbe, Probe, VideoProbe
-from omnipipe.media.targets import AudioTarget, FramesTarget, Target
+from omnipipe.media.probes import AudioProbe, ImageProbe, Probe, Source, VideoProbe
+from omnipipe.media.targets import AudioTarget, ImageTarget, Target, VideoTarget
 from omnipipe.pod.lru import LRUCache
 from omnipipe.preprocessor.fetch.files import File
 from omnipipe.preprocessor.stats import Stats
-from omnipipe.preprocessor.workers.pool import Pool, Sink
+from omnipipe.preprocessor.workers.pool import Pool
 from omnipipe.preprocessor.workers.scheduler import Cost
 from omnipipe.protocol.prompt import Kind
 from omnipipe.protocol.settings import MediaLimits
@@ -26,6 +27,14 @@ _SCANNED_BYTES_A_SECOND = 100e6
 _IMAGE_PIXELS_A_SECOND = 100e6
 _VIDEO_PIXELS_A_SECOND = 400e6
 _SOUND_SECONDS_A_SECOND = 300
+
+
+@dataclass(frozen=True)
+class DecodeJob:
+    file: File
+    decode: Callable[[Source], Iterator[object]]
+    """Runs in a worker, and yields arrays."""
+    cost: Cost
 
 
 class MediaReader:
@@ -56,14 +65,11 @@ class MediaReader:
             probe = await self._pool.run(call, Cost(seconds, probe))
         return probe
 
-    async def decode(self, files: Sequence[File], probe: Probe, target: Target, sink: Sink) -> None:
-        if isinstance(target, FramesTarget):
-            for file in (files[index] for index in target.indices):
-                await self.decode([file], await self.probe(file, "image"), target.frame, sink)
-            return
-        call = partial(reading.decode, await files[0].source(), target, self._limits)
-        cost = Cost(_seconds(probe, target), peak_memory(probe, target))
-        await self._pool.stream(call, cost, sink)
+    def decode_job(
+        self, file: File, probe: Probe, target: ImageTarget | VideoTarget | AudioTarget
+    ) -> DecodeJob:
+        decode = partial(reading.decode, target=target, limits=self._limits)
+        return DecodeJob(file, decode, Cost(_seconds(probe, target), peak_memory(probe, target)))
 
 
 def _seconds(probe: Probe, target: Target) -> float:

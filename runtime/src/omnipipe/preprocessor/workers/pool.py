@@ -1,14 +1,13 @@
 """Runs calls in worker processes. One that dies, overruns or is cancelled takes only its own."""
 
 import asyncio
-import contextlib
 import logging
 import multiprocessing
 import os
 import pickle
 import socket
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from typing import TypeVar
@@ -59,14 +58,28 @@ def _end(process: BaseProcess) -> None:
     loop.add_reader(process.sentinel, reap)
 
 
+class Reservation:
+    """The right to one worker process and to `cost.memory`, until it is released."""
+
+    def __init__(self, cost: Cost, since: float, release: Callable[["Reservation"], None]) -> None:
+        self.cost = Cost(cost.seconds, cost.memory)  # the scheduler tells jobs apart by identity
+        self.since = since
+        self.granted = asyncio.Event()
+        self._release = release
+
+    def release(self) -> None:
+        """Calling it again does nothing."""
+        self._release(self)
+
+
 class Pool:
     def __init__(self, capacity: PoolCapacity, timeout: float, stats: Stats) -> None:
         self.capacity = capacity
         self._timeout = timeout
         self._stats = stats
         self._idle: list[_Worker] = []
-        self._waiting: dict[Cost, asyncio.Event] = {}
-        self._running: list[Cost] = []
+        self._waiting: dict[Cost, Reservation] = {}
+        self._running: dict[Cost, Reservation] = {}
         for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
             os.environ[threads] = "1"
         self._context = multiprocessing.get_context("forkserver")
@@ -82,22 +95,53 @@ class Pool:
             self._idle.pop().kill()
 
     async def run(self, call: Callable[[], T], cost: Cost) -> T:
-        result: T = pickle.loads(await self._call(call, cost, None))
+        reservation = await self.reserve(cost, time.monotonic())
+        try:
+            result: T = pickle.loads(await self._call(call, None))
+        finally:
+            reservation.release()
         return result
 
-    async def stream(self, call: Callable[[], Iterator[object]], cost: Cost, sink: Sink) -> None:
+    async def stream(
+        self, call: Callable[[], Iterator[object]], reservation: Reservation, sink: Sink
+    ) -> None:
         """Give `sink` the bytes of the arrays that `call` yields, as they come."""
-        await self._call(call, cost, sink)
+        assert reservation.cost in self._running
+        await self._call(call, sink)
 
-    async def _call(self, call: Callable[[], object], cost: Cost, sink: Sink | None) -> bytes:
-        async with self._turn(cost):
-            worker = await self._take()
-            try:
-                kind, body = await self._converse(worker, pickle.dumps(call), sink)
-            except BaseException:
-                worker.kill()
-                raise
-            self._idle.append(worker)
+    def check_fits(self, cost: Cost) -> None:
+        if cost.memory > self.capacity.memory:
+            found = f"reading this would take {format_bytes(cost.memory)} of memory"
+            raise over_limit(found, format_bytes(self.capacity.memory), "decode_memory", 413)
+
+    async def reserve(self, cost: Cost, since: float) -> Reservation:
+        """Wait for a worker, behind those that have waited since an earlier time."""
+        self.check_fits(cost)
+        reservation = self._enqueue(cost, since)
+        try:
+            await reservation.granted.wait()
+        except BaseException:
+            reservation.release()
+            raise
+        return reservation
+
+    def try_reserve(self, cost: Cost) -> Reservation | None:
+        """A worker that is free now, and that no waiting job needs."""
+        if cost.memory > self.capacity.memory:
+            return None
+        if (reservation := self._enqueue(cost, time.monotonic())).granted.is_set():
+            return reservation
+        reservation.release()
+        return None
+
+    async def _call(self, call: Callable[[], object], sink: Sink | None) -> bytes:
+        worker = await self._take()
+        try:
+            kind, body = await self._converse(worker, pickle.dumps(call), sink)
+        except BaseException:
+            worker.kill()
+            raise
+        self._idle.append(worker)
         if kind == Says.REFUSAL:
             raise pickle.loads(body)
         if kind == Says.FAULT:
@@ -130,27 +174,22 @@ class Pool:
         log.warning("replacing worker %s: %s", worker.process.pid, failure)
         raise failure
 
-    @contextlib.asynccontextmanager
-    async def _turn(self, cost: Cost) -> AsyncIterator[None]:
-        if cost.memory > self.capacity.memory:
-            found = f"reading this would take {format_bytes(cost.memory)} of memory"
-            raise over_limit(found, format_bytes(self.capacity.memory), "decode_memory", 413)
-        cost = Cost(cost.seconds, cost.memory)  # its identity stands for this job
-        may_start = self._waiting[cost] = asyncio.Event()
-        try:
-            self._schedule()
-            await may_start.wait()
-            yield
-        finally:
-            if self._waiting.pop(cost, None) is None:
-                self._running.remove(cost)
+    def _enqueue(self, cost: Cost, since: float) -> Reservation:
+        reservation = Reservation(cost, since, self._release)
+        self._waiting[reservation.cost] = reservation
+        self._schedule()
+        return reservation
+
+    def _release(self, reservation: Reservation) -> None:
+        if self._waiting.pop(reservation.cost, None) or self._running.pop(reservation.cost, None):
             self._schedule()
 
     def _schedule(self) -> None:
-        for job in startable(list(self._waiting), self._running, self.capacity):
-            self._running.append(job)
-            self._waiting.pop(job).set()
-        self._stats.worker_load.set(load(list(self._waiting), self._running, self.capacity))
+        waiting = sorted(self._waiting, key=lambda job: self._waiting[job].since)
+        for job in startable(waiting, list(self._running), self.capacity):
+            self._running[job] = self._waiting.pop(job)
+            self._running[job].granted.set()
+        self._stats.worker_load.set(load(list(self._waiting), list(self._running), self.capacity))
 
     async def _take(self) -> _Worker:
         while self._idle:

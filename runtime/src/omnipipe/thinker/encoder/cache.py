@@ -18,7 +18,7 @@ from omnipipe.protocol import metrics
 from omnipipe.protocol.prompt import Medium
 from omnipipe.protocol.units import MiB, format_bytes
 from omnipipe.thinker.encoder.encoding import Encoding, Segment, piece_bytes
-from omnipipe.thinker.errors import BusyError, PromptError
+from omnipipe.thinker.errors import BusyError, NoRoomError, PromptError
 from omnipipe.thinker.server.validation import check_same
 
 ARRIVING_BYTES = 512 * MiB
@@ -83,18 +83,26 @@ class EmbeddingCache:
         held.labels("pinned").set_function(lambda: self.pinned_bytes)
         held.labels("evictable").set_function(lambda: self.evictable_bytes)
 
+    def bytes_for(self, media: Sequence[Medium]) -> int:
+        return sum(map(self._size, _distinct(media)))
+
+    def missing(self, media: Sequence[Medium]) -> tuple[bytes, ...]:
+        """The keys of the media that are neither held nor on their way from another request."""
+        return tuple(medium.key for medium in _distinct(media) if not self._held(medium.key))
+
     def check_fits(self, media: Sequence[Medium]) -> None:
         """Refuses what would not fit even an empty cache, so that it is not retried."""
-        if (needed := sum(map(self._size, _distinct(media)))) > self._capacity:
+        if (needed := self.bytes_for(media)) > self._capacity:
             raise PromptError(
                 f"the prompt's media need {format_bytes(needed)} of embeddings, over the limit of "
                 f"{format_bytes(self._capacity)} (the thinker's --embedding-cache-bytes)"
             )
 
     @contextlib.contextmanager
-    def claim(self, media: Sequence[Medium]) -> Iterator[Claim]:
+    def claim(self, media: Sequence[Medium], kept_bytes: int = 0) -> Iterator[Claim]:
+        """`kept_bytes` is the room to leave free for a request that has priority."""
         if distinct := _distinct(media):
-            self._check_room(distinct)
+            self._check_room(distinct, kept_bytes)
         claim = Claim()
         try:
             # Those held come first, so that making room for the others cannot evict them.
@@ -105,13 +113,13 @@ class EmbeddingCache:
             for key in claim.encodings:
                 self._unpin(key, claim)
 
-    def _check_room(self, media: list[Medium]) -> None:
+    def _check_room(self, media: list[Medium], kept_bytes: int) -> None:
         for medium in media:
             if held := self._held(medium.key):
                 check_same(medium, held.medium)
         unpinned = sum(self._size(medium) for medium in media if medium.key not in self._pinned)
-        if self.pinned_bytes + unpinned > self._capacity:
-            raise BusyError("the embedding cache is full of media in use")
+        if self.pinned_bytes + unpinned + kept_bytes > self._capacity:
+            raise NoRoomError("the embedding cache is full of media in use")
         missing = [medium for medium in media if not self._held(medium.key)]
         arriving = [each.medium for each in self._pinned.values() if not each.arrived]
         buffers = sum(piece_bytes(medium, self._encoders) for medium in missing + arriving)

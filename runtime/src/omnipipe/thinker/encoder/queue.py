@@ -8,7 +8,7 @@ import time
 import traceback
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import torch
 
@@ -20,6 +20,7 @@ from omnipipe.protocol.units import MiB
 from omnipipe.thinker.encoder.encoding import Segment
 from omnipipe.thinker.errors import EngineError, PromptError
 from omnipipe.thinker.hardware import is_out_of_memory
+from omnipipe.thinker.watchdog import StepThread
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class EncoderQueue:
         self._encoders = encoders
         self._batch_tokens = batch_tokens
         self._made = instruments.counter(metrics.TOWER_TOKENS)
-        self._thread = ThreadPoolExecutor(1, "towers", os.nice, (_NICENESS,))
+        self.thread = StepThread("encoders", partial(os.nice, _NICENESS))
         self._lanes: dict[Hashable, deque[Segment]] = {}
         self._affordable = dict.fromkeys(KINDS, 0)
         """The embeddings that fit in PASS_SECONDS, by the last pass of each kind."""
@@ -67,15 +68,8 @@ class EncoderQueue:
         arrangements: Sequence[Arrangement] = (),
     ) -> None:
         """One pass, which fills `embeddings`."""
-        await asyncio.get_running_loop().run_in_executor(
-            self._thread,
-            _encode,
-            self._encoders,
-            kind,
-            data,
-            rows,
-            arrangements or [()] * len(data),
-        )
+        step = partial(_encode, self._encoders, kind, data, rows, arrangements or [()] * len(data))
+        await self.thread.run(step, sum(map(len, rows)))
 
     async def run(self) -> None:
         while True:

@@ -72,6 +72,13 @@ class Engine(Protocol):
     def failure(self) -> str:
         """Why the engine will never answer again; empty while it lives."""
 
+    @property
+    def stalled_seconds(self) -> float:
+        """How long it has had work and finished no step; see `watchdog.stall_seconds`."""
+
+    def abandon(self, reason: str) -> None:
+        """Set `failure`, and stop waiting for the engine to confirm that jobs have ended."""
+
     def allocate(self, rows: int, width: int) -> torch.Tensor:
         """Host memory for one medium's embeddings, of a kind that reaches the model without a copy."""
 

@@ -19,14 +19,9 @@ def swept() -> Iterator[Path]:
     """Gives a scratch folder. Until other handlers are set, SIGINT and SIGTERM exit at once."""
     scratch = Path(tempfile.mkdtemp(prefix="omnipipe-"))
 
-    def sweep() -> None:
-        _end_children()
-        shutil.rmtree(scratch, ignore_errors=True)
-
     def leave(*_: object) -> NoReturn:
         # An exception could be swallowed by a library, or wait for its download threads.
-        sweep()
-        os._exit(0)
+        exit_now(scratch)
 
     signal.signal(signal.SIGINT, leave)
     signal.signal(signal.SIGTERM, leave)
@@ -35,7 +30,18 @@ def swept() -> Iterator[Path]:
     finally:
         signal.signal(signal.SIGINT, leave)
         signal.signal(signal.SIGTERM, leave)
-        sweep()
+        _sweep(scratch)
+
+
+def exit_now(scratch: Path) -> NoReturn:
+    """Clean up, and exit without waiting for any thread."""
+    _sweep(scratch)
+    os._exit(0)
+
+
+def _sweep(scratch: Path) -> None:
+    _end_children()
+    shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _end_children() -> None:

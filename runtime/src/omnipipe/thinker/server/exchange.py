@@ -8,6 +8,7 @@ import logging
 import time
 import traceback
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NoReturn
 
 import msgspec
@@ -18,18 +19,20 @@ from omnipipe.pod.tasks import both, first
 from omnipipe.protocol import wire
 from omnipipe.protocol.exchange import (
     Accepted,
+    Alive,
     Busy,
     Data,
     End,
     Failed,
     Need,
+    NotCached,
     Offer,
     Started,
     WireMessage,
 )
 from omnipipe.thinker.encoder.cache import Claim
 from omnipipe.thinker.engines.interface import Job
-from omnipipe.thinker.errors import BusyError, EngineError, PromptError
+from omnipipe.thinker.errors import BusyError, EngineError, NoRoomError, PromptError
 from omnipipe.thinker.server.extra_outputs import ExtraOutputs
 from omnipipe.thinker.server.state import ThinkerState
 from omnipipe.thinker.server.validation import validate
@@ -39,7 +42,7 @@ log = logging.getLogger(__name__)
 
 OFFER_SECONDS = 30.0
 DATA_SECONDS = 900.0
-"""Decoding begins after acceptance and may itself queue, so data can be minutes away."""
+"""A medium's first data can follow minutes of decoding, as when a video has few key frames."""
 READ_SECONDS = 300.0
 """How long a peer with full buffers may go without reading."""
 LINGER_SECONDS = 5.0
@@ -121,7 +124,12 @@ class Exchange:
             workload = self._thinker.workload
             others_fit = not (self._thinker.refusing or workload.full)
             weight = workload.weight(offer.prompt.length, self._needs)
-            return Busy(str(error), weight, others_fit)
+            keeps_room = (
+                others_fit
+                and isinstance(error, NoRoomError)
+                and self._thinker.priority.refused(offer.ticket, offer.waited_seconds, self._needs)
+            )
+            return Busy(str(error), weight, others_fit, keeps_room)
         except PromptError as error:
             return self._failed(Failed("invalid_prompt", str(error)))
         except (ConnectionError, TimeoutError):
@@ -134,7 +142,7 @@ class Exchange:
             # A broken connection sends a request that has no tokens yet to another thinker.
             return None if self._thinker.dead and not self._started else failed
 
-    async def _serve(self, offer: Offer) -> End:
+    async def _serve(self, offer: Offer) -> End | NotCached:
         thinker, model = self._thinker, self._thinker.model
         if reason := thinker.refusing:
             raise BusyError(reason)
@@ -142,15 +150,35 @@ class Exchange:
         model.engine.check(offer.prompt, offer.sampling)
         thinker.cache.check_fits(offer.prompt.media)
         others = ExtraOutputs(offer, model)
-        self._needs = others.needs
-        with thinker.workload.place(self._needs) as place:
-            await thinker.schemas.check(offer.sampling)
-            with thinker.cache.claim(offer.prompt.media) as claim:
-                self._accepted = True
-                thinker.offers.labels("accepted").inc()
-                await self._send(Accepted(claim.ask()))
-                answer = self._answer(offer, claim, place, others)
-                return await first(self._take_data(claim), answer)
+        media = offer.prompt.media
+        self._needs = replace(others.needs, embedding_bytes=thinker.cache.bytes_for(media))
+        thinker.workload.check_slot()
+        await thinker.schemas.check(offer.sampling)
+        missing = thinker.cache.missing(media)
+        if offer.sendable is not None and not set(missing) <= set(offer.sendable):
+            return NotCached(missing)
+        kept = thinker.priority.kept_from(offer.ticket)
+        with (
+            thinker.workload.place(self._needs, kept) as place,
+            thinker.cache.claim(media, kept.embedding_bytes) as claim,
+        ):
+            self._accepted = True
+            thinker.priority.accepted(offer.ticket)
+            thinker.offers.labels("accepted").inc()
+            await self._send(Accepted(claim.ask()))
+            answer = self._answer(offer, claim, place, others)
+            return await first(self._take_data(claim), answer, self._show_life(offer))
+
+    async def _show_life(self, offer: Offer) -> NoReturn:
+        """Sends Alive as often as the offer asks, and ends the request if the thinker stalls."""
+        while True:
+            try:
+                async with asyncio.timeout(offer.alive_seconds or None):
+                    await self._thinker.stalled.wait()
+            except TimeoutError:
+                await self._send(Alive())
+            else:
+                raise EngineError(self._thinker.dead)
 
     async def _take_data(self, claim: Claim) -> NoReturn:
         """Also what notices a hang-up, at any stage."""
@@ -232,8 +260,8 @@ class Exchange:
                     pass
 
     def _log_end(self, offer: Offer, last: WireMessage | None, seconds: float) -> None:
-        if isinstance(last, Busy):  # not an end: the request will be offered again
-            log.debug("busy: %s", last.reason)
+        if isinstance(last, Busy | NotCached):  # not an end: the request will be offered again
+            log.debug("busy: %s", last.reason if isinstance(last, Busy) else "media not cached")
             return
         outcome = "interrupted"
         if isinstance(last, End | Failed):

@@ -31,4 +31,4 @@ async def _warm_up_and_watch(thinker: ThinkerState, port: int) -> None:
     log.info("ready on %s:%d", settings.host, port)
     if not settings.thinker_token and settings.host not in ("127.0.0.1", "::1", "localhost"):
         log.warning("anyone who reaches this port can use the model; set --thinker-token")
-    await thinker.watch()
+    await first(thinker.watch(), thinker.watch_for_stalls())

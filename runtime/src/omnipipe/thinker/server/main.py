@@ -27,4 +27,7 @@ async def _load_and_serve(settings: ThinkerSettings, scratch: Path) -> None:
     # This blocks the loop, which has nothing else to do yet; SGLang needs the main thread.
     model = load(settings, scratch)
     with contextlib.closing(model.engine):
-        await serve(ThinkerState(settings, model))
+        await serve(thinker := ThinkerState(settings, model))
+    if thinker.stalled.is_set():
+        # Python would wait for the hung thread, and Kubernetes for the whole grace period.
+        cleanup.exit_now(scratch)

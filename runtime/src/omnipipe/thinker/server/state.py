@@ -13,15 +13,18 @@ from omnipipe.protocol.prompt import Medium, Prompt, Sampling, Span
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.thinker.encoder.cache import EmbeddingCache
 from omnipipe.thinker.encoder.queue import EncoderQueue
-from omnipipe.thinker.engines.interface import Job
+from omnipipe.thinker.engines.interface import Engine, Job
 from omnipipe.thinker.errors import OverloadError
 from omnipipe.thinker.grammar.checker import GrammarChecker
 from omnipipe.thinker.hardware import is_out_of_memory
 from omnipipe.thinker.loader import LoadedModel, blank
+from omnipipe.thinker.server.priority import Priority
 from omnipipe.thinker.server.workload import Needs, Workload
+from omnipipe.thinker.watchdog import StepThread
 
 log = logging.getLogger(__name__)
 
+_STALL_CHECK_SECONDS = 0.25
 _HIDDEN_SHARE = 4
 """Hidden states may take the size of the embedding cache, divided by this, beside it."""
 
@@ -45,10 +48,13 @@ class ThinkerState:
             hidden_bytes=settings.embedding_cache_bytes // _HIDDEN_SHARE,
         )
         self.workload = Workload(engine, settings.max_requests, room, instruments)
+        self.priority = Priority()
         self.schemas = GrammarChecker()
         self.offers = instruments.counter(metrics.OFFERS)
         self.suspect = asyncio.Event()
         """Set when a valid request has failed."""
+        self.stalled = asyncio.Event()
+        """Set when the engine, the encoders or the talker has hung."""
         self._registry = instruments.registry
         self._warm = False
         self._broken = ""
@@ -90,6 +96,24 @@ class ThinkerState:
                 if not is_out_of_memory(error) and not self.dead:
                     self._broken = f"the warm-up request now fails: {error}"
                     log.error("%s", self._broken)
+
+    async def watch_for_stalls(self) -> None:
+        """A part that has work and finishes no step for `--stall-timeout` is dead."""
+        timeout = self.settings.stall_timeout
+        parts: dict[str, Engine | StepThread] = {
+            "the engine": self.model.engine,
+            "an encoder": self.encoders.thread,
+        }
+        if self.model.speaker:
+            parts["the talker"] = self.model.speaker.thread
+        while True:
+            await asyncio.sleep(_STALL_CHECK_SECONDS)
+            hung = [name for name, part in parts.items() if part.stalled_seconds > timeout]
+            if hung and not self.stalled.is_set():
+                reason = f"{hung[0]} made no progress for {timeout:g} s (--stall-timeout)"
+                log.error("%s", reason)
+                self.model.engine.abandon(reason)
+                self.stalled.set()
 
     async def _rehearse(self) -> None:
         """A request through every encoder, a prefill and a decode step, past the embedding cache."""

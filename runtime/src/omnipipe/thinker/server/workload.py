@@ -10,18 +10,22 @@ from omnipipe.pod.instruments import Instruments
 from omnipipe.pod.load import LoadMeter
 from omnipipe.protocol import metrics
 from omnipipe.thinker.engines.interface import Engine, EngineStatus
-from omnipipe.thinker.errors import BusyError
+from omnipipe.thinker.errors import BusyError, NoRoomError
 
 _POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
 class Needs:
-    """What a request's other outputs take."""
+    """What a request takes of a thinker, besides a slot."""
 
     speech_tokens: int = 0
     """The most KV in the talker."""
     hidden_bytes: int = 0
+    embedding_bytes: int = 0
+
+
+_NOTHING = Needs()
 
 
 @dataclass(eq=False)
@@ -58,11 +62,15 @@ class Workload:
     def full(self) -> bool:
         return len(self._places) >= self.max_requests
 
-    @contextlib.contextmanager
-    def place(self, needs: Needs) -> Iterator[Slot]:
+    def check_slot(self) -> None:
         if self.full:
             raise BusyError(f"all {self.max_requests} places are taken")
-        self._check_room(needs)
+
+    @contextlib.contextmanager
+    def place(self, needs: Needs, kept: Needs = _NOTHING) -> Iterator[Slot]:
+        """`kept` is the room to leave free for a request that has priority."""
+        self.check_slot()
+        self._check_room(needs, kept)
         place = Slot(needs)
         self._places.add(place)
         try:
@@ -95,14 +103,14 @@ class Workload:
             await self.refresh()
             await asyncio.sleep(_POLL_SECONDS)
 
-    def _check_room(self, needs: Needs) -> None:
+    def _check_room(self, needs: Needs, kept: Needs) -> None:
         """A request that is alone always has room."""
-        others = [place.needs for place in self._places]
+        others = [kept, *(place.needs for place in self._places)]
         if needs.speech_tokens and self._speech_share([*others, needs]) > 1:
-            raise BusyError("the talker is full")
+            raise NoRoomError("the talker is full")
         held = sum(each.hidden_bytes for each in others)
         if needs.hidden_bytes and held and held + needs.hidden_bytes > self._room.hidden_bytes:
-            raise BusyError("the memory for hidden states is taken")
+            raise NoRoomError("the memory for hidden states is taken")
 
     def _speech_share(self, needs: Iterable[Needs]) -> float:
         if not (lengths := [each.speech_tokens for each in needs if each.speech_tokens]):

@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from omnipipe.models.interfaces import Frame, Talker, Utterance
 from omnipipe.protocol.prompt import Prompt, Speech
 from omnipipe.thinker.errors import PromptError
+from omnipipe.thinker.watchdog import StepThread
 
 T = TypeVar("T")
 
@@ -41,7 +42,7 @@ class TalkerRunner:
         self.talker = talker
         self.room_tokens = context_length + MAX_FRAMES
         """The KV of all utterances together, each counted as the longest, since a batch pads."""
-        self._thread = ThreadPoolExecutor(1, "talker")
+        self.thread = StepThread("talker")
         self._waiting: list[_Turn] = []
         self._stepping: asyncio.Task[None] | None = None
 
@@ -78,7 +79,7 @@ class TalkerRunner:
         window, given = [], 0
         async with contextlib.AsyncExitStack() as ending:
             # On the thread, so after a step that a hang-up has left running.
-            ending.callback(self._thread.submit, self.talker.end, utterance)
+            ending.callback(self.thread.submit, partial(self.talker.end, utterance))
             frames = self._frames(utterance, hidden, text)
             ending.push_async_callback(frames.aclose)
             async for frame in frames:
@@ -148,4 +149,4 @@ class TalkerRunner:
                 turn.frame.set_result(outcome)
 
     async def _run(self, work: Callable[..., T], *arguments: object) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
+        return await self.thread.run(partial(work, *arguments))

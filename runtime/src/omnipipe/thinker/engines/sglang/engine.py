@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+import time
 import uuid
 from collections.abc import AsyncGenerator
 from pathlib import Path
@@ -33,6 +34,7 @@ from omnipipe.thinker.engines.sglang.compat.frontend import Frontend
 from omnipipe.thinker.engines.sglang.scheduler_config import SchedulerConfig
 from omnipipe.thinker.engines.sglang.shared_embeddings import EmbeddingMemory
 from omnipipe.thinker.errors import EngineError, PromptError
+from omnipipe.thinker.watchdog import stall_seconds
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +53,11 @@ class SGLangEngine:
             engine_config.hardware.dtype, engine_config.settings.embedding_cache_bytes
         )
         self._relays: set[asyncio.Task[None]] = set()
+        self._prefilling: dict[str, int] = {}
+        """The prompt tokens of each job that has no token yet."""
+        self._last_progress = time.monotonic()
+        self._last_prefill = 0
+        scheduler_config.last_prefill.touch()
         self.failure = ""
         logging.getLogger("sglang").setLevel(scheduler_config.log_level.upper())
         self._front = _start(arguments, scheduler_config)
@@ -61,7 +68,22 @@ class SGLangEngine:
             self._manager.config_value("max_prefill_tokens"),
             self._manager.max_req_input_len,
         )
+        self._chunk_tokens: int = self._manager.config_value("chunked_prefill_size") or -1
         self._listen()
+
+    @property
+    def stalled_seconds(self) -> float:
+        last_prefill = self._scheduler_config.last_prefill.stat().st_mtime_ns
+        if not self._relays or last_prefill != self._last_prefill:
+            self._last_prefill, self._last_progress = last_prefill, time.monotonic()
+        tokens = max(self._prefilling.values(), default=0)
+        step_tokens = min(tokens, self._chunk_tokens) if self._chunk_tokens > 0 else tokens
+        return stall_seconds(time.monotonic() - self._last_progress, step_tokens)
+
+    def abandon(self, reason: str) -> None:
+        self.failure = self.failure or reason
+        for relay in self._relays:
+            relay.cancel()
 
     def allocate(self, rows: int, width: int) -> torch.Tensor:
         return self._memory.allocate(rows, width)
@@ -80,9 +102,11 @@ class SGLangEngine:
         if self.failure:
             raise EngineError(self.failure)
         name, chunks = uuid.uuid4().hex, Chunks()
+        self._prefilling[name] = job.prompt.length
         relay = asyncio.create_task(self._relay(job, name, chunks))
         self._relays.add(relay)
         relay.add_done_callback(self._relays.discard)
+        relay.add_done_callback(lambda _: self._prefilling.pop(name, None))
         relay.add_done_callback(lambda _: chunks.put_nowait(None))
         try:
             started = False
@@ -138,6 +162,8 @@ class SGLangEngine:
             stream=True,
         )
         async for chunk in stream:
+            self._last_progress = time.monotonic()
+            self._prefilling.pop(name, None)
             chunks.put_nowait(chunk)
 
     def _mm_inputs(self, job: Job) -> object:
@@ -159,10 +185,8 @@ class SGLangEngine:
 
     def _died(self) -> None:
         if not self.failure:
-            self.failure = f"SGLang's scheduler has died{_last_words(self._scheduler_config)}"
+            self.abandon(f"SGLang's scheduler has died{_last_words(self._scheduler_config)}")
             log.error("%s", self.failure)
-            for relay in self._relays:
-                relay.cancel()
 
 
 class _Series:

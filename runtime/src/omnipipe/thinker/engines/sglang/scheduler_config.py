@@ -25,6 +25,11 @@ class SchedulerConfig(msgspec.Struct, frozen=True):
         return Path(self.scratch, "last-error")
 
     @property
+    def last_prefill(self) -> Path:
+        """A scheduler touches this file as each prefill step begins. Most of them give no token."""
+        return Path(self.scratch, "last-prefill")
+
+    @property
     def tokenizer(self) -> Path:
         """For grammars."""
         return Path(self.scratch, "tokenizer.json")

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import torch
@@ -21,6 +20,7 @@ from omnipipe.thinker.engines.interface import (
 )
 from omnipipe.thinker.engines.transformers.sequence import Sequence
 from omnipipe.thinker.grammar.constraint import Compiler, tokenizer_of
+from omnipipe.thinker.watchdog import StepThread
 
 _REQUESTS = 8
 _PREFILL_TOKENS = 4096
@@ -56,7 +56,7 @@ class TransformersEngine:
         self._model = load_model(engine_config.checkpoint, hardware.device, hardware.dtype)
         self._hidden_layer = engine_config.dimensions.hidden_layer
         self._compiler = Compiler(tokenizer_of(engine_config.checkpoint), self._model.vocab_size)
-        self._thread = ThreadPoolExecutor(1, "engine")
+        self._thread = StepThread("engine")
         self._queued: deque[Sequence] = deque()
         self._running: dict[Sequence, int] = {}
         """The tokens of KV that each may grow to."""
@@ -67,6 +67,13 @@ class TransformersEngine:
             options.max_total_tokens,
         )
 
+    @property
+    def stalled_seconds(self) -> float:
+        return self._thread.stalled_seconds
+
+    def abandon(self, reason: str) -> None:
+        self.failure = reason
+
     def allocate(self, rows: int, width: int) -> torch.Tensor:
         return torch.empty(rows, width, dtype=self._hardware.dtype)
 
@@ -76,7 +83,6 @@ class TransformersEngine:
         """Every field is honoured."""
 
     async def generate(self, job: Job) -> AsyncGenerator[Output, None]:
-        loop = asyncio.get_running_loop()
         chunk = self._options.chunked_prefill_size
         constraint = None
         if (schema := job.sampling.json_schema) is not None:
@@ -89,7 +95,11 @@ class TransformersEngine:
             generated = 0
             while generated < job.sampling.max_tokens:
                 # Each request has one step in the thread's queue, which makes it a round robin.
-                if not (tokens := await loop.run_in_executor(self._thread, sequence.step)):
+                if not (
+                    tokens := await self._thread.run(
+                        sequence.step, min(chunk, sequence.unprefilled)
+                    )
+                ):
                     continue
                 if not generated:
                     yield Started()
@@ -111,7 +121,7 @@ class TransformersEngine:
         return b""
 
     def close(self) -> None:
-        self._thread.shutdown(wait=False, cancel_futures=True)
+        self._thread.close()
 
     @contextlib.asynccontextmanager
     async def _room(self, sequence: Sequence, tokens: int) -> AsyncIterator[None]:

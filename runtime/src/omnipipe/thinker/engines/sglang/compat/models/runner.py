@@ -28,6 +28,7 @@ class Runner(Decoder):  # type: ignore[misc]
     def forward(
         self, input_ids: Tensor, positions: Tensor, forward_batch: ForwardBatch
     ) -> LogitsProcessorOutput:
+        _note_prefill(forward_batch)
         embeddings = deepstack = copies = None
         if forward_batch.forward_mode.is_extend() and any(forward_batch.mm_inputs or ()):
             # In place of a medium's tokens, the prefix cache has words of its identity.
@@ -72,6 +73,7 @@ class CrossAttendingRunner(Decoder):  # type: ignore[misc]
     def forward(
         self, input_ids: Tensor, positions: Tensor, forward_batch: ForwardBatch
     ) -> LogitsProcessorOutput:
+        _note_prefill(forward_batch)
         rows = row_positions = None
         if new := _not_cached(forward_batch):
             placed = (
@@ -80,6 +82,11 @@ class CrossAttendingRunner(Decoder):  # type: ignore[misc]
             rows = torch.cat([injection.gather(each, input_ids.device) for each in placed])
             row_positions = torch.cat([inputs.vision_position_ids for inputs in new], dim=1)
         return self.logits(input_ids, forward_batch, rows, row_positions)
+
+
+def _note_prefill(batch: ForwardBatch) -> None:
+    if batch.forward_mode.is_extend():
+        _scheduler_config.last_prefill.touch()
 
 
 def _not_cached(batch: ForwardBatch) -> list[MultimodalInputs]:

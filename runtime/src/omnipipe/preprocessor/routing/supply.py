@@ -1,0 +1,127 @@
+"""Decoding a prompt's media for a thinker, on a worker that was reserved before it accepted.
+
+A thinker accepts a prompt only if each medium is in its cache, or is named in the offer as one that
+can be sent at once. So a request that waits for a worker holds nothing on any thinker.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from omnipipe.pod import tasks
+from omnipipe.preprocessor.stats import Stats
+from omnipipe.preprocessor.workers.media_reader import DecodeJob
+from omnipipe.preprocessor.workers.pool import Pool, Reservation
+from omnipipe.preprocessor.workers.scheduler import Cost
+from omnipipe.protocol.errors import blaming
+from omnipipe.protocol.exchange import Data
+from omnipipe.protocol.prompt import Kind
+
+Send = Callable[[Data], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class MediumJobs:
+    """The jobs whose outputs, one after another, are a medium's data."""
+
+    kind: Kind
+    place: str
+    """Where the request has the medium, for errors."""
+    jobs: Sequence[DecodeJob]
+
+
+class Supply:
+    """It holds at most one reservation, for the media in `sendable`."""
+
+    def __init__(self, media: Mapping[bytes, MediumJobs], pool: Pool, stats: Stats) -> None:
+        self._media = media
+        self._pool = pool
+        self._stats = stats
+        self._since = time.monotonic()
+        self._reservation: Reservation | None = None
+        self._wanted = tuple(media)
+        """The media that a thinker is expected to lack."""
+        self.sendable: tuple[bytes, ...] = ()
+
+    def try_reserve(self, keys: Iterable[bytes] | None = None) -> bool:
+        """Reserve a worker if one is free now. True if a worker is then reserved."""
+        if not self._reservation:
+            wanted = self._wanted if keys is None else keys
+            fetched = tuple(key for key in wanted if self._is_fetched(key))
+            if fetched and (reservation := self._pool.try_reserve(self._cost(fetched))):
+                self._reservation, self.sendable = reservation, fetched
+        return self._reservation is not None
+
+    async def reserve(self, keys: Iterable[bytes]) -> None:
+        """Wait for these media's files, and then for a worker. Older requests go first."""
+        self.release()
+        self._wanted = tuple(keys)
+        for key in self._wanted:
+            with blaming(self._media[key].place):
+                self._pool.check_fits(self._cost([key]))
+                for job in self._media[key].jobs:
+                    await job.file.source()
+        self._reservation = await self._pool.reserve(self._cost(self._wanted), self._since)
+        self.sendable = self._wanted
+
+    def release(self) -> None:
+        if self._reservation:
+            self._reservation.release()
+        self._reservation, self.sendable = None, ()
+
+    def start(self, keys: Iterable[bytes], send: Send) -> "asyncio.Task[None]":
+        """Decode and send these media. The task takes the reservation over."""
+        reservation, self._reservation, self.sendable = self._reservation, None, ()
+        assert reservation
+        return _releasing(asyncio.create_task(self._send(keys, reservation, send)), reservation)
+
+    async def _send(self, keys: Iterable[bytes], reserved: Reservation, send: Send) -> None:
+        """The reserved worker takes the media in turn. Workers that nobody waits for help it."""
+        pending = deque(keys)
+
+        def find_help() -> None:
+            while pending and (spare := self._pool.try_reserve(self._cost([pending[0]]))):
+                _releasing(group.create_task(help_with(pending.popleft(), spare)), spare)
+
+        async def help_with(key: bytes, spare: Reservation) -> None:
+            await self._decode(key, spare, send)
+            spare.release()
+            find_help()
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                while pending:
+                    key = pending.popleft()
+                    find_help()
+                    await self._decode(key, reserved, send)
+                reserved.release()
+        except ExceptionGroup as failures:
+            raise tasks.first_of(failures) from None
+
+    async def _decode(self, key: bytes, reservation: Reservation, send: Send) -> None:
+        medium = self._media[key]
+
+        async def forward(chunk: bytes) -> None:
+            await send(Data(key, memoryview(chunk)))
+            self._stats.wire_bytes.labels(medium.kind).inc(len(chunk))
+
+        with blaming(medium.place):
+            for job in medium.jobs:
+                call = partial(job.decode, await job.file.source())
+                await self._pool.stream(call, reservation, forward)
+
+    def _is_fetched(self, key: bytes) -> bool:
+        return all(job.file.is_fetched for job in self._media[key].jobs)
+
+    def _cost(self, keys: Iterable[bytes]) -> Cost:
+        costs = [job.cost for key in keys for job in self._media[key].jobs]
+        return Cost(sum(cost.seconds for cost in costs), max(cost.memory for cost in costs))
+
+
+def _releasing(task: "asyncio.Task[None]", reservation: Reservation) -> "asyncio.Task[None]":
+    """A task that is cancelled before it starts would run no `finally` of its own."""
+    task.add_done_callback(lambda _: reservation.release())
+    return task
