@@ -81,8 +81,42 @@ class Prompt(Struct, frozen=True):
         )
 
 
+class Regex(Struct, frozen=True, tag=True):
+    """The whole answer matches the pattern."""
+
+    pattern: str
+
+
+class Choice(Struct, frozen=True, tag=True):
+    """The answer is one of the options."""
+
+    options: Annotated[tuple[str, ...], Meta(min_length=1)]
+
+
+class Ebnf(Struct, frozen=True, tag=True):
+    """The answer follows a grammar in GBNF (`root ::= …`) or in Lark (`start: …`)."""
+
+    text: str
+
+
+class CallsOrJson(Struct, frozen=True, tag=True):
+    """The answer is JSON that fits `schema`, or else tool calls. Both schemas are JSON text."""
+
+    schema: str
+    call_schema: str
+    """What stands between `opening` and `closing` in each call."""
+    opening: str
+    closing: str
+    separator: str | None = None
+    """The text between two calls. None allows only one call."""
+
+
+Grammar = Regex | Choice | Ebnf | CallsOrJson
+
+
 class Sampling(Struct, frozen=True):
-    max_tokens: Size
+    max_tokens: Index
+    """0 is for a request that wants only `prompt_logprobs`."""
     temperature: Annotated[float, Meta(ge=0, le=2)] = 1.0
     top_p: Annotated[float, Meta(gt=0, le=1)] = 1.0
     top_k: Index = 0
@@ -99,6 +133,14 @@ class Sampling(Struct, frozen=True):
     """None asks for no log-probabilities, and 0 for those of the chosen tokens alone."""
     json_schema: str | None = None
     """A JSON Schema, as JSON, that the answer must satisfy."""
+    grammar: Grammar | None = None
+    """Another constraint on the answer, in place of `json_schema`."""
+    min_tokens: Index = 0
+    """No stop token is chosen before this many tokens, unless a constraint allows nothing else."""
+    prompt_logprobs: Annotated[int, Meta(ge=0, le=MAX_TOP_LOGPROBS)] | None = None
+    """As `top_logprobs`, for the prompt's own tokens."""
+    prompt_logprobs_start: Size = 1
+    """The first token that is scored. Only the tokens before it can come from the prefix cache."""
 
 
 class Speech(Struct, frozen=True):
