@@ -2,7 +2,9 @@
 
 import binascii
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from urllib.parse import unquote, unquote_to_bytes
 
 import pybase64
@@ -15,6 +17,8 @@ _MAX_PERCENT_ENCODED = 8 * MiB  # unquoting takes many times its input in memory
 
 # The type's parameters can hold commas: browsers write `video/webm;codecs=vp8,opus;base64,`.
 _BASE64_DATA = re.compile(r"\s*data:.{0,512}?; ?base64,", re.IGNORECASE)
+_FRAMES = re.compile(r"\s*data:video/(?:jpe?g|png|webp); ?base64,", re.IGNORECASE)
+_FRAME = re.compile(r"[^,\s][^,]*")
 _PLAIN_DATA = re.compile(r"\s*data:[^,]{0,512},", re.IGNORECASE)
 _SCHEME = re.compile(r"\s*([a-z][a-z0-9+.-]{0,30}):", re.IGNORECASE)
 _FILE_URL = re.compile(r"file:(?://(?:localhost)?)?(/[^/].*)", re.IGNORECASE | re.DOTALL)
@@ -44,6 +48,20 @@ def parse_source(text: str) -> bytes | Url | LocalPath:
     if _PATH.match(text) and len(text) <= _MAX_LOCATION:
         return LocalPath(text)
     return _not_empty(_from_base64(text, 0, "the source is no URL, absolute path or base64"))
+
+
+def split_frames(text: str) -> Iterator[str] | None:
+    """The frames of vLLM's `data:video/jpeg;base64,FRAME,FRAME,…`, each as a source of its own.
+
+    None for any other source. They come one by one, so that a limit on their number holds early.
+    """
+    if not (header := _FRAMES.match(text)):
+        return None
+    frames = _FRAME.finditer(text, header.end())
+    if (first := next(frames, None)) is None:
+        raise _invalid("the source is empty")
+    # vLLM's clients send bare base64, which could be mistaken for a path.
+    return (f"data:;base64,{frame[0]}" for frame in chain([first], frames))
 
 
 def _location(scheme: str, text: str) -> Url | LocalPath:
