@@ -4,7 +4,6 @@ import contextlib
 import signal
 import sys
 from pathlib import Path
-from types import FrameType
 from typing import Annotated, Literal
 
 import typer
@@ -30,7 +29,7 @@ from omnipipe.protocol.settings import (
 )
 
 _TERMINATION_LOG = Path("/dev/termination-log")
-_LIMITS_OF_A_SERVER = [n for n in MediaLimits.model_fields if not n.startswith("max_source_")]
+_SERVER_ONLY_LIMITS = [n for n in MediaLimits.model_fields if not n.startswith("max_source_")]
 
 Detail = Literal["auto", "low", "high"]
 
@@ -63,9 +62,9 @@ def serve(**values: object) -> None:
     """Run both tiers on this machine, as separate processes."""
     from omnipipe.cli.serve import run
 
-    front = settings_from(PreprocessorSettings, values)
-    logs.configure("serve", front.log_level)
-    raise typer.Exit(run(front, settings_from(ThinkerSettings, values)))
+    settings = settings_from(PreprocessorSettings, values)
+    logs.configure("serve", settings.log_level)
+    raise typer.Exit(run(settings, settings_from(ThinkerSettings, values)))
 
 
 @app.command()
@@ -74,7 +73,7 @@ def preprocessor(**values: object) -> None:
     """Run the tier that takes requests and fetches, decodes and tokenises."""
     settings = settings_from(PreprocessorSettings, values)
     with needing("preprocessor"):
-        _become("preprocessor", settings)
+        _set_up_process("preprocessor", settings)
         from omnipipe.preprocessor.server import run
 
         run(settings)
@@ -86,7 +85,7 @@ def thinker(**values: object) -> None:
     """Run the tier that holds the weights."""
     settings = settings_from(ThinkerSettings, values)
     with needing("thinker"):
-        _become("thinker", settings)
+        _set_up_process("thinker", settings)
         from omnipipe.thinker.server.main import run
 
         run(settings)
@@ -144,7 +143,7 @@ def ask(
 
 
 @app.command()
-@with_flags(ModelSettings, MediaOptions, MediaLimits, without=(POSITIONAL, *_LIMITS_OF_A_SERVER))
+@with_flags(ModelSettings, MediaOptions, MediaLimits, without=(POSITIONAL, *_SERVER_ONLY_LIMITS))
 def inspect(
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
     model: Annotated[str, typer.Option(help="A Hugging Face name or a folder.")] = DEFAULT_MODEL,
@@ -175,19 +174,15 @@ def inspect(
     print(inspection.json() if as_json else inspection.text())
 
 
-def _become(tier: Tier, settings: ServerSettings) -> None:
+def _set_up_process(tier: Tier, settings: ServerSettings) -> None:
     from omnipipe.pod import heap, tracing
 
     heap.reuse_freed_memory()
     logs.configure(tier, settings.log_level)
     tracing.configure(tier)
-    # Until the tier serves, stop at once; a container's first process has no default for SIGTERM.
-    signal.signal(signal.SIGTERM, _exit)
+    # Exit at once until the tier serves. As PID 1 it would otherwise ignore SIGTERM.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-def _exit(number: int, frame: FrameType | None) -> None:
-    sys.exit(0)
 
 
 def main() -> None:

@@ -11,7 +11,6 @@ import subprocess
 import sys
 import time
 from importlib.util import find_spec
-from types import FrameType
 
 from omnipipe.pod.listen import listen
 from omnipipe.protocol.extras import needing
@@ -25,33 +24,32 @@ _LOOPBACK = "127.0.0.1"
 _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 15
 _PR_SET_PDEATHSIG = 1
-_OF_BOTH_TIERS = ("av", "fastapi", "torch", "transformers")
+_REQUIRED_MODULES = ("av", "fastapi", "torch", "transformers")
 
 
-def run(front: PreprocessorSettings, back: ThinkerSettings) -> int:
-    """Returns the exit code: that of a tier which ended by itself, otherwise 0."""
+def run(preprocessor: PreprocessorSettings, thinker: ThinkerSettings) -> int:
+    """Returns the exit code: a tier's own if it exited unasked, otherwise 0."""
     _check_installed()
-    port, work_port = _free_port(front.host, front.port), _free_port(_LOOPBACK, 0)
-    front = front.model_copy(update={"port": port, "thinkers": (f"{_LOOPBACK}:{work_port}",)})
-    back = back.model_copy(update={"host": _LOOPBACK, "port": work_port, "metrics_port": None})
-    host = {"0.0.0.0": _LOOPBACK, "::": "::1"}.get(front.host, front.host)
+    port, work_port = _free_port(preprocessor.host, preprocessor.port), _free_port(_LOOPBACK, 0)
+    addresses = (f"{_LOOPBACK}:{work_port}",)
+    preprocessor = preprocessor.model_copy(update={"port": port, "thinkers": addresses})
+    thinker = thinker.model_copy(
+        update={"host": _LOOPBACK, "port": work_port, "metrics_port": None}
+    )
+    host = {"0.0.0.0": _LOOPBACK, "::": "::1"}.get(preprocessor.host, preprocessor.host)
 
     signals: list[int] = []
-
-    def note(number: int, frame: FrameType | None) -> None:
-        signals.append(number)
-
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, note)
+        signal.signal(number, lambda received, _: signals.append(received))
 
     token = secrets.token_urlsafe()
-    tiers = [_start("preprocessor", front, token), _start("thinker", back, token)]
+    tiers = [_start("preprocessor", preprocessor, token), _start("thinker", thinker, token)]
     try:
         announced = False
         while not signals:
             for tier in tiers:
                 if tier.poll() is not None:
-                    return _code_of(tier)
+                    return _exit_code(tier)
             if not announced and _ready(_LOOPBACK, work_port) and _ready(host, port):
                 log.info("ready at http://%s:%d/v1", f"[{host}]" if ":" in host else host, port)
                 announced = True
@@ -67,9 +65,9 @@ def run(front: PreprocessorSettings, back: ThinkerSettings) -> int:
 
 
 def _check_installed() -> None:
-    """Each tier would name only its own extra."""
+    """Checked here so that the error names the `serve` extra, and not one tier's."""
     with needing("serve"):
-        for module in _OF_BOTH_TIERS:
+        for module in _REQUIRED_MODULES:
             if not find_spec(module):
                 raise ModuleNotFoundError(name=module)
 
@@ -81,8 +79,8 @@ def _free_port(host: str, port: int) -> int:
 
 def _start(tier: Tier, settings: ServerSettings, token: str) -> subprocess.Popen[bytes]:
     # The variables are in `settings` already, and some of them suit only one tier.
-    ours = variable("")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    prefix = variable("")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(prefix)}
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "omnipipe", tier, *to_flags(settings)],
         env=environment | {variable("thinker_token"): token},
@@ -106,7 +104,7 @@ def _ready(host: str, port: int) -> bool:
             return False
 
 
-def _code_of(tier: subprocess.Popen[bytes]) -> int:
+def _exit_code(tier: subprocess.Popen[bytes]) -> int:
     if tier.returncode >= 0:
         return tier.returncode
     log.error("a tier was killed by %s", signal.Signals(-tier.returncode).name)
