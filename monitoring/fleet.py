@@ -2,7 +2,15 @@
 
 from grafana_foundation_sdk.models.dashboard import Dashboard, DynamicConfigValue, VariableOption
 
-from monitoring.panels import Column, Panel, board, choice, figure, graph, listing
+from monitoring.panels import (
+    Column,
+    Panel,
+    build_dashboard,
+    figure,
+    graph,
+    label_variable,
+    table_panel,
+)
 from monitoring.pipeline import FAILED, UID
 from monitoring.promql import Scope
 from omnipipe.protocol import metrics
@@ -18,9 +26,12 @@ NAME = "{{namespace}}/{{pipeline}}"
 
 def fleet() -> Dashboard:
     namespaces = (
-        choice("namespace", operator.CONDITION.name).multi(True).include_all(True).all_value(".+")
+        label_variable("namespace", operator.CONDITION.name)
+        .multi(True)
+        .include_all(True)
+        .all_value(".+")
     )
-    return board(
+    return build_dashboard(
         "omnipipe-fleet",
         "omnipipe / Fleet",
         [namespaces.current(VariableOption(text="All", value="$__all"))],
@@ -66,7 +77,7 @@ def _pipelines() -> Panel:
         "url": f"/d/{UID}?var-datasource=${{datasource}}&${{__url_time_range}}"
         "&var-namespace=${__data.fields.namespace}&var-pipeline=${__data.fields.pipeline}",
     }
-    return listing(
+    return table_panel(
         "Pipelines",
         "Click a name for that pipeline in depth.",
         Column("Ready", _condition("Ready"), "bool_yes_no"),

@@ -66,7 +66,7 @@ def figure(title: str, about: str, unit: str, query: str, red_from: float = 0) -
     )
 
 
-def listing(title: str, about: str, *columns: Column, height: int = 8) -> table.Panel:
+def table_panel(title: str, about: str, *columns: Column, height: int = 8) -> table.Panel:
     """A row for each set of labels, with a column for each label and each query."""
     panel = table.Panel().title(title).description(about).datasource(_SOURCE).height(height)
     panel.show_header(True)
@@ -87,7 +87,7 @@ def listing(title: str, about: str, *columns: Column, height: int = 8) -> table.
     )
 
 
-def choice(label: str, series: str) -> dashboard.QueryVariable:
+def label_variable(label: str, series: str) -> dashboard.QueryVariable:
     """A variable over the values that `label` has in `series`."""
     return (
         dashboard.QueryVariable(label)
@@ -99,10 +99,10 @@ def choice(label: str, series: str) -> dashboard.QueryVariable:
     )
 
 
-def board(
+def build_dashboard(
     uid: str,
     title: str,
-    choices: Sequence[dashboard.QueryVariable],
+    variables: Sequence[dashboard.QueryVariable],
     sections: Mapping[str, Sequence[Sequence[Panel]]],
 ) -> model.Dashboard:
     """Each section is a list of lines, and the panels of a line share its width."""
@@ -119,7 +119,7 @@ def board(
             dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
         )
     )
-    for variable in choices:
+    for variable in variables:
         built.with_variable(variable)
     ids = count(1)
     for section, lines in sections.items():

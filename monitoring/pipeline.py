@@ -2,7 +2,15 @@
 
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
-from monitoring.panels import Column, Panel, board, choice, figure, graph, listing
+from monitoring.panels import (
+    Column,
+    Panel,
+    build_dashboard,
+    figure,
+    graph,
+    label_variable,
+    table_panel,
+)
 from monitoring.promql import Scope
 from omnipipe.protocol import metrics
 from omnipipe_operator import metrics as operator
@@ -16,12 +24,12 @@ PODS = ONE.where('job="omnipipe"')
 
 
 def pipeline() -> Dashboard:
-    return board(
+    return build_dashboard(
         UID,
         "omnipipe / Pipeline",
         [
-            choice("namespace", operator.CONDITION.name),
-            choice("pipeline", Scope('namespace="$namespace"').series(operator.CONDITION)),
+            label_variable("namespace", operator.CONDITION.name),
+            label_variable("pipeline", Scope('namespace="$namespace"').series(operator.CONDITION)),
         ],
         {
             "Now": [_now(), [_revisions()]],
@@ -62,7 +70,7 @@ def _now() -> list[Panel]:
 
 
 def _revisions() -> Panel:
-    return listing(
+    return table_panel(
         "What the pods serve",
         "A preprocessor uses only thinkers of its own fingerprint.",
         Column("Pods", ONE.total(metrics.MODEL_INFO, "tier, model, commit, fingerprint, version")),
@@ -135,7 +143,7 @@ def _caches() -> list[Panel]:
     return [
         graph(
             "Hits",
-            "A hit on embeddings saves decoding, transfer and the towers.",
+            "A hit on embeddings saves decoding, transfer and the encoders.",
             "percentunit",
             {
                 "embeddings": ONE.share(metrics.EMBEDDING_CACHE, HIT),
@@ -143,7 +151,7 @@ def _caches() -> list[Panel]:
             },
         ),
         _by("state", "Embeddings held", "bytes", metrics.EMBEDDING_CACHE_BYTES),
-        _by("kind", "Tokens through the towers, each second", "short", metrics.TOWER_TOKENS),
+        _by("kind", "Tokens through the encoders, each second", "short", metrics.TOWER_TOKENS),
     ]
 
 

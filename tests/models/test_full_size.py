@@ -63,7 +63,7 @@ def test_ten_minutes_of_video_with_sound_fit_the_context(checkpoint):
     assert plan.prompt.token_ids[last - 1 : last + 2] == [151675, 151670, 151653]
 
 
-def test_the_towers_want_exactly_the_checkpoints_tower_tensors(checkpoint, published):
+def test_the_encoders_want_exactly_the_checkpoints_encoder_tensors(checkpoint, published):
     encoders = family_of(checkpoint).torch_parts().encoders(checkpoint, "meta", torch.bfloat16)
     shapes = wanted(encoders.vision, VISION) | wanted(encoders.audio, AUDIO)
     assert shapes == under(published, "thinker.visual.", "thinker.audio_tower.")

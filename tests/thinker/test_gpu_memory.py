@@ -1,4 +1,4 @@
-"""How the towers and SGLang share a GPU."""
+"""How the encoders and SGLang share a GPU."""
 
 import weakref
 from types import SimpleNamespace
@@ -23,20 +23,20 @@ def steps(monkeypatch):
     """What loading does where there seems to be a GPU, whose KV cache holds 1,000 tokens."""
     done = []
 
-    def start(order):
+    def start(config):
         done.append("engine")
         return SimpleNamespace(capacity=EngineCapacity(1, 1, 1000))
 
-    def encode(encoders, kind, pieces):
-        done.append(sum(encoders.num_embeddings(kind, piece.shape) for piece in pieces))
+    def encode(encoders, kind, inputs):
+        done.append(sum(encoders.num_embeddings(kind, data.shape) for data in inputs))
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(hardware, "find_spec", lambda name: True)
     monkeypatch.setattr(hardware.Hardware, "device", torch.device("cpu"))
     monkeypatch.setattr(Qwen3OmniEncoders, "encode", encode)
-    monkeypatch.setattr(loader, "prepare", lambda order: None)
+    monkeypatch.setattr(loader, "prepare", lambda config: None)
     monkeypatch.setattr(loader, "launch", start)
-    monkeypatch.setattr(loader, "EmbeddedEngine", start)
+    monkeypatch.setattr(loader, "TransformersEngine", start)
     monkeypatch.setattr(gpu_memory, "cap", lambda device: done.append("cap"))
     return done
 
@@ -71,8 +71,8 @@ def test_the_engines_slack_is_fixed_but_for_small_cards(monkeypatch, free, slack
 async def test_a_pass_that_runs_out_of_memory_lets_go_of_it_and_names_the_remedy():
     taken = []
 
-    def run_out(piece):
-        if piece.shape[1] == 96:
+    def run_out(data):
+        if data.shape[1] == 96:
             activations = torch.zeros(1)
             taken.append(weakref.ref(activations))
             raise torch.OutOfMemoryError("CUDA out of memory")

@@ -106,7 +106,7 @@ class Bucket:
         except StartError:
             raise
         except Exception as error:
-            raise causes.of_the_disk(error) or self._explain(error) from None
+            raise causes.disk_error(error) or self._explain(error) from None
 
     def _explain(self, error: Exception) -> StartError:
         if isinstance(error, exceptions.ClientError):
@@ -118,7 +118,7 @@ class Bucket:
         if isinstance(error, exceptions.ProfileNotFound | exceptions.ConfigParseError):
             message = f"the AWS profile for {self.title} cannot be read; check AWS_PROFILE"
             return StartError(StartFailure.BAD_SETTINGS, message)
-        return self._unreachable(causes.of_the_network(error))
+        return self._unreachable(causes.network_reason(error))
 
     def _refusal(self, status: int, code: str) -> StartError:
         if status == 404:

@@ -1,4 +1,4 @@
-"""One model's folder in the cache: a stored format, which docs/checkpoints.md describes."""
+"""One model's folder in the cache: a stored format that later releases must go on reading."""
 
 import json
 import logging
@@ -43,22 +43,22 @@ class CachedModel:
             return None  # a lost record costs one look-up
 
     def last_seen(self, ref: str) -> Listing | None:
-        """What `ref` stood for when a download of it last finished."""
+        """The snapshot that the last finished download of `ref` gave."""
         pointer = self.root / "refs" / ref
         snapshot = pointer.read_text(errors="replace").strip() if pointer.is_file() else ref
         folder = self.root / "snapshots" / snapshot
         if not (snapshot.isalnum() and folder.is_dir()):
             return None
         # Hugging Face's own tools leave no record of ours.
-        return self.listing(snapshot) or Listing(snapshot, dict.fromkeys(_names(folder)))
+        return self.listing(snapshot) or Listing(snapshot, {p.name: None for p in folder.iterdir()})
 
     def record(self, listing: Listing) -> None:
         content = json.dumps({"sizes": listing.sizes}, indent=1, sort_keys=True)
-        self._note(self._record(listing.snapshot), content)
+        self._write_text(self._record(listing.snapshot), content)
 
     def point(self, ref: str, listing: Listing) -> None:
         if ref != listing.snapshot:
-            self._note(self.root / "refs" / ref, listing.snapshot)
+            self._write_text(self.root / "refs" / ref, listing.snapshot)
 
     def lock(self, blob: str) -> FileLock:
         """The lock that Hugging Face's client takes too, while it downloads `blob`."""
@@ -90,7 +90,7 @@ class CachedModel:
     def _record(self, snapshot: str) -> Path:
         return self.root / "listings" / f"{snapshot}.json"
 
-    def _note(self, path: Path, content: str) -> None:
+    def _write_text(self, path: Path, content: str) -> None:
         try:
             if path.is_file() and path.read_bytes() == content.encode():
                 return
@@ -98,7 +98,3 @@ class CachedModel:
                 file.write(content.encode())
         except OSError as error:  # a read-only cache that holds the model still serves
             log.warning("cannot write %s: %s", path, error.strerror)
-
-
-def _names(folder: Path) -> list[str]:
-    return [path.name for path in folder.iterdir()]

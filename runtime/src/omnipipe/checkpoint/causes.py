@@ -1,4 +1,4 @@
-"""Plain words for a library's failure. Its own text is never used: that may quote credentials."""
+"""Why a download failed. A library's own message is never shown: it may quote credentials."""
 
 import errno
 import os
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
-_OF_THE_DISK = (
+_DISK_ERRORS = (
     *FULL,
     errno.EACCES,
     errno.EROFS,
@@ -24,17 +24,17 @@ def chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def of_the_disk(error: BaseException) -> OSError | None:
-    """The local disk's failure behind `error`, if that is what it was."""
+def disk_error(error: BaseException) -> OSError | None:
+    """The failure of the local disk that caused `error`, if there was one."""
     for cause in chain(error):
-        for code in _OF_THE_DISK:
+        for code in _DISK_ERRORS:
             # Rust libraries give the number only in their text.
             if getattr(cause, "errno", None) == code or f"(os error {code})" in str(cause):
                 return OSError(code, os.strerror(code))
     return None
 
 
-def of_the_network(error: BaseException) -> str:
+def network_reason(error: BaseException) -> str:
     for cause in chain(error):
         if isinstance(cause, ssl.SSLCertVerificationError):
             return f"its certificate is not trusted: {cause.verify_message}"

@@ -26,7 +26,7 @@ class Remote(Protocol):
     title: str
     cached: CachedModel
     ref: str
-    """Under what name the cache remembers the last download, for when the remote is down."""
+    """The name under which the cache remembers the last download, in case the remote goes down."""
 
     def look_up(self) -> Listing: ...
 
@@ -76,12 +76,12 @@ def _fetch(remote: Remote, listing: Listing, names: Sequence[str], what: str) ->
         return
     remote.cached.sweep()
     progress = Progress(f"the {what} of {remote.title}", sum(missing.values()))
-    turns = threading.Semaphore(FILES_AT_ONCE)
+    slots = threading.Semaphore(FILES_AT_ONCE)
     outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
 
     def fetch_one(name: str) -> None:
         try:
-            with turns:
+            with slots:
                 progress.advance(name, 0)
                 remote.fetch(listing, name, partial(progress.advance, name))
             progress.complete(name, missing[name])

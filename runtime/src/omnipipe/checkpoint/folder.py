@@ -21,7 +21,7 @@ class Checkpoint:
     name: str
     """The default name of the model in the API."""
     fingerprint: str
-    """Equal in two processes only if one's prepared prompts are right for the other."""
+    """A preprocessor sends its prompts only to thinkers that have the same fingerprint."""
     commit: str = ""
 
     def json(self, filename: str) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def convert(content: object, schema: type[T], where: str) -> T:
 
 
 def fingerprint(folder: Path, source: str, commit: str, version: str) -> str:
-    """Weights are left out, since preprocessors have none; `commit` and `version` stand in."""
+    """A hash of the source, configs and tokenizer. It omits weights: preprocessors have none."""
     names = files.configs(path.name for path in folder.iterdir())
     digests = {name: blake3((folder / name).read_bytes()).hexdigest() for name in names}
     identity = json.dumps([wire.VERSION, source, commit, version, digests])

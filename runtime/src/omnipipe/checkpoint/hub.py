@@ -56,7 +56,7 @@ class Hub:
         try:
             yield
         except Exception as error:
-            raise causes.of_the_disk(error) or self._explain(error) from None
+            raise causes.disk_error(error) or self._explain(error) from None
 
     def _explain(self, error: Exception) -> StartError:
         for cause in causes.chain(error):
@@ -68,7 +68,7 @@ class Hub:
                 case errors.HFValidationError():
                     message = f"{self._name} is not a valid Hugging Face name"
                     return StartError(StartFailure.BAD_SETTINGS, message)
-        return self._unreachable(causes.of_the_network(error))
+        return self._unreachable(causes.network_reason(error))
 
     def _refusal(self, error: errors.HfHubHTTPError) -> StartError:
         status = error.response.status_code

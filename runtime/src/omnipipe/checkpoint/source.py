@@ -1,4 +1,4 @@
-"""What the text that names a model means."""
+"""Parses a model's source into a folder, a Hugging Face name or a bucket."""
 
 import os
 import re

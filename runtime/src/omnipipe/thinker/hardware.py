@@ -24,7 +24,7 @@ class Hardware:
 
     @property
     def device(self) -> torch.device:
-        """The encoders' device, and the engine's first."""
+        """The device of the encoders and of the engine's first rank."""
         return torch.device("cuda:0" if self.gpus else "cpu")
 
     @property
@@ -75,7 +75,7 @@ def check_engine(hardware: Hardware, family: Family, model: str) -> None:
 
 
 def size_threads() -> None:
-    """torch would start a thread for each of the host's cores, and a CPU limit throttle them."""
+    """Give torch one thread for each CPU of the quota. It would count the host's cores."""
     if "OMP_NUM_THREADS" not in os.environ:
         threads = min(quota.cpus(), torch.get_num_threads())
         os.environ["OMP_NUM_THREADS"] = str(threads)  # for an engine's processes

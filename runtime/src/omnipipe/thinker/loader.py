@@ -1,4 +1,4 @@
-"""Loading: from settings to encoders and an engine."""
+"""The steps from a thinker's settings to its loaded talker, encoders and engine."""
 
 import contextlib
 import logging
@@ -6,7 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -47,6 +47,25 @@ class LoadedModel:
 def load(settings: ThinkerSettings, scratch: Path) -> LoadedModel:
     size_threads()
     # What can be refused is refused before the weights, which may take an hour to download.
+    config = _with_weights(_configure(settings, scratch))
+    if config.hardware.engine == "sglang":
+        prepare(config)  # before the encoders, some of which are SGLang's modules
+    # The talker comes first: recording its CUDA graphs empties torch's reserve of memory.
+    speaker = _load_talker(config) if settings.speech else None
+    with _kept_free(speaker.room_bytes if speaker else 0, config):
+        encoders = _load_encoders(config)
+        engine = _start_engine(config)  # its KV cache takes the memory that is left
+    if config.hardware.gpus and config.hardware.engine == "sglang":
+        gpu_memory.cap(config.hardware.device)
+    bounds = _bounds(config, encoders, engine)
+    family, dtype = config.family.name, config.hardware.dtype
+    return LoadedModel(
+        config.checkpoint, family, encoders, engine, bounds, config.dimensions, dtype, speaker
+    )
+
+
+def _configure(settings: ThinkerSettings, scratch: Path) -> EngineConfig:
+    """Get the checkpoint's configs, and check that the model can run as the settings ask."""
     hardware = choose(settings, torch.cuda.device_count())
     configs = obtain(settings.model, weights=False)
     family = family_of(configs)
@@ -54,64 +73,61 @@ def load(settings: ThinkerSettings, scratch: Path) -> LoadedModel:
     dimensions = family.dimensions(configs)
     if dimensions.cross_attention:
         cross_attention.check(configs.name, hardware, settings.engine_args)
-    context_length = dimensions.context(settings.model.context_length)
-    checkpoint = obtain(
-        settings.model.model_copy(update={"model_commit": configs.commit}), weights=True
-    )
+    dimensions.context(settings.model.context_length)  # refuses one longer than the model's
     hardware = hardware.for_checkpoint(dimensions.dtype)
-    engine_config = EngineConfig(settings, checkpoint, family, dimensions, hardware, scratch)
-    if hardware.engine == "sglang":
-        prepare(engine_config)  # before the encoders, which may be SGLang's
-    # First, since recording its CUDA graphs gives back all memory that torch has in reserve.
-    speaker = _load_speaker(engine_config) if settings.speech else None
-    with contextlib.ExitStack() as for_speech:
-        with step(f"loading the towers of {checkpoint.name} on {hardware.device}"):
-            encoders = family.torch_parts().encoders(checkpoint, hardware.device, hardware.dtype)
-            if hardware.gpus:
-                if speaker:
-                    for_speech.enter_context(kept_free(speaker.room_bytes, hardware.device))
-                reserve_memory(encoders, settings.tower_batch_tokens)
-        with step(f"loading the language model into {hardware.engine} as {hardware.dtype_name}"):
-            engine = (
-                launch(engine_config)
-                if hardware.engine == "sglang"
-                else TransformersEngine(engine_config)
-            )
-    room = min(engine.capacity.request_tokens, context_length)
-    if room < context_length:
-        log.warning(
-            "the KV cache holds %d tokens, so longer requests will be refused; set contextLength "
-            "(--context-length) to at most that, so that media are sized to fit",
-            room,
-        )
-    if hardware.gpus and hardware.engine == "sglang":
-        gpu_memory.cap(hardware.device)  # last: what is loaded after it has only the headroom
-    kinds = frozenset(encoders.warm_up_shapes())
-    bounds = Bounds(
-        dimensions.vocab_size, room, dimensions.mrope, kinds, dimensions.cross_attention
-    )
-    return LoadedModel(
-        checkpoint, family.name, encoders, engine, bounds, dimensions, hardware.dtype, speaker
-    )
+    return EngineConfig(settings, configs, family, dimensions, hardware, scratch)
 
 
-def _load_speaker(engine_config: EngineConfig) -> TalkerRunner | None:
-    checkpoint, hardware = engine_config.checkpoint, engine_config.hardware
-    load_talker = engine_config.family.torch_parts().talker
-    if not load_talker or not engine_config.dimensions.speaks:
+def _with_weights(config: EngineConfig) -> EngineConfig:
+    pinned = config.settings.model.model_copy(update={"model_commit": config.checkpoint.commit})
+    return replace(config, checkpoint=obtain(pinned, weights=True))
+
+
+def _load_talker(config: EngineConfig) -> TalkerRunner | None:
+    checkpoint, hardware = config.checkpoint, config.hardware
+    load_talker = config.family.torch_parts().talker
+    if not load_talker or not config.dimensions.speaks:
         log.warning("--speech has no effect: %s has no talker", checkpoint.name)
         return None
     with step(f"loading the talker on {hardware.device}"):
         talker = load_talker(checkpoint, hardware.device, hardware.dtype)
-    if not talker.voices:
-        raise StartError(StartFailure.MODEL_BROKEN, f"the talker of {checkpoint.name} has no voice")
-    return TalkerRunner(talker, engine_config.context_length)
+        if not talker.voices:
+            message = f"the talker of {checkpoint.name} has no voice"
+            raise StartError(StartFailure.MODEL_BROKEN, message)
+        return TalkerRunner(talker, config.context_length)
+
+
+def _load_encoders(config: EngineConfig) -> Encoders:
+    checkpoint, hardware = config.checkpoint, config.hardware
+    with step(f"loading the encoders of {checkpoint.name} on {hardware.device}"):
+        encoders = config.family.torch_parts().encoders(checkpoint, hardware.device, hardware.dtype)
+        if hardware.gpus:
+            reserve_memory(encoders, config.settings.tower_batch_tokens)
+    return encoders
+
+
+def _start_engine(config: EngineConfig) -> Engine:
+    hardware = config.hardware
+    with step(f"loading the language model into {hardware.engine} as {hardware.dtype_name}"):
+        return launch(config) if hardware.engine == "sglang" else TransformersEngine(config)
+
+
+def _bounds(config: EngineConfig, encoders: Encoders, engine: Engine) -> Bounds:
+    tokens = min(engine.capacity.request_tokens, config.context_length)
+    if tokens < config.context_length:
+        log.warning(
+            "the KV cache holds %d tokens, so longer requests will be refused; set contextLength "
+            "(--context-length) to at most that, so that media are sized to fit",
+            tokens,
+        )
+    model, kinds = config.dimensions, frozenset(encoders.warm_up_shapes())
+    return Bounds(model.vocab_size, tokens, model.mrope, kinds, model.cross_attention)
 
 
 @contextlib.contextmanager
-def kept_free(nbytes: int, device: torch.device) -> Iterator[None]:
-    """Hold memory while the encoders and an engine take theirs. torch then has it in reserve."""
-    held = torch.empty(nbytes, dtype=torch.uint8, device=device)
+def _kept_free(nbytes: int, config: EngineConfig) -> Iterator[None]:
+    """Hold memory while the encoders and the engine take theirs. torch then keeps it in reserve."""
+    held = torch.empty(nbytes, dtype=torch.uint8, device=config.hardware.device)
     yield
     del held
 
@@ -128,14 +144,14 @@ def reserve_memory(encoders: Encoders, batch_tokens: int) -> None:
     """
     # Audio comes first: its tensors are the largest, and the others can be cut from their blocks.
     for kind, shape in sorted(encoders.warm_up_shapes().items()):
-        pieces = math.ceil(2 * batch_tokens / encoders.num_embeddings(kind, shape))
-        encoders.encode(kind, [blank(kind, shape)] * pieces)
+        count = math.ceil(2 * batch_tokens / encoders.num_embeddings(kind, shape))
+        encoders.encode(kind, [blank(kind, shape)] * count)
     encoders.encode("image", [blank("image", encoders.largest_picture())])
 
 
 @contextlib.contextmanager
 def step(doing: str) -> Iterator[None]:
-    """A step of starting: it shows that it is alive, and running out of memory is a StartError."""
+    """Log a long step as it goes on, and turn running out of memory into a StartError."""
     began, done = time.monotonic(), threading.Event()
 
     def report() -> None:
