@@ -18,7 +18,7 @@ spec:
     source: hf://Qwen/Qwen3-Omni-30B-A3B-Instruct
     cacheClaim: omni-weights
     servedName: qwen3-omni
-  runtimeVersion: 0.1.0  # upgrading the operator then restarts no GPU pod
+  runtimeVersion: 0.2.0  # upgrading the operator then restarts no GPU pod
   thinker:
     gpus: 2
     autoscaling: {minReplicas: 1, maxReplicas: 4, scaleDownDelay: 15m}
