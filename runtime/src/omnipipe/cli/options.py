@@ -30,7 +30,7 @@ _METAVARS = {
 def with_flags(
     *settings: type[Settings], without: tuple[str, ...] = ()
 ) -> Callable[[Command], Command]:
-    """The command gets them in `**values`. The first class to name a flag describes it."""
+    """Adds the flags, which arrive in `**values`. A shared flag has the first class's help."""
     found: dict[str, FieldInfo] = {}
     for one in settings:
         for name, field in fields(one):
@@ -56,7 +56,7 @@ def settings_from(settings: type[S], values: Values) -> S:
 
 
 def metavar(field: FieldInfo) -> str:
-    """What a flag's value looks like; nothing for a switch."""
+    """The placeholder for a flag's value in help, such as SIZE. Empty for a switch."""
     schema = TypeAdapter(field.rebuild_annotation()).json_schema()
     schema = schema.get("anyOf", [schema])[0]
     if "enum" in schema:
@@ -84,8 +84,8 @@ def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
     kind: Any = list[str] if typing.get_origin(field.annotation) is tuple else str
     if name == POSITIONAL:
         declared = typer.Argument(metavar="[MODEL]", **shared)
-    elif looks := metavar(field):
-        declared = typer.Option(flag(name), metavar=looks, **shared)
+    elif placeholder := metavar(field):
+        declared = typer.Option(flag(name), metavar=placeholder, **shared)
     else:
         kind, declared = bool, typer.Option(f"{flag(name)}/{flag('no_' + name)}", **shared)
     annotation = Annotated[kind | None, declared]

@@ -1,4 +1,4 @@
-"""`omnipipe ask --speak`: saving a spoken answer in the format that its file's name says."""
+"""`omnipipe ask --speak`: saves a spoken answer, in the format given by the file's extension."""
 
 import base64
 import os
