@@ -8,10 +8,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import cached_property
 from pathlib import Path
 
 import httpx
-import openai
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -25,13 +25,18 @@ def free_port():
         return trial.getsockname()[1]
 
 
-def eventually(condition, seconds=60, what=None):
-    """The first true value of `condition()`."""
+def eventually(condition, seconds=60, what=None, period=0.05):
+    """The first true value of `condition()`. An assertion that fails in it counts as false."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        try:
+            if value := condition():
+                return value
+        except AssertionError:
+            if time.monotonic() > deadline:
+                raise
         assert time.monotonic() < deadline, f"timed out waiting for {what or condition}"
-        time.sleep(0.05)
-    return value
+        time.sleep(period)
 
 
 def ended(process):
@@ -72,7 +77,12 @@ class Tier:
             start_new_session=True,
         )
         self.http = httpx.Client(base_url=self.url, trust_env=False, timeout=300)
-        self.client = openai.OpenAI(
+
+    @cached_property
+    def client(self):
+        import openai  # which takes a second, and which the operator's tests do not need
+
+        return openai.OpenAI(
             base_url=f"{self.url}/v1", api_key="unused", max_retries=0, http_client=self.http
         )
 
@@ -88,7 +98,8 @@ class Tier:
         self.stop()
 
     def _ready(self):
-        assert self.process.poll() is None, f"the tier exited:\n{self.log()}"
+        if self.process.poll() is not None:
+            raise RuntimeError(f"the tier exited:\n{self.log()}")
         try:
             return self.http.get("/readyz").status_code == 200
         except httpx.TransportError:

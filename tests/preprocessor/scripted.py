@@ -5,7 +5,7 @@ import socket
 import threading
 
 from omnipipe.protocol import wire
-from omnipipe.protocol.exchange import Accepted, Busy, Started
+from omnipipe.protocol.exchange import Accepted, Alive, Busy, Hello, Started
 
 
 class Scripted:
@@ -32,6 +32,9 @@ class Scripted:
         with peer.makefile("rb") as stream:
             stream.read(len(wire.PREAMBLE))
             offer = wire.decode(stream.read(int.from_bytes(stream.read(4))), wire.TO_THINKER)
+        if isinstance(offer, Hello):
+            peer.sendall(wire.encode(Alive()))
+            return
         if self.talker_is_full and offer.outputs.speech:
             peer.sendall(wire.encode(Busy("the talker is full", others_fit=True)))
             return

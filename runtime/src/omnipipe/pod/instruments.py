@@ -38,8 +38,12 @@ class Instruments:
         )
         return _zeroed(made, metric)
 
-    def announce(self, tier: Tier, model: str, family: str, fingerprint: str, commit: str) -> None:
-        self.gauge(MODEL_INFO).labels(tier, model, family, fingerprint, commit, __version__).set(1)
+    def announce(
+        self, tier: Tier, model: str, family: str, fingerprint: str, commit: str, digest: str = ""
+    ) -> None:
+        self.gauge(MODEL_INFO).labels(
+            tier, model, family, fingerprint, commit, __version__, digest
+        ).set(1)
 
 
 def _zeroed(instrument: T, metric: Metric) -> T:

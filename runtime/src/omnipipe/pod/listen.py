@@ -1,10 +1,19 @@
 """Listening sockets, with an error that says which flag to change."""
 
+import contextlib
+import resource
 import socket
 
 from omnipipe.protocol.errors import StartError, StartFailure
 
 BACKLOG = 2048
+
+
+def allow_many_connections() -> None:
+    """Raise the soft limit on file descriptors, often 1,024, to the hard limit."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):  # some systems refuse their own "unlimited"
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def listen(host: str, port: int) -> socket.socket:

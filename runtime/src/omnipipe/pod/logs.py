@@ -2,6 +2,7 @@
 
 import logging
 import re
+import traceback
 from contextvars import ContextVar
 
 request_id: ContextVar[str] = ContextVar("request_id", default="")
@@ -16,6 +17,11 @@ class _Formatter(logging.Formatter):
             record.message += f" request={current}"
         line = super().formatMessage(record)
         return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], line)
+
+
+def without_message(error: BaseException) -> str:
+    """An error's type and where it was raised. Its message may quote a prompt."""
+    return f"{type(error).__name__}\n{''.join(traceback.format_tb(error.__traceback__))}"
 
 
 def configure(tier: str, level: str) -> None:

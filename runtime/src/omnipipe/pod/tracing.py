@@ -4,7 +4,6 @@ import os
 from contextlib import AbstractContextManager, nullcontext
 
 from opentelemetry import trace
-from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 tracer = trace.get_tracer("omnipipe")
@@ -39,6 +38,9 @@ def traceparent() -> str:
     return carrier.get("traceparent", "")
 
 
-def continuing(parent: str) -> Context:
-    """The context for a span whose parent is the given `traceparent`."""
-    return _propagator.extract({"traceparent": parent})
+def server_span(name: str, parent: str) -> AbstractContextManager[trace.Span]:
+    """The span of one request in this tier, under the given `traceparent`."""
+    context = _propagator.extract({"traceparent": parent})
+    return tracer.start_as_current_span(
+        name, context, trace.SpanKind.SERVER, record_exception=False, set_status_on_exception=False
+    )

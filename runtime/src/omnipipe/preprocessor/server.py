@@ -4,27 +4,25 @@ import asyncio
 import contextlib
 import logging
 import os
-import socket
 from collections.abc import Iterator
-from pathlib import Path
 
 import msgspec
-import uvicorn
 import uvloop
-from fastapi import FastAPI
 
 from omnipipe.checkpoint import Checkpoint, obtain
 from omnipipe.models.registry import planner_for
 from omnipipe.pod import quota
 from omnipipe.pod.drain import Drain
-from omnipipe.pod.listen import listen
+from omnipipe.pod.listen import allow_many_connections, listen
 from omnipipe.preprocessor.admission.output_memory import OutputMemoryBudget
 from omnipipe.preprocessor.admission.queue import RequestQueue
-from omnipipe.preprocessor.admission.scratch import scratch_folder
+from omnipipe.preprocessor.admission.scratch import Scratch
 from omnipipe.preprocessor.api import app
 from omnipipe.preprocessor.api.common.served_model import ServedModel
+from omnipipe.preprocessor.api.http.cors import with_cors
 from omnipipe.preprocessor.api.http.keys import Keys
 from omnipipe.preprocessor.api.http.lifecycle import Lifecycle
+from omnipipe.preprocessor.api.http.sockets import HttpServer, IdleConnections
 from omnipipe.preprocessor.fetch.files import Fetcher
 from omnipipe.preprocessor.fetch.folders import Folders
 from omnipipe.preprocessor.fetch.guard import HostList
@@ -32,6 +30,7 @@ from omnipipe.preprocessor.fetch.web import Web
 from omnipipe.preprocessor.output.detokenizer import TokenBytes
 from omnipipe.preprocessor.pipeline import Pipeline
 from omnipipe.preprocessor.routing.discovery import ThinkerDiscovery
+from omnipipe.preprocessor.routing.pairing import Pairing
 from omnipipe.preprocessor.routing.router import Router
 from omnipipe.preprocessor.stats import Stats
 from omnipipe.preprocessor.workers.media_reader import MediaReader
@@ -39,28 +38,29 @@ from omnipipe.preprocessor.workers.pool import Pool
 from omnipipe.preprocessor.workers.scheduler import PoolCapacity
 from omnipipe.prompt.planner import Planner
 from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.exchange import Hello
 from omnipipe.protocol.flags import flag
 from omnipipe.protocol.prompt import Sampling
 from omnipipe.protocol.settings import PreprocessorSettings
 
 log = logging.getLogger(__name__)
 
-_KEEP_ALIVE_SECONDS = 75  # longer than load balancers keep an idle connection
 _LAST_WORDS_SECONDS = 5
 _SAMPLING_DEFAULTS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
 def run(settings: PreprocessorSettings) -> None:
+    allow_many_connections()
     checkpoint = obtain(settings.model, weights=False)
     planner = planner_for(checkpoint, settings.model.context_length)
-    with contextlib.ExitStack() as cleanup:
-        with _setting("scratch"):
-            folder = cleanup.enter_context(scratch_folder(settings.scratch))
-        uvloop.run(_serve(settings, checkpoint, planner, folder))
+    with _setting("scratch"):
+        scratch = Scratch(settings.scratch)
+    with contextlib.closing(scratch):
+        uvloop.run(_serve(settings, checkpoint, planner, scratch))
 
 
 async def _serve(
-    settings: PreprocessorSettings, checkpoint: Checkpoint, planner: Planner, scratch: Path
+    settings: PreprocessorSettings, checkpoint: Checkpoint, planner: Planner, scratch: Scratch
 ) -> None:
     limits, stats, drain = settings.media.limits, Stats(), Drain(settings)
     served = _served(settings, checkpoint, planner)
@@ -68,11 +68,11 @@ async def _serve(
         "preprocessor", served.name, planner.family, checkpoint.fingerprint, checkpoint.commit
     )
     with _setting("api_keys"):
-        keys = Keys(settings.api_keys)
+        keys = Keys(settings.api_keys, stats)
     if not settings.api_keys and "OMNIPIPE_API_KEY" in os.environ:
         log.warning("the API is open: OMNIPIPE_API_KEY is for `omnipipe ask`; see --api-keys")
     with _setting("thinkers"):
-        directory = ThinkerDiscovery(settings.thinkers)
+        discovery = ThinkerDiscovery(settings.thinkers)
     with _setting("allowed_hosts"):
         allowed = HostList(settings.media.allowed_hosts)
     capacity = PoolCapacity(
@@ -87,13 +87,17 @@ async def _serve(
         fetcher=Fetcher(web, Folders(settings.media.allowed_folders), limits),
         pool=pool,
         reader=MediaReader(pool, limits, stats),
-        router=Router(directory, limits.thinker_timeout, settings.stall_timeout, stats),
+        router=Router(discovery, limits.thinker_timeout, settings.stall_timeout, stats),
         stats=stats,
     )
     queue = RequestQueue(limits, scratch, stats)
     output_budget = OutputMemoryBudget(settings.output_memory or quota.memory() // 4)
-    lifecycle = Lifecycle(served, keys, queue, output_budget, pool, pipeline, drain, stats)
-    chores = [asyncio.create_task(chore) for chore in (directory.watch(), stats.watch_own_cpu())]
+    pairing = Pairing(discovery, Hello(checkpoint.fingerprint, settings.thinker_token))
+    lifecycle = Lifecycle(served, keys, queue, output_budget, pool, pipeline, pairing, drain, stats)
+    await discovery.refresh()
+    await pairing.check()
+    watches = discovery.watch(), pairing.watch(), stats.watch_own_cpu()
+    chores = [asyncio.create_task(watch) for watch in watches]
     try:
         await pool.start()
         await _listen(settings, lifecycle)
@@ -105,11 +109,16 @@ async def _serve(
 
 
 async def _listen(settings: PreprocessorSettings, lifecycle: Lifecycle) -> None:
-    api = _Server(app.api(lifecycle), listen(settings.host, settings.port))
+    with _setting("allowed_origins"):
+        routes = with_cors(app.api(lifecycle), settings.allowed_origins)
+    idle = IdleConnections()
+    api = HttpServer(routes, listen(settings.host, settings.port), idle)
     servers = [api]
     if settings.metrics_port not in (None, settings.port):
         servers.append(
-            _Server(app.probes(lifecycle), listen(settings.host, settings.metrics_port or 0))
+            HttpServer(
+                app.probes(lifecycle), listen(settings.host, settings.metrics_port or 0), idle
+            )
         )
 
     async def close_to_new_work() -> None:
@@ -128,33 +137,6 @@ async def _listen(settings: PreprocessorSettings, lifecycle: Lifecycle) -> None:
             server.should_exit = True
             # A client that has stopped reading would keep its connection, and this process, open.
             asyncio.get_running_loop().call_later(_LAST_WORDS_SECONDS, server.give_up)
-
-
-class _Server(uvicorn.Server):
-    def __init__(self, application: FastAPI, listener: socket.socket) -> None:
-        config = uvicorn.Config(
-            application,
-            http="httptools",
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            log_level="warning",
-            access_log=False,
-            server_header=False,
-            proxy_headers=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        )
-        super().__init__(config)
-        self.socket = listener
-
-    def give_up(self) -> None:
-        self.force_exit = True
-        for connection in list(self.server_state.connections):
-            connection.transport.abort()
-
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # they are Drain's
 
 
 def _served(

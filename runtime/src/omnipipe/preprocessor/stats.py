@@ -1,6 +1,7 @@
 """The preprocessor's metrics."""
 
 import asyncio
+import itertools
 import time
 
 from omnipipe.pod.instruments import Instruments
@@ -24,6 +25,9 @@ class Stats(Instruments):
         self.source_bytes = self.counter(metrics.SOURCE_BYTES)
         self.wire_bytes = self.counter(metrics.WIRE_BYTES)
         self.tokens = self.counter(metrics.TOKENS)
+        self.key_requests = self.counter(metrics.KEY_REQUESTS)
+        self.key_tokens = self.counter(metrics.KEY_TOKENS)
+        self.key_media_seconds = self.counter(metrics.KEY_MEDIA_SECONDS)
         self.probe_cache = self.counter(metrics.PROBE_CACHE)
         self.thinkers = self.gauge(metrics.THINKERS)
         self.retries = self.counter(metrics.THINKER_RETRIES)
@@ -38,6 +42,16 @@ class Stats(Instruments):
         load.labels("preprocessor").set_function(
             lambda: max(self.worker_load.average(), self._own_load.average())
         )
+
+    def add_key(self, name: str) -> None:
+        """Start a key's series at zero, since Prometheus misses the first value of a new series."""
+        for counter, metric in (
+            (self.key_requests, metrics.KEY_REQUESTS),
+            (self.key_tokens, metrics.KEY_TOKENS),
+            (self.key_media_seconds, metrics.KEY_MEDIA_SECONDS),
+        ):
+            for values in itertools.product(*{**metric.labels, "key": (name,)}.values()):
+                counter.labels(*values)
 
     async def watch_own_cpu(self) -> None:
         """This process parses, plans and relays on one core, which can fill before the workers."""

@@ -3,13 +3,14 @@
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from omnipipe.pod import tracing
 from omnipipe.preprocessor.output.delta import Delta
 from omnipipe.preprocessor.stats import Stats
 from omnipipe.protocol.exchange import Started
 from omnipipe.protocol.metrics import Outcome, Stage, State
+from omnipipe.protocol.prompt import Kind, Prompt
 
 
 class RequestTracker:
@@ -20,9 +21,39 @@ class RequestTracker:
         self._last_token: float | None = None
         self._has_spoken = False
         self._queued_for_worker = 0.0
+        self._first = self
+        """The tracker of the request's first generation, which holds what is counted once."""
+        self._was_received = self._has_started = self._has_tokens = False
+        self._counted_prompts: dict[int, Prompt] = {}
+        """By identity, so that several answers to one prompt count it once."""
+        self.key_name: str | None = None
+        """None until the request has shown a valid API key."""
         self._seconds: dict[Stage, float] = defaultdict(float)
         self._state: State = "preparing"
         stats.in_flight.labels(self._state).inc()
+
+    @contextlib.contextmanager
+    def sibling(self) -> Iterator["RequestTracker"]:
+        """For a further generation of this request. It counts tokens, but no second request."""
+        other = RequestTracker(self.request_id, self._stats)
+        other.key_name, other._first = self.key_name, self._first
+        try:
+            yield other
+        finally:
+            self._stats.in_flight.labels(other._state).dec()
+
+    def needs_thinker(self) -> None:
+        """The operator wakes a GPU for this count, so a request that is refused is not in it."""
+        if not self._first._was_received:
+            self._first._was_received = True
+            self._stats.received.inc()
+
+    def count_prompt(self, prompt: Prompt, durations: Iterable[tuple[Kind, float]]) -> None:
+        if id(prompt) not in self._first._counted_prompts:
+            self._first._counted_prompts[id(prompt)] = prompt
+            self._stats.key_tokens.labels(self.key_name, "input").inc(prompt.length)
+            for kind, seconds in durations:
+                self._stats.key_media_seconds.labels(self.key_name, kind).inc(seconds)
 
     def enter(self, state: State) -> None:
         self._stats.in_flight.labels(self._state).dec()
@@ -53,32 +84,38 @@ class RequestTracker:
         self._seconds["transfer"] = max(0.0, started.transfer_seconds - decoding)
         self._seconds["towers"] = started.encoder_seconds
         self._seconds["prefill"] = started.prefill_seconds
-        for stage, seconds in self._seconds.items():
-            self._stats.stage_seconds.labels(stage).observe(seconds)
+        if not self._first._has_started:
+            self._first._has_started = True
+            for stage, seconds in self._seconds.items():
+                self._stats.stage_seconds.labels(stage).observe(seconds)
         self.enter("generating")
 
     def made(self, delta: Delta) -> None:
         if delta.token_ids:
             self._tokens(len(delta.token_ids))
-        if not self._has_spoken and "audio" in delta.outputs:
-            self._has_spoken = True
-            self._stats.first_audio_seconds.observe(time.monotonic() - self._arrival)
+        if not self._first._has_spoken and "audio" in delta.outputs:
+            self._first._has_spoken = True
+            self._stats.first_audio_seconds.observe(time.monotonic() - self._first._arrival)
 
     def _tokens(self, count: int) -> None:
         now = time.monotonic()
-        if self._last_token is None:
-            self._stats.first_token_seconds.observe(now - self._arrival)
-        else:
+        if not self._first._has_tokens:
+            self._first._has_tokens = True
+            self._stats.first_token_seconds.observe(now - self._first._arrival)
+        elif self._last_token is not None:
             for _ in range(count):
                 self._stats.token_gap_seconds.observe((now - self._last_token) / count)
         self._last_token = now
         self._stats.tokens.labels("output").inc(count)
+        self._stats.key_tokens.labels(self.key_name, "output").inc(count)
 
     def end(self, outcome: Outcome) -> float:
         """Returns the request's duration."""
         seconds = time.monotonic() - self._arrival
         self._stats.in_flight.labels(self._state).dec()
         self._stats.requests.labels(outcome).inc()
+        if self.key_name:
+            self._stats.key_requests.labels(self.key_name, outcome).inc()
         if outcome == "ok":
             self._stats.request_seconds.observe(seconds)
         return seconds

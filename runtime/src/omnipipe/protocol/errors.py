@@ -55,6 +55,8 @@ class StartFailure(IntEnum):
     OUT_OF_MEMORY = 15
     OUT_OF_DISK = 16
     NO_GPU = 17
+    MODEL_CHANGED = 18
+    MODEL_TOO_LARGE = 19
 
 
 class StartError(Exception):

@@ -40,6 +40,13 @@ class Offer(WireMessage, frozen=True):
     """How often the thinker is to send Alive; 0 for never."""
 
 
+class Hello(WireMessage, frozen=True):
+    """In place of an offer. A thinker replies Alive if it would take this preprocessor's work."""
+
+    fingerprint: str
+    token: str
+
+
 class Data(WireMessage, frozen=True):
     """The next bytes of a medium. Each medium's come in order; different media interleave."""
 
@@ -103,6 +110,16 @@ class Tokens(WireMessage, frozen=True):
     top: list[list[tuple[Index, float]]] | None = None
 
 
+class PromptLogprobs(WireMessage, frozen=True):
+    """Log-probabilities of the next prompt tokens, from `prompt_logprobs_start` on.
+
+    They come after Started and before any Tokens. A medium's placeholder has None, and no top.
+    """
+
+    logprobs: list[float | None]
+    top: list[list[tuple[Index, float]]]
+
+
 class Array(Struct, frozen=True):
     """C-ordered and little-endian."""
 
@@ -132,6 +149,6 @@ class Failed(WireMessage, frozen=True):
     message: str
 
 
-ToThinker = Offer | Data
-Event = Started | Tokens | Arrays | End | Failed
+ToThinker = Offer | Hello | Data
+Event = Started | PromptLogprobs | Tokens | Arrays | End | Failed
 ToPreprocessor = Busy | NotCached | Accepted | Alive | Need | Event

@@ -10,6 +10,7 @@ Tier = Literal["preprocessor", "thinker"]
 Outcome = Literal["ok", "client_error", "overloaded", "server_error", "cancelled"]
 State = Literal["preparing", "waiting", "generating"]
 Stage = Literal["fetch", "probe", "plan", "wait", "decode", "transfer", "towers", "prefill"]
+StartPhase = Literal["imports", "download", "talker", "encoders", "engine", "warm_up"]
 
 _SHORT = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _LONG = (*_SHORT, 30, 60, 120, 300, 600)
@@ -33,12 +34,12 @@ LOAD = Metric(
 MODEL_INFO = Metric(
     "omnipipe_model_info",
     "What this process serves.",
-    dict.fromkeys(("tier", "model", "family", "fingerprint", "commit", "version"), ()),
+    dict.fromkeys(("tier", "model", "family", "fingerprint", "commit", "version", "digest"), ()),
 )
 
 # Preprocessors.
 REQUESTS_RECEIVED = Metric(
-    "omnipipe_requests_received_total", "Requests for an answer, on arrival."
+    "omnipipe_requests_received_total", "Valid requests for an answer, once they are planned."
 )
 REQUESTS = Metric(
     "omnipipe_requests_total",
@@ -79,6 +80,22 @@ TOKENS = Metric(
     "Prompt tokens by kind, and generated tokens as output.",
     {"kind": ("text", *KINDS, "output")},
 )
+API_KEYS = Metric("omnipipe_api_keys", "The API keys that are valid. Absent if the API is open.")
+KEY_REQUESTS = Metric(
+    "omnipipe_key_requests_total",
+    "Requests for an answer as they end, by the name of their API key.",
+    {"key": (), "outcome": get_args(Outcome)},
+)
+KEY_TOKENS = Metric(
+    "omnipipe_key_tokens_total",
+    "Tokens of the prompts that were answered and of their answers, by the name of the API key.",
+    {"key": (), "kind": ("input", "output")},
+)
+KEY_MEDIA_SECONDS = Metric(
+    "omnipipe_key_media_seconds_total",
+    "Video and audio in the prompts that were answered, by the name of the API key.",
+    {"key": (), "kind": ("video", "audio")},
+)
 PROBE_CACHE = Metric("omnipipe_probe_cache_lookups_total", "Probes.", {"result": _RESULTS})
 THINKERS = Metric("omnipipe_thinkers", "Thinker addresses that this preprocessor knows.")
 THINKER_RETRIES = Metric(
@@ -89,7 +106,19 @@ THINKER_RETRIES = Metric(
 WORKERS = Metric("omnipipe_workers", "Decoding processes.", {"state": ("idle", "busy")})
 WORKER_DEATHS = Metric("omnipipe_worker_deaths_total", "Decoding processes that died or overran.")
 
+# `omnipipe download`.
+DOWNLOAD_BYTES = Metric(
+    "omnipipe_download_bytes",
+    "The weights that a download has so far, and all that it needs.",
+    {"state": ("done", "total")},
+)
+
 # Thinkers.
+START_PHASE_SECONDS = Metric(
+    "omnipipe_start_phase_seconds",
+    "How long each phase of this thinker's start took.",
+    {"phase": get_args(StartPhase)},
+)
 OFFERS = Metric(
     "omnipipe_thinker_offers_total",
     "Prompts offered to this thinker.",
@@ -109,4 +138,6 @@ EMBEDDING_CACHE_BYTES = Metric(
     "Embeddings held, by whether a request is using them.",
     {"state": ("pinned", "evictable")},
 )
-TOWER_TOKENS = Metric("omnipipe_tower_tokens_total", "Rows made by the towers.", {"kind": KINDS})
+TOWER_TOKENS = Metric(
+    "omnipipe_tower_tokens_total", "Embeddings made by the encoders.", {"kind": KINDS}
+)

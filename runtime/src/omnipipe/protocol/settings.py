@@ -108,10 +108,20 @@ class ModelSettings(Settings):
     """Any text; change it when the checkpoint's files change in place."""
     model_commit: str = ""
     """The commit to use when a Hugging Face source names a branch or no revision."""
+    model_digest: str = ""
+    """The digest that a bucket's or a folder's files must have; `omnipipe_model_info` shows it."""
     model_cache: str | None = None
     """Where downloads are kept. Default: the Hugging Face cache."""
     context_length: Count | None = None
     """The most tokens in a prompt and its answer. Default: the model's own."""
+
+
+class DownloadSettings(Settings):
+    model: ModelSettings = ModelSettings()
+    host: str = "127.0.0.1"
+    """The address to listen on."""
+    metrics_port: Port | None = None
+    """A port on which /metrics shows the progress. Default: none."""
 
 
 class ServerSettings(Settings):
@@ -143,6 +153,8 @@ class PreprocessorSettings(ServerSettings):
     """The model's name in the API. Default: its source, less any scheme and revision."""
     api_keys: str | None = None
     """A file of API keys, one a line, or a folder of such files; changes apply within a second."""
+    allowed_origins: tuple[str, ...] = ()
+    """Origins whose pages may call the API from a browser, as `https://app.example`, or `*`."""
     default_max_tokens: Count = 2048
     """The longest answer when a request sets no maximum."""
     workers: Count | None = None
@@ -169,6 +181,12 @@ class ThinkerSettings(ServerSettings):
     """The precision; auto is float32 on a CPU, else the checkpoint's (16 bits on sglang)."""
     speech: bool = False
     """Load the talker, so that answers can be spoken."""
+    speech_gpus: Annotated[int, Field(ge=0, le=1)] = 0
+    """1 gives the talker a GPU of its own, in addition to `--gpus`."""
+    image_max_pixels: Count | None = None
+    """The most pixels in an image, which sizes the encoders' GPU memory. Default: the model's."""
+    video_max_pixels: Count | None = None
+    """The most pixels in a video frame, likewise. Default: the model's."""
     max_requests: Count | None = None
     """Requests in flight; past this the thinker answers busy. Default: chosen by the engine."""
     embedding_cache_bytes: Bytes = 4 * GiB

@@ -9,9 +9,9 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from omnipipe.protocol.exchange import Offer, ToPreprocessor, ToThinker, WireMessage
+from omnipipe.protocol.exchange import Hello, Offer, ToPreprocessor, ToThinker, WireMessage
 
-VERSION = 1
+VERSION = 2
 MAGIC = b"\x89OMNI"
 """No HTTP request starts so, which lets one port serve both work and probes."""
 PREAMBLE = MAGIC + bytes([VERSION])
@@ -73,9 +73,9 @@ class Connection(Generic[M]):
         self._writer.write(encode(message))
         await self._writer.drain()
 
-    async def open_with(self, offer: Offer) -> None:
+    async def open_with(self, message: Offer | Hello) -> None:
         """In one write with the preamble, which wakes the thinker once."""
-        self._writer.write(PREAMBLE + encode(offer))
+        self._writer.write(PREAMBLE + encode(message))
         await self._writer.drain()
 
     def close(self) -> None:

@@ -25,7 +25,11 @@ def encoded(**fields):
 
 
 def connected(receive=None, send=None):
-    return ClientConnection({"type": "http", "headers": []}, receive, send, dict)
+    async def hung_up():
+        return {"type": "http.disconnect"}
+
+    scope = {"type": "http", "headers": [], "state": {clients.ABORT: lambda: None}}
+    return ClientConnection(scope, receive or hung_up, send, dict)
 
 
 def test_only_bodies_of_few_values_are_parsed_on_the_event_loop():

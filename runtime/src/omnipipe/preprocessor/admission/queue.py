@@ -1,16 +1,26 @@
-"""The bounded queue: a request has a place in it, and scratch space, until its first token."""
+"""The bounded queue: a request has a slot in it, and scratch space, until its first token.
+
+A lone API key may fill the whole queue. When it is full, a key that holds less of it takes room
+from the key that holds most, whose newest request gets 429.
+"""
 
 import asyncio
+import contextlib
 import shutil
+import tempfile
 import uuid
-from collections.abc import AsyncIterable
+from collections import Counter
+from collections.abc import AsyncIterable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
+from typing import NoReturn
 
 from blake3 import blake3
 
 from omnipipe.media.probes import Source
+from omnipipe.preprocessor.admission.fairness import key_name
+from omnipipe.preprocessor.admission.scratch import Scratch
 from omnipipe.preprocessor.stats import Stats
 from omnipipe.protocol.errors import RequestError, over_limit
 from omnipipe.protocol.settings import MediaLimits
@@ -28,19 +38,29 @@ class Stored:
 
 
 class RequestQueue:
-    def __init__(self, limits: MediaLimits, scratch: Path, stats: Stats) -> None:
+    def __init__(self, limits: MediaLimits, scratch: Scratch, stats: Stats) -> None:
         self.limits = limits
         self.scratch = scratch
-        self.requests = 0
+        self.slots: list[QueueSlot] = []
         self.bytes = 0
         stats.queue_bytes.set_function(lambda: self.bytes)
 
     def join(self) -> "QueueSlot":
         limit = self.limits.max_queue_requests
-        if self.requests >= limit:
+        if len(self.slots) >= limit and not self.evict_for(key_name.get(), 1, lambda _: 1):
             found = f"the queue would hold {limit + 1} requests"
             raise over_limit(found, str(limit), "max_queue_requests", 429)
         return QueueSlot(self)
+
+    def evict_for(self, name: str, wanted: int, size: Callable[["QueueSlot"], int]) -> bool:
+        """Evict a request of the key that holds most, unless the key `name` would hold as much."""
+        held: Counter[str] = Counter()
+        for slot in self.slots:
+            held[slot.key_name] += size(slot)
+        if not held or (most := held.most_common(1)[0])[1] <= held[name] + wanted:
+            return False
+        next(s for s in reversed(self.slots) if s.key_name == most[0] and size(s)).evict()
+        return True
 
 
 class QueueSlot:
@@ -49,11 +69,13 @@ class QueueSlot:
     def __init__(self, queue: RequestQueue) -> None:
         self._queue = queue
         self._folder: Path | None = None
-        self._bytes = 0
+        self.bytes = 0
         self._in_memory = 0
         self._arriving = 0
         self._left = False
-        queue.requests += 1
+        self._evicted = asyncio.Event()
+        self.key_name = key_name.get()
+        queue.slots.append(self)
 
     def __enter__(self) -> "QueueSlot":
         return self
@@ -65,17 +87,20 @@ class QueueSlot:
 
     def folder(self) -> Path:
         if self._folder is None:
-            self._folder = self._queue.scratch / uuid.uuid4().hex
-            self._folder.mkdir(mode=0o700)
+            self._folder = Path(tempfile.mkdtemp(dir=self._queue.scratch.folder()))
         return self._folder
 
     def hold(self, count: int) -> None:
+        if self._evicted.is_set():
+            raise _eviction()
         limit = self._queue.limits.max_queue_bytes
-        if count > 0 and self._queue.bytes + count > limit:
+        while count > 0 and self._queue.bytes + count > limit:
+            if self._queue.evict_for(self.key_name, count, lambda slot: slot.bytes):
+                continue
             found = f"the queue would hold {format_bytes(self._queue.bytes + count)}"
-            status = 413 if self._bytes + count > limit else 429  # alone, it would not fit either
+            status = 413 if self.bytes + count > limit else 429  # alone, it would not fit either
             raise over_limit(found, format_bytes(limit), "max_queue_bytes", status)
-        self._bytes += count
+        self.bytes += count
         self._queue.bytes += count
 
     async def store(self, chunks: AsyncIterable[bytes]) -> Stored:
@@ -99,17 +124,26 @@ class QueueSlot:
 
     async def drop(self, stored: Stored) -> None:
         if isinstance(stored.source, Path):
-            await asyncio.to_thread(stored.source.unlink)
+            await asyncio.to_thread(stored.source.unlink, missing_ok=True)
         self.hold(-stored.size)
 
     def leave(self) -> None:
         if self._left:
             return
         self._left = True
-        self._queue.requests -= 1
-        self.hold(-self._bytes)
+        self._queue.slots.remove(self)
+        self.hold(-self.bytes)
         if self._folder:
             asyncio.get_running_loop().run_in_executor(None, _remove, self._folder)
+
+    def evict(self) -> None:
+        self.leave()
+        self._evicted.set()
+
+    async def eviction(self) -> NoReturn:
+        """Raises the request's error if it is evicted."""
+        await self._evicted.wait()
+        raise _eviction()
 
     async def _spill(self, content: bytearray, hasher: blake3, file: Path | None) -> Path:
         def append(file: Path) -> Path:
@@ -129,6 +163,12 @@ def scratch_failure(error: OSError) -> RequestError:
     return RequestError(message, "scratch_failed", 503)
 
 
+def _eviction() -> RequestError:
+    found = "this API key holds the most of a full queue, and another key needed the room"
+    return RequestError(f"{found}; send the request again", "limit_exceeded", 429)
+
+
 def _remove(folder: Path) -> None:
     # A write that was cancelled may still be creating a file; renaming takes its path away.
-    shutil.rmtree(folder.rename(folder.with_suffix(".gone")))
+    with contextlib.suppress(FileNotFoundError):
+        shutil.rmtree(folder.rename(folder.with_suffix(".gone")))

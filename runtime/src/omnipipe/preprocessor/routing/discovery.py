@@ -25,8 +25,11 @@ class ThinkerDiscovery:
 
     async def watch(self) -> None:
         while True:
-            await asyncio.gather(*map(self._resolve, self._found))
+            await self.refresh()
             await asyncio.sleep(_REFRESH_SECONDS)
+
+    async def refresh(self) -> None:
+        await asyncio.gather(*map(self._resolve, self._found))
 
     async def _resolve(self, name: Address) -> None:
         try:

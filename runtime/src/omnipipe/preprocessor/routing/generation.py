@@ -6,11 +6,22 @@ import logging
 from collections.abc import AsyncIterator, Sequence
 
 from omnipipe.pod import tasks
+from omnipipe.preprocessor.routing.affinity import Address
 from omnipipe.preprocessor.routing.router import Assignment, Router, refusal
 from omnipipe.preprocessor.routing.supply import Supply
 from omnipipe.preprocessor.tracker import RequestTracker
 from omnipipe.protocol.errors import RequestError
-from omnipipe.protocol.exchange import Arrays, Data, End, Failed, Need, Offer, Started, Tokens
+from omnipipe.protocol.exchange import (
+    Arrays,
+    Data,
+    End,
+    Failed,
+    Need,
+    Offer,
+    PromptLogprobs,
+    Started,
+    Tokens,
+)
 from omnipipe.protocol.wire import WireError
 
 log = logging.getLogger(__name__)
@@ -20,7 +31,7 @@ _MAX_THINKERS = 3
 STALL_SECONDS = 60.0
 """How long a thinker may take no data. Keep-alives rest meanwhile, and a worker is held."""
 
-Output = Tokens | Arrays | End
+Output = PromptLogprobs | Tokens | Arrays | End
 
 
 class _NoWorkerError(Exception):
@@ -32,6 +43,7 @@ class Generation:
 
     def __init__(self, assignment: Assignment, started: Started, first: Output) -> None:
         self.started = started
+        self.thinker = assignment.thinker
         self._assignment = assignment
         self._first: Output | None = first
 
@@ -47,12 +59,20 @@ class Generation:
 
 @contextlib.asynccontextmanager
 async def generating(
-    router: Router, offer: Offer, supply: Supply, tracker: RequestTracker
+    router: Router,
+    offer: Offer,
+    supply: Supply,
+    tracker: RequestTracker,
+    pinned: Address | None = None,
 ) -> AsyncIterator[Generation]:
-    """Hands the prompt to a thinker, and to another if that one fails before the first token."""
+    """Hands the prompt to a thinker, and to another if that one fails before the first token.
+
+    `pinned` names a thinker that holds the prompt's media. No other is tried while it is healthy.
+    """
+    tracker.needs_thinker()
     failures = 0
     while True:
-        assignment = await router.place(offer, supply, tracker)
+        assignment = await router.place(offer, supply, tracker, pinned)
         try:
             try:
                 started = await _hand_over(assignment, supply, tracker)
@@ -67,6 +87,7 @@ async def generating(
                 message = f"{failures} tries failed before the first token; the last: {error}"
                 raise _lost(message) from None
             tracker.started(started)
+            tracker.count_prompt(offer.prompt, supply.durations())
             yield Generation(assignment, started, first)
             return
         finally:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from omnipipe.pod.keepalive import keep_alive
+from omnipipe.preprocessor.admission.fairness import FairLock
 from omnipipe.preprocessor.routing.affinity import Address, preferred
 from omnipipe.preprocessor.routing.discovery import ThinkerDiscovery
 from omnipipe.preprocessor.routing.supply import Supply
@@ -44,6 +45,10 @@ _UNKNOWN_WEIGHT = 1 / 32
 _ALIVES_A_TIMEOUT = 4
 
 
+class MismatchError(RequestError):
+    """Every thinker refuses this preprocessor's fingerprint or token. More would not help."""
+
+
 @dataclass(frozen=True)
 class Assignment:
     thinker: Address
@@ -70,6 +75,7 @@ class _Search:
     offer: Offer
     supply: Supply
     seconds_left: float
+    pinned: Address | None
     ticket: bytes = field(default_factory=lambda: os.urandom(16))
     busy_since: float | None = None
     reason: str = "no thinker is ready"
@@ -87,7 +93,7 @@ class Router:
         self._stats = stats
         self._in_flight: Counter[Address] = Counter()
         self._suspects: dict[Address, float] = {}
-        self._line = asyncio.Lock()
+        self._line = FairLock()
         self._waiting = 0
         self._weight = _UNKNOWN_WEIGHT
         self._disowned: tuple[float, float] | None = None
@@ -95,13 +101,15 @@ class Router:
         self._room = asyncio.Event()
         stats.thinkers.set_function(lambda: len(directory.thinkers))
 
-    async def place(self, offer: Offer, supply: Supply, tracker: RequestTracker) -> Assignment:
+    async def place(
+        self, offer: Offer, supply: Supply, tracker: RequestTracker, pinned: Address | None = None
+    ) -> Assignment:
         """A thinker that has accepted the offer, with a worker reserved for the media it lacks.
 
         The request waits either for a thinker or for a worker, and counts as load only for that
         tier. The caller must release both the assignment and the supply.
         """
-        search = _Search(offer, supply, self._timeout)
+        search = _Search(offer, supply, self._timeout, pinned)
         try:
             while True:
                 tracker.enter("waiting")
@@ -130,7 +138,8 @@ class Router:
                     return outcome
         except TimeoutError:
             waited = f"waited {self._timeout:g} s for a thinker (the server's --thinker-timeout)"
-            raise RequestError(f"{waited}: {search.reason}", "no_thinker", 503) from None
+            error = MismatchError if self._disowned else RequestError
+            raise error(f"{waited}: {search.reason}", "no_thinker", 503) from None
         finally:
             search.seconds_left -= time.monotonic() - began
 
@@ -149,7 +158,7 @@ class Router:
         """Wait in line, and stay at its head unless those behind could be served meanwhile."""
         if search.keeps_room:  # the thinker refuses those ahead of it until it has been served
             return await self._try_all(search)
-        async with self._line:
+        async with self._line.held():
             while not (outcome := await self._try_all(search)) and not search.others_fit:
                 await self._pause()
             return outcome
@@ -159,6 +168,9 @@ class Router:
         order = preferred(search.offer.prompt, self._directory.thinkers, self._in_flight)
         order.sort(key=lambda thinker: self._suspects.get(thinker, 0) > now)
         disowners, search.others_fit, search.keeps_room = 0, False, False
+        if search.pinned in order and self._suspects.get(search.pinned, 0) <= now:
+            # The other thinkers may have room for the requests behind this one.
+            search.others_fit, order = len(order) > 1, [search.pinned]
         for thinker in order:
             try:
                 reply = await self._offer(thinker, search)
@@ -180,6 +192,7 @@ class Router:
                     self._stats.retries.labels("mismatch").inc()
                     search.reason = f"the thinkers refuse this preprocessor: {reply.message}"
                     disowners += 1
+                    search.pinned = None
                 case Failed():
                     raise refusal(reply)
         if not search.keeps_room:  # or it would have to wait for a worker when its room is free
@@ -197,7 +210,7 @@ class Router:
         self._disowned = first, now
         if now - first > _MISMATCH_SECONDS:
             log.error("%s", reason)
-            raise RequestError(reason, "no_thinker", 503)
+            raise MismatchError(reason, "no_thinker", 503)
 
     async def _offer(
         self, thinker: Address, search: _Search
@@ -205,7 +218,7 @@ class Router:
         with contextlib.ExitStack() as undo:
             self._in_flight[thinker] += 1  # already now, so that a burst spreads
             undo.callback(self._withdraw, thinker)
-            connection = await _connect(thinker)
+            connection = await connect(thinker)
             undo.callback(connection.abort)
             async with asyncio.timeout(_REPLY_SECONDS):
                 await connection.open_with(self._offer_now(search))
@@ -257,7 +270,7 @@ def refusal(failed: Failed) -> RequestError:
     return RequestError(failed.message, failed.code, status)
 
 
-async def _connect(thinker: Address) -> Connection:
+async def connect(thinker: Address) -> Connection:
     async with asyncio.timeout(_CONNECT_SECONDS):
         reader, writer = await asyncio.open_connection(*thinker)
     keep_alive(writer.get_extra_info("socket"), idle_seconds=10)

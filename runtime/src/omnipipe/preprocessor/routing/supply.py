@@ -31,6 +31,8 @@ class MediumJobs:
     place: str
     """Where the request has the medium, for errors."""
     jobs: Sequence[DecodeJob]
+    seconds: float = 0.0
+    """How much video or audio it is, for the usage counts."""
 
 
 class Supply:
@@ -45,6 +47,9 @@ class Supply:
         self._wanted = tuple(media)
         """The media that a thinker is expected to lack."""
         self.sendable: tuple[bytes, ...] = ()
+
+    def durations(self) -> list[tuple[Kind, float]]:
+        return [(each.kind, each.seconds) for each in self._media.values() if each.kind != "image"]
 
     def try_reserve(self, keys: Iterable[bytes] | None = None) -> bool:
         """Reserve a worker if one is free now. True if a worker is then reserved."""

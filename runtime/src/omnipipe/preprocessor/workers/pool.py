@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from typing import TypeVar
 
+from omnipipe.preprocessor.admission.fairness import RoundRobin, Waiter
 from omnipipe.preprocessor.stats import Stats
 from omnipipe.preprocessor.workers import worker as child
 from omnipipe.preprocessor.workers.scheduler import Cost, PoolCapacity, load, startable
@@ -58,13 +59,12 @@ def _end(process: BaseProcess) -> None:
     loop.add_reader(process.sentinel, reap)
 
 
-class Reservation:
+class Reservation(Waiter):
     """The right to one worker process and to `cost.memory`, until it is released."""
 
     def __init__(self, cost: Cost, since: float, release: Callable[["Reservation"], None]) -> None:
         self.cost = Cost(cost.seconds, cost.memory)  # the scheduler tells jobs apart by identity
-        self.since = since
-        self.granted = asyncio.Event()
+        super().__init__(since)
         self._release = release
 
     def release(self) -> None:
@@ -77,6 +77,7 @@ class Pool:
         self.capacity = capacity
         self._timeout = timeout
         self._stats = stats
+        self._keys = RoundRobin()
         self._idle: list[_Worker] = []
         self._waiting: dict[Cost, Reservation] = {}
         self._running: dict[Cost, Reservation] = {}
@@ -115,7 +116,7 @@ class Pool:
             raise over_limit(found, format_bytes(self.capacity.memory), "decode_memory", 413)
 
     async def reserve(self, cost: Cost, since: float) -> Reservation:
-        """Wait for a worker, behind those that have waited since an earlier time."""
+        """Wait for a worker, behind the same API key's jobs that have waited since earlier."""
         self.check_fits(cost)
         reservation = self._enqueue(cost, since)
         try:
@@ -185,10 +186,10 @@ class Pool:
             self._schedule()
 
     def _schedule(self) -> None:
-        waiting = sorted(self._waiting, key=lambda job: self._waiting[job].since)
+        waiting = [each.cost for each in self._keys.in_order(self._waiting.values())]
         for job in startable(waiting, list(self._running), self.capacity):
             self._running[job] = self._waiting.pop(job)
-            self._running[job].granted.set()
+            self._keys.grant(self._running[job])
         self._stats.worker_load.set(load(list(self._waiting), list(self._running), self.capacity))
 
     async def _take(self) -> _Worker:

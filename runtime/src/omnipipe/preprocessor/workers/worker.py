@@ -10,10 +10,10 @@ import pickle
 import signal
 import socket
 import struct
-import traceback
 from collections.abc import Callable, Iterator
 from enum import IntEnum
 
+from omnipipe.pod import logs
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.wire import DATA_CHUNK_BYTES
 
@@ -59,6 +59,4 @@ def _run(call: Callable[[], object], parent: socket.socket) -> None:
     except RequestError as refusal:
         say(Says.REFUSAL, pickle.dumps(refusal))
     except Exception as fault:
-        # The message may quote a prompt, so the log gets only where it happened.
-        frames = "".join(traceback.format_tb(fault.__traceback__))
-        say(Says.FAULT, f"{type(fault).__name__}\n{frames}".encode())
+        say(Says.FAULT, logs.without_message(fault).encode())

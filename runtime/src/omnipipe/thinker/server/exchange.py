@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import NoReturn
 
 import msgspec
-from opentelemetry.trace import SpanKind, StatusCode, get_current_span
+from opentelemetry.trace import StatusCode, get_current_span
 
 from omnipipe.pod import logs, tracing
 from omnipipe.pod.tasks import both, first
@@ -24,9 +24,11 @@ from omnipipe.protocol.exchange import (
     Data,
     End,
     Failed,
+    Hello,
     Need,
     NotCached,
     Offer,
+    PromptLogprobs,
     Started,
     WireMessage,
 )
@@ -43,8 +45,9 @@ log = logging.getLogger(__name__)
 OFFER_SECONDS = 30.0
 DATA_SECONDS = 900.0
 """A medium's first data can follow minutes of decoding, as when a video has few key frames."""
-READ_SECONDS = 300.0
-"""How long a peer with full buffers may go without reading."""
+READ_SECONDS = 1800.0
+"""How long one send may wait. A preprocessor drops stalled clients itself, so this is only for one
+that has frozen, and must outlast a slow client working through the kernel's buffers."""
 LINGER_SECONDS = 5.0
 _REQUEST_ID_LENGTH = 128
 
@@ -87,27 +90,25 @@ class Exchange:
                 if version != wire.VERSION:
                     message = f"wire version {version} is not this thinker's {wire.VERSION}"
                     return self._failed(Failed("fingerprint_mismatch", message))
-                offer = await self._receive(Offer)
+                offer: Offer | Hello = await self._receive(Offer, Hello)
         except asyncio.IncompleteReadError:
             return None
         except PromptError as error:
             return self._failed(Failed("invalid_prompt", str(error)))
+        if isinstance(offer, Hello):
+            return self._stranger(offer) or Alive()
         if stranger := self._stranger(offer):
             return self._failed(stranger)
         logs.request_id.set(offer.request_id[:_REQUEST_ID_LENGTH])
-        with tracing.tracer.start_as_current_span(
-            "thinker",
-            tracing.continuing(offer.traceparent),
-            SpanKind.SERVER,
-            {"omnipipe.request_id": logs.request_id.get()},
-        ):
+        with tracing.server_span("thinker", offer.traceparent) as span:
+            span.set_attribute("omnipipe.request_id", logs.request_id.get())
             began, last = time.perf_counter(), None
             try:
                 return (last := await self._outcome(offer))
             finally:
                 self._log_end(offer, last, time.perf_counter() - began)
 
-    def _stranger(self, offer: Offer) -> Failed | None:
+    def _stranger(self, offer: Offer | Hello) -> Failed | None:
         token = self._thinker.settings.thinker_token
         if token and not hmac.compare_digest(_digest(offer.token), _digest(token)):
             return Failed("unauthorized", "wrong token; both tiers need the same --thinker-token")
@@ -136,7 +137,7 @@ class Exchange:
             raise
         except Exception as error:
             if not isinstance(error, EngineError):
-                log.exception("a request failed")
+                log.error("a request failed: %s", logs.without_message(error))
             self._thinker.suspect.set()
             failed = self._failed(Failed("engine_error", str(error)))
             # A broken connection sends a request that has no tokens yet to another thinker.
@@ -214,6 +215,8 @@ class Exchange:
                     self._started = True
                     self._thinker.workload.count(place, unprefilled=0)
                     await self._send(_timed(output, *times))
+                elif isinstance(output, PromptLogprobs):
+                    await self._send(output)
                 else:
                     self._generated += len(output.ids)
                     await self._send(output)
@@ -235,7 +238,7 @@ class Exchange:
         if claim.owed and self._silence.when() is None:
             self._silence.reschedule(asyncio.get_running_loop().time() + DATA_SECONDS)
 
-    async def _receive(self, expected: type[wire.M]) -> wire.M:
+    async def _receive(self, *expected: type[wire.M]) -> wire.M:
         try:
             message = await self._connection.receive()
         except wire.WireError as error:
@@ -243,7 +246,7 @@ class Exchange:
                 raise
             raise PromptError(str(error)) from error
         if not isinstance(message, expected):
-            raise PromptError(f"{type(message).__name__} came in place of {expected.__name__}")
+            raise PromptError(f"{type(message).__name__} came in place of {expected[0].__name__}")
         return message
 
     async def _send(self, message: WireMessage) -> None:
@@ -278,14 +281,16 @@ class Exchange:
     def _failed(self, failed: Failed) -> Failed:
         if not self._accepted:
             self._thinker.offers.labels("refused").inc()
-        log.warning("%s: %s", failed.code, failed.message)
+        # Why a prompt is invalid is for its sender alone: it can quote a schema or a regex.
+        why = "the client was told why" if failed.code == "invalid_prompt" else failed.message
+        log.warning("%s: %s", failed.code, why)
         get_current_span().set_status(StatusCode.ERROR, failed.code)
         return failed
 
 
 @contextlib.contextmanager
 def _frames_cleared() -> Iterator[None]:
-    """An error is in a cycle with its task, and would keep a request's embeddings until a collection."""
+    """An error refers to its task and back, which would keep embeddings until a collection."""
     try:
         yield
     except Exception as error:

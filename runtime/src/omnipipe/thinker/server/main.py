@@ -6,6 +6,7 @@ from pathlib import Path
 
 import uvloop
 
+from omnipipe.pod.listen import allow_many_connections
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.thinker.server import cleanup
 
@@ -13,6 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def run(settings: ThinkerSettings) -> None:
+    allow_many_connections()
     with cleanup.swept() as scratch:
         uvloop.run(_load_and_serve(settings, scratch))
 

@@ -21,7 +21,12 @@ async def listening(thinker: ThinkerState) -> AsyncIterator[int]:
     """Serve until the block ends. Gives the work port, which the system picks if it is set to 0."""
     settings = thinker.settings
     exchanges: set[asyncio.Task[None]] = set()
-    runner = web.AppRunner(health.application(thinker), access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(
+        health.application(thinker),
+        access_log=None,
+        shutdown_timeout=1,
+        keepalive_timeout=exchange.OFFER_SECONDS,
+    )
     await runner.setup()
     http = cast(Factory, runner.server)
 

@@ -24,6 +24,9 @@ REPLY_BYTES_A_SECOND = 128 * 1024
 """Likewise for a whole reply, which holds memory that all requests share until it is read."""
 LINGER_SECONDS = 10.0
 
+ABORT = "abort"
+"""The key, in the ASGI scope's state, of a function that closes the connection at once."""
+
 _EVENT_STREAM = {
     "content-type": "text/event-stream; charset=utf-8",
     "cache-control": "no-cache",
@@ -53,11 +56,14 @@ class ClientConnection:
         headers = Headers(scope=scope)
         self.content_type = headers.get("content-type", "")
         self._declared_bytes = int(headers.get("content-length", 0))
+        self._scope = scope
         self._receive = receive
         self._send = send
         self._own_headers = own
         self._started = self._streaming = False
         self._is_sending = True
+        self.failure_event: Callable[[RequestError], tuple[object, str]] = _error_event
+        """The last event of a stream that fails, and its name. A route may replace it."""
         self.lingers = False
         """Whether an error went out before the body was in, so that `linger` must follow."""
 
@@ -111,7 +117,7 @@ class ClientConnection:
                     await self._write(content, more=True)
                     await asyncio.sleep(0)  # a fast reader would never let other requests run
         except TimeoutError:
-            raise HungUp from None
+            await self._abort()
         await self._write(b"", more=self.lingers)
 
     async def send_text(self, text: str, headers: Mapping[str, str]) -> None:
@@ -120,23 +126,26 @@ class ClientConnection:
         await self._start(200, {**own, **headers})
         await self._write(body, more=False)
 
-    async def send_event(self, value: object) -> None:
-        await self._stream(b"data: " + _encode(value) + b"\n\n")
+    async def send_event(self, value: object, name: str = "") -> None:
+        head = f"event: {name}\ndata: ".encode() if name else b"data: "
+        await self._stream(head + _encode(value) + b"\n\n")
 
     async def send_comment(self) -> None:
         await self._stream(b": waiting\n\n")
 
-    async def end_events(self) -> None:
-        await self._write(b"data: [DONE]\n\n", more=False)
+    async def end_events(self, done: bool = True) -> None:
+        await self._write(b"data: [DONE]\n\n" if done else b"", more=False)
 
     async def fail(self, error: RequestError) -> None:
         """A stream that has begun ends in an error event and no [DONE], never as if complete."""
         if self._streaming:
-            await self.send_event(error_body(error))
+            await self.send_event(*self.failure_event(error))
             await self._write(b"", more=False)
         elif not self._started:
             self.lingers = self._is_sending
             await self.send_json(error_body(error), error.status, error_headers(error))
+        else:
+            await self._abort()
 
     async def linger(self) -> None:
         """Discard the rest of the body, and only then end the reply.
@@ -162,11 +171,17 @@ class ClientConnection:
         await self._send({"type": "http.response.start", "status": status, "headers": raw})
 
     async def _write(self, content: bytes, more: bool) -> None:
-        try:
-            async with asyncio.timeout(SILENCE_SECONDS):
-                await self._send({"type": "http.response.body", "body": content, "more_body": more})
-        except TimeoutError:
-            raise HungUp from None
+        """It waits while the client is behind. The kernel drops one that reads nothing."""
+        await self._send({"type": "http.response.body", "body": content, "more_body": more})
+
+    async def _abort(self) -> NoReturn:
+        """End a reply that cannot be finished. Closing would wait for the client to read it."""
+        self._scope["state"][ABORT]()
+        await self.hang_up()
+
+
+def _error_event(error: RequestError) -> tuple[object, str]:
+    return error_body(error), ""
 
 
 def _slices(around: list[bytes], blobs: list[memoryview]) -> Iterator[bytes]:

@@ -9,12 +9,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from opentelemetry.trace import SpanKind, StatusCode
+from opentelemetry.trace import StatusCode
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from omnipipe.pod import logs, tasks, tracing
 from omnipipe.pod.drain import Drain
+from omnipipe.preprocessor.admission.fairness import key_name
 from omnipipe.preprocessor.admission.output_memory import OutputMemoryBudget
 from omnipipe.preprocessor.admission.queue import QueueSlot, RequestQueue, Stored
 from omnipipe.preprocessor.api.common.reply import Reply
@@ -25,6 +26,8 @@ from omnipipe.preprocessor.api.http.keys import Keys
 from omnipipe.preprocessor.api.routes import Route
 from omnipipe.preprocessor.pipeline import Pipeline
 from omnipipe.preprocessor.request import Request
+from omnipipe.preprocessor.routing.pairing import Pairing
+from omnipipe.preprocessor.routing.router import MismatchError
 from omnipipe.preprocessor.stats import Stats
 from omnipipe.preprocessor.tracker import RequestTracker
 from omnipipe.preprocessor.workers.pool import Pool
@@ -44,6 +47,7 @@ class Lifecycle:
     output_budget: OutputMemoryBudget
     pool: Pool
     pipeline: Pipeline
+    pairing: Pairing
     drain: Drain
     stats: Stats
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
@@ -57,15 +61,15 @@ class Lifecycle:
         )
         client = ClientConnection(scope, receive, send, partial(self._reply_headers, tracker))
         logs.request_id.set(tracker.request_id)
-        parent = tracing.continuing(headers.get("traceparent", ""))
         outcome: Outcome = "cancelled"
         code = ""
         with (
             self.drain.working(),
-            tracing.tracer.start_as_current_span(route.name, parent, SpanKind.SERVER) as span,
+            tracing.server_span(route.name, headers.get("traceparent", "")) as span,
         ):
             try:
-                self.keys.check(headers.get("authorization", ""))
+                tracker.key_name = self.keys.check(headers.get("authorization", ""))
+                key_name.set(tracker.key_name)
                 await tasks.first(self._serve(route, client, tracker), self._stop())
                 outcome = "ok"
             except HungUp:
@@ -86,28 +90,38 @@ class Lifecycle:
 
     async def _serve(self, route: Route, client: ClientConnection, tracker: RequestTracker) -> None:
         with self.output_budget.share() as hold:
-            with self.queue.join() as place:
-                self.stats.received.inc()
-                with tracker.stage("fetch"):
-                    body = await place.store(client.body(self.served.media.limits.max_body_bytes))
-                answering = self._answer(route, body, client, place, tracker, hold)
-                reply = await tasks.first(answering, client.hang_up())
+            with self.queue.join() as slot:
+                answering = self._read_and_answer(route, client, slot, tracker, hold)
+                reply = await tasks.first(slot.eviction(), answering)
             await reply.end()
+
+    async def _read_and_answer(
+        self,
+        route: Route,
+        client: ClientConnection,
+        slot: QueueSlot,
+        tracker: RequestTracker,
+        hold: Callable[[int], None],
+    ) -> Reply:
+        with tracker.stage("fetch"):
+            body = await slot.store(client.body(self.served.media.limits.max_body_bytes))
+        answering = self._answer(route, body, client, slot, tracker, hold)
+        return await tasks.first(answering, client.hang_up())
 
     async def _answer(
         self,
         route: Route,
         body: Stored,
         client: ClientConnection,
-        place: QueueSlot,
+        slot: QueueSlot,
         tracker: RequestTracker,
         hold: Callable[[int], None],
     ) -> Reply:
         with tracker.stage("fetch"):
-            question, style = await self._parse(route, client.content_type, body)
-            await place.drop(body)
+            request, style = await self._parse(route, client.content_type, body)
+            await slot.drop(body)
         reply = route.reply(client, self.served, self.pipeline.vocabulary, style, hold)
-        await tasks.first(self.pipeline.answer(question, place, tracker, reply), reply.keep_open())
+        await tasks.first(self.pipeline.answer(request, slot, tracker, reply), reply.keep_open())
         return reply
 
     async def _parse(
@@ -135,11 +149,11 @@ class Lifecycle:
 def _as_request_error(error: Exception) -> RequestError:
     if isinstance(error, RequestError):
         return error
-    log.error("a request failed unexpectedly", exc_info=error)
+    log.error("a request failed unexpectedly: %s", logs.without_message(error))
     return RequestError("the server failed; its log has the cause", "internal_error", 500)
 
 
 def _outcome(error: RequestError) -> Outcome:
-    if error.status == 429 or error.code == "no_thinker":
+    if error.status == 429 or (error.code == "no_thinker" and not isinstance(error, MismatchError)):
         return "overloaded"
     return "server_error" if error.status >= 500 else "client_error"
