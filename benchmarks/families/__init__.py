@@ -16,7 +16,7 @@ def measure() -> dict[str, list[Row]]:
     """By family, a row for each of its processors."""
     families = list(dict.fromkeys(family for family, _ in discovered()))
     # One that is not plain transformers may patch transformers, so it gets a process of its own.
-    apart = list(filter(speed.own_reference, families))
+    apart = list(speed.OWN_REFERENCES)
     groups = [[family for family in families if family not in apart], *([each] for each in apart)]
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {max(cores)})

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +15,18 @@ from benchmarks.rows import Row
 from testbed import sglang_cpu, tiny
 from testbed.references.chats import Chat, File
 from testbed.references.subject import discovered
+from testbed.references.subjects import deepseek_vl2, moss_vl
 
 PHOTO = "1.2mp.jpg"
 ROUNDS = 21
 
 Processor = Callable[[Image.Image], object]
 
-
-def own_reference(family: str) -> Callable[[Path], Processor] | None:
-    """What a family's subjects give if their oracle is not the general one."""
-    return getattr(import_module(f"testbed.references.subjects.{family}"), "reference", None)
+OWN_REFERENCES: dict[str, Callable[[Path], Processor]] = {
+    "deepseek_vl2": deepseek_vl2.reference,
+    "moss_vl": moss_vl.reference,
+}
+"""For the families whose processor is not in transformers."""
 
 
 def rows(families: list[str]) -> dict[str, list[Row]]:
@@ -36,7 +37,7 @@ def rows(families: list[str]) -> dict[str, list[Row]]:
 def _processors(family: str) -> Iterator[tuple[str, Processor]]:
     """The first checkpoint with each class of processor."""
     subjects = [subject for name, subject in discovered() if name == family]
-    if reference := own_reference(family):
+    if reference := OWN_REFERENCES.get(family):
         yield subjects[0].checkpoint, reference(tiny.checkpoint(subjects[0].checkpoint))
         return
     seen = set()

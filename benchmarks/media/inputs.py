@@ -23,14 +23,14 @@ def panning(seconds: int, fps: int = 30, size: tuple[int, int] = (1280, 720)) ->
     """H.264 with x264's default preset, of a pan by fractions of a pixel, with sensor noise."""
     width, height = size
     scene = samples.collage(width * 3 // 2, height * 3 // 2)
-    split_multiple = np.random.default_rng(0).integers(0, 5, (2 * height, width, 3), np.uint8)
+    noise = np.random.default_rng(0).integers(0, 5, (2 * height, width, 3), np.uint8)
 
     def view(number: int) -> NDArray[np.uint8]:
         left = width / 5 * (1 + np.sin(number / fps / 2))
         top = height / 5 * (1 + np.cos(number / fps / 3))
         box = (left, top, left + width, top + height)
         pixels = np.asarray(scene.resize(size, Image.Resampling.BILINEAR, box))
-        return np.asarray(np.minimum(pixels, 251) + split_multiple[number * 37 % height :][:height])
+        return np.asarray(np.minimum(pixels, 251) + noise[number * 37 % height :][:height])
 
     frames = map(view, range(seconds * fps))
     return bytes(samples.video(frames, fps=fps, options={"preset": "medium"}))

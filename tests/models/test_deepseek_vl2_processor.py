@@ -28,7 +28,7 @@ def grids(plan):
 
 
 @pytest.mark.parametrize(
-    ("image", "grid", "tiles", "rows"),
+    ("image", "grid", "tiles", "embeddings"),
     [
         (large(), (3, 3), 10, 2017),
         (large("low"), (1, 1), 1, 421),
@@ -39,10 +39,14 @@ def grids(plan):
         (attach(ImageProbe(3400, 380)), (9, 1), 10, 1989),
     ],
 )
-def test_the_picture_and_its_options_choose_the_grid(deepseek, image, grid, tiles, rows):
+def test_the_picture_and_its_options_choose_the_grid(deepseek, image, grid, tiles, embeddings):
     plan = ask(deepseek, image)
     (medium,) = plan.prompt.media
-    assert (medium.arrangement, medium.shape[0], medium.spans[0].length) == (grid, tiles, rows)
+    assert (medium.arrangement, medium.shape[0], medium.spans[0].length) == (
+        grid,
+        tiles,
+        embeddings,
+    )
     assert all(min(view.inner) > 0 for view in plan.decodings[0].target.views)
 
 

@@ -33,10 +33,10 @@ def edited(tmp_path, name, **changes):
 
 
 @pytest.mark.parametrize("name", ["llava_next", "llava_next_video", "llava_onevision"])
-def test_rows_are_the_processors_at_any_size(name):
+def test_embeddings_are_the_processors_at_any_size(name):
     folder, draw = tiny.checkpoint(name), random.Random(8)
     processor = transformers.AutoProcessor.from_pretrained(folder)
-    layout = family_of(at(folder)).processor_class()(at(folder), 32768)
+    processing = family_of(at(folder)).processor_class()(at(folder), 32768)
     side, skipped = (384, 0) if name == "llava_onevision" else (336, 1)
     sizes = [
         (round(2 ** draw.uniform(0, 13)), round(2 ** draw.uniform(0, 13))) for _ in range(1500)
@@ -45,12 +45,12 @@ def test_rows_are_the_processors_at_any_size(name):
     sizes += [(56 * draw.randint(1, 60), 56 * draw.randint(1, 60)) for _ in range(1000)]
     for width, height in sizes:
         expected = processor._get_number_of_features(height, width, side, side) - skipped
-        size = next(layout.sizes(attach(ImageProbe(width, height))))
+        size = next(processing.sizes(attach(ImageProbe(width, height))))
         assert size.num_embeddings == expected, (width, height)
 
 
 @pytest.mark.parametrize(
-    ("name", "detail", "options", "tiles", "rows"),
+    ("name", "detail", "options", "tiles", "embeddings"),
     [
         ("llava", "high", {}, 1, 576),
         ("llava_next", "auto", {}, 5, 576 + 36 * 49),
@@ -62,9 +62,9 @@ def test_rows_are_the_processors_at_any_size(name):
         ("llava_onevision", "low", {}, 1, 730),
     ],
 )
-def test_options_choose_the_tiles(name, detail, options, tiles, rows):
+def test_options_choose_the_tiles(name, detail, options, tiles, embeddings):
     found = medium(name, attach(PHOTO, detail, **options))
-    assert (found.shape[0], found.num_embeddings) == (tiles, rows)
+    assert (found.shape[0], found.num_embeddings) == (tiles, embeddings)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_images_get_fewer_tiles_to_fit_unless_detail_is_high():
 
 
 @pytest.mark.parametrize(
-    ("name", "frames", "rows"),
+    ("name", "frames", "embeddings"),
     [
         ("llava", 3, 3 * 576),
         ("llava_next", 8, 8 * 577),
@@ -100,9 +100,9 @@ def test_images_get_fewer_tiles_to_fit_unless_detail_is_high():
     ],
 )
 @pytest.mark.parametrize("probe", [film(60), FramesProbe(1280, 720, 100)])
-def test_a_long_video_gets_the_default_frames(name, probe, frames, rows):
+def test_a_long_video_gets_the_default_frames(name, probe, frames, embeddings):
     found = medium(name, attach(probe))
-    assert (found.shape[0], found.num_embeddings) == (frames, rows)
+    assert (found.shape[0], found.num_embeddings) == (frames, embeddings)
 
 
 def test_a_video_before_an_image_follows_it_as_the_template_wants():
@@ -142,15 +142,15 @@ def test_what_a_config_leaves_out_is_transformers_default(tmp_path, name, text):
     assert ours.context_length == (window or theirs.max_position_embeddings)
     assert (ours.vocab_size, ours.hidden_size) == (theirs.vocab_size, theirs.hidden_size)
     size = next(family.processor_class()(checkpoint, 4096).sizes(attach(PHOTO, "low")))
-    (feed,), vision = size.write().inputs, whole.vision_config
-    assert feed.token_id == whole.image_token_index
+    (encoder_input,), vision = size.write().inputs, whole.vision_config
+    assert encoder_input.token_id == whole.image_token_index
     assert size.num_embeddings == (vision.image_size // vision.patch_size) ** 2 + (name != "llava")
 
 
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"vision_config": {"model_type": "pixtral"}}, "vision tower is 'pixtral'"),
+        ({"vision_config": {"model_type": "pixtral"}}, "vision encoder is 'pixtral'"),
         ({"text_config": {"model_type": "gemma"}}, "text model is 'gemma'"),
         ({"vision_feature_select_strategy": "full"}, "vision_feature_select_strategy"),
         ({"image_grid_pinpoints": [[100, 672]]}, "image_grid_pinpoints"),
@@ -179,8 +179,10 @@ def test_one_that_transformers_has_saved_again_is_the_same(tmp_path, name, origi
         language = family.torch_parts().language_model(checkpoint, "cpu", torch.float32)
         last = []
         for each in prompt.media:
-            (rows,) = encoders.encode(each.kind, [torch.full(each.shape, 90, dtype=torch.uint8)])
-            last.append(arranged(encoders, each.kind, rows, each.arrangement)[-2:])
+            (embeddings,) = encoders.encode(
+                each.kind, [torch.full(each.shape, 90, dtype=torch.uint8)]
+            )
+            last.append(arranged(encoders, each.kind, embeddings, each.arrangement)[-2:])
         positions = torch.arange(4.0).expand(3, -1)
         logits = language.forward(torch.cat(last), positions, None, language.new_cache())
         return prompt, family.dimensions(checkpoint), logits.tolist()
@@ -202,7 +204,7 @@ def test_one_that_transformers_has_saved_again_is_the_same(tmp_path, name, origi
         ("llava_next", "image", 5, (2, 2, 48, 36, 0, 36)),
     ],
 )
-def test_towers_refuse_an_arrangement_that_does_not_fit(name, kind, tiles, arrangement):
+def test_encoders_refuse_an_arrangement_that_does_not_fit(name, kind, tiles, arrangement):
     checkpoint = at(tiny.checkpoint(name))
     encoders = family_of(checkpoint).torch_parts().encoders(checkpoint, "meta", torch.float32)
     shape = (tiles, *encoders.largest_picture()[1:])
@@ -211,12 +213,12 @@ def test_towers_refuse_an_arrangement_that_does_not_fit(name, kind, tiles, arran
 
 
 @pytest.mark.parametrize("size", [(5000, 1), (1, 5000)])
-def test_a_sliver_that_covers_no_patch_has_its_planned_rows(size):
+def test_a_sliver_that_covers_no_patch_has_its_planned_embeddings(size):
     checkpoint = at(tiny.checkpoint("llava_next"))
     encoders = family_of(checkpoint).torch_parts().encoders(checkpoint, "cpu", torch.float32)
     found = medium("llava_next", attach(ImageProbe(*size)))
     assert (
         count_embeddings(encoders, "image", found.shape, found.arrangement) == found.num_embeddings
     )
-    rows = torch.zeros(encoders.num_embeddings("image", found.shape), encoders.width("image"))
-    assert len(arranged(encoders, "image", rows, found.arrangement)) == found.num_embeddings
+    embeddings = torch.zeros(encoders.num_embeddings("image", found.shape), encoders.width("image"))
+    assert len(arranged(encoders, "image", embeddings, found.arrangement)) == found.num_embeddings

@@ -17,11 +17,11 @@ def moss(context_length=None):
     return planner("moss_vl", context_length)
 
 
-def beside(prompt):
+def state_positions(prompt):
     return np.frombuffer(prompt.cross_attention_positions, "<f4").reshape(3, -1)
 
 
-def test_a_frame_is_one_token_in_the_text_and_its_merged_patches_and_a_separator_beside_it():
+def test_a_frame_is_one_token_in_the_text_and_its_merged_patches_and_a_separator_as_states():
     plan = ask(moss(), attach(ImageProbe(96, 64)), attach(film(2, 64, 64)), "Well?")
     assert text_of(moss(), plan) == (
         "<|im_start|>user\n<|image_pad|><|vision_start|>"
@@ -32,7 +32,7 @@ def test_a_frame_is_one_token_in_the_text_and_its_merged_patches_and_a_separator
     image, video = plan.prompt.media
     assert [span.length for span in (*image.spans, *video.spans)] == [7, 5, 5]
     assert plan.prompt.length == len(plan.prompt.token_ids) + 17
-    assert beside(plan.prompt)[:, :7].tolist() == [
+    assert state_positions(plan.prompt)[:, :7].tolist() == [
         [3, 3, 3, 3, 3, 3, 6],
         [3, 3, 3, 4, 4, 4, 6],
         [3, 4, 5, 3, 4, 5, 6],
@@ -48,27 +48,27 @@ lists = st.builds(FramesProbe, width=sides, height=sides, frames=st.integers(1, 
 
 @settings(max_examples=30)
 @given(st.lists(images | videos | lists, min_size=1, max_size=4), st.sampled_from([700, 8192]))
-def test_any_mix_fits_the_context_rows_and_all_and_is_placed_frame_by_frame(probes, context):
+def test_any_mix_fits_the_context_embeddings_and_all_and_is_placed_frame_by_frame(probes, context):
     plan = ask(moss(context), *map(attach, probes), "Well?")
     prompt = plan.prompt
     assert len(prompt.token_ids) + prompt.num_embeddings + plan.max_tokens <= context
     grids = [(m.shape[1] // 32, m.shape[2] // 32) for m in prompt.media for _ in range(m.shape[0])]
     placeholder = moss().tokenizer.token_to_id("<|image_pad|>")
-    tokens, rows, t = [], [], 0
+    tokens, embeddings, t = [], [], 0
     for token in prompt.token_ids:
         if token == placeholder:
             down, across = grids.pop(0)
-            rows += [(t, t + y, t + x) for y in range(down) for x in range(across)]
+            embeddings += [(t, t + y, t + x) for y in range(down) for x in range(across)]
             t += max(down, across)
-            rows.append((t, t, t))
+            embeddings.append((t, t, t))
         tokens.append((t, t, t))
         t += 1
     assert not grids
     np.testing.assert_array_equal(positions_of(prompt).T, tokens)
-    np.testing.assert_array_equal(beside(prompt).T, rows)
+    np.testing.assert_array_equal(state_positions(prompt).T, embeddings)
 
 
-def test_rows_that_cannot_shrink_are_refused_with_their_count():
+def test_embeddings_that_cannot_shrink_are_refused_with_their_count():
     with pytest.raises(RequestError, match="1025 for the image") as refusal:
         ask(moss(1030), attach(ImageProbe(1024, 1024), "high"))
     assert refusal.value.code == "context_length_exceeded"

@@ -7,7 +7,7 @@ from omnipipe.media.probes import AudioProbe, FramesProbe, ImageProbe, VideoProb
 from omnipipe.protocol.errors import RequestError
 from testbed.planning import ask, attach, film, planner, positions_of
 
-CELL = 32 * 32
+PATCH = 32 * 32
 sides = st.integers(1, 300) | st.integers(1, 9000)
 
 
@@ -48,13 +48,13 @@ def test_a_short_video_gets_the_frames_that_qwens_utilities_give_it(frames, fps,
     assume(min(width, height) > 16 and max(width, height) <= 100 * min(width, height))
     expected = (
         smart_nframes({}, frames, fps),
-        *smart_resize(height, width, 32, 128 * CELL, 768 * CELL),
+        *smart_resize(height, width, 32, 128 * PATCH, 768 * PATCH),
     )
     assert shape(VideoProbe(width, height, frames / fps, frames, False))[:3] == expected
 
 
 @pytest.mark.slow
-def test_audio_of_any_length_gets_the_rows_that_transformers_gives_it():
+def test_audio_of_any_length_gets_the_embeddings_that_transformers_gives_it():
     from transformers.models.qwen3_omni_moe import processing_qwen3_omni_moe as reference
 
     for frames in (*range(2, 320), 4500, 60001):
@@ -94,10 +94,10 @@ def test_low_detail_is_at_most_512_pixels_square():
         (600, {"video_max_frames": 17}, (16, 640, 1152)),
         (600, {"video_max_frames": 1}, (2, 640, 1152)),
         (600, {"video_max_pixels": 1280 * 720}, (36, 704, 1280)),
-        (600, {"video_min_pixels": 256 * CELL}, (124, 384, 704)),
-        (10, {"video_max_pixels": 64 * CELL}, (20, 192, 320)),
-        (10, {"video_total_pixels": 2560 * CELL}, (20, 384, 672)),
-        (10, {"video_total_pixels": 512 * CELL}, (8, 256, 480)),
+        (600, {"video_min_pixels": 256 * PATCH}, (124, 384, 704)),
+        (10, {"video_max_pixels": 64 * PATCH}, (20, 192, 320)),
+        (10, {"video_total_pixels": 2560 * PATCH}, (20, 384, 672)),
+        (10, {"video_total_pixels": 512 * PATCH}, (8, 256, 480)),
     ],
 )
 def test_frames_get_smaller_then_fewer_unless_an_option_fixes_them(seconds, options, expected):
@@ -142,10 +142,10 @@ def test_options_that_change_nothing_are_taken():
     [
         (AudioProbe(1), {"audio_target_sr": 44100}),
         (film(1, sound=True), {"audio_target_sr": 8000}),
-        (ImageProbe(64, 64), {"image_max_pixels": CELL - 1}),
+        (ImageProbe(64, 64), {"image_max_pixels": PATCH - 1}),
         (ImageProbe(64, 64), {"image_min_pixels": 9000, "image_max_pixels": 8000}),
         (film(1), {"video_min_pixels": 9000, "video_max_pixels": 8000}),
-        (film(60), {"video_total_pixels": 1000 * CELL, "video_fps": 2, "video_min_pixels": 10**5}),
+        (film(60), {"video_total_pixels": 1000 * PATCH, "video_fps": 2, "video_min_pixels": 10**5}),
     ],
 )
 def test_an_option_that_cannot_be_honoured_is_refused_by_name(probe, options):

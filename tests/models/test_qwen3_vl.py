@@ -25,16 +25,16 @@ def times(planned):
 
 
 @pytest.mark.parametrize(
-    ("seconds", "shape", "rows"),
+    ("seconds", "shape", "embeddings"),
     [
         (10, (20, 640, 1152), 7200),
         (60, (120, 320, 608), 11400),
         (600, (768, 128, 224), 10752),
     ],
 )
-def test_a_long_video_gets_smaller_frames_within_the_checkpoints_budget(seconds, shape, rows):
+def test_a_long_video_gets_smaller_frames_within_the_checkpoints_budget(seconds, shape, embeddings):
     (medium,) = plan(film(seconds)).prompt.media
-    assert (medium.shape[:3], medium.num_embeddings) == (shape, rows)
+    assert (medium.shape[:3], medium.num_embeddings) == (shape, embeddings)
 
 
 @pytest.mark.slow
@@ -117,11 +117,11 @@ def test_stacked_experts_that_sglang_would_skip_or_misread_are_named(copy_of, ch
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("part", "prefixes"),
-    [("towers", ("model.visual.",)), ("language", ("model.language_model.", "lm_head."))],
+    [("encoders", ("model.visual.",)), ("language_model", ("model.language_model.", "lm_head."))],
 )
 def test_each_half_loads_from_its_own_weights_alone(copy_of, part, prefixes):
     folder = copy_of("qwen3_vl_moe").folder
     rewrite(folder, lambda all_: {n: t for n, t in all_.items() if n.startswith(prefixes)})
     load(part, folder)
     with pytest.raises(StartError, match=r"lack \d+ tensors"):
-        load("language" if part == "towers" else "towers", folder)
+        load("language_model" if part == "encoders" else "encoders", folder)

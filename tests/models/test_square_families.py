@@ -54,10 +54,10 @@ def test_single_placeholders_are_expanded_after_one_bos(family):
     assert plan.prompt.token_ids.count(bos) == 1
 
 
-def test_rows_that_fit_no_medium_are_refused(family):
+def test_embeddings_that_fit_no_medium_are_refused(family):
     plan = ask(planner(family), IMAGE)
     ids, start = plan.prompt.token_ids, plan.prompt.media[0].spans[0].start
-    with pytest.raises(RequestError, match=r"do not fit the \d+ rows of this image"):
+    with pytest.raises(RequestError, match=r"do not fit the \d+ tokens of this image"):
         raw_prompt(family, ids[:start] + ids[start + 1 :], IMAGE)
 
 
@@ -89,11 +89,11 @@ def test_a_checkpoint_that_transformers_has_saved_again_is_the_same_model(family
         inventory.check(checkpoint, parts.torch_parts().language_shapes(checkpoint))
         encoders = parts.torch_parts().encoders(checkpoint, "cpu", torch.float32)
         language = parts.torch_parts().language_model(checkpoint, "cpu", torch.float32)
-        (rows,) = encoders.encode(
+        (embeddings,) = encoders.encode(
             "image", [torch.ones(encoders.largest_picture(), dtype=torch.uint8)]
         )
         return language.forward(
-            rows[:4], torch.arange(4.0).expand(3, 4), None, language.new_cache()
+            embeddings[:4], torch.arange(4.0).expand(3, 4), None, language.new_cache()
         )
 
     assert torch.equal(logits(at(tmp_path)), logits(at(published)))

@@ -152,7 +152,7 @@ SIGHTING = {
 
 @pytest.mark.sglang
 def test_both_engines_keep_to_a_schema_and_give_the_same_hidden_states(embedded, sglang):
-    rows = []
+    embeddings = []
     for stack in (embedded, sglang):
         (choice,) = stack.client.chat.completions.create(
             model=stack.model,
@@ -170,5 +170,5 @@ def test_both_engines_keep_to_a_schema_and_give_the_same_hidden_states(embedded,
         assert (answer["animal"], choice.finish_reason) == ("cat", "stop")
         packed = choice.outputs["hidden_states"]
         assert packed["shape"] == [64, 576]
-        rows.append(np.frombuffer(base64.b64decode(packed["data"]), packed["dtype"]))
-    np.testing.assert_allclose(*rows, rtol=0, atol=1e-4 * np.abs(rows[0]).max())
+        embeddings.append(np.frombuffer(base64.b64decode(packed["data"]), packed["dtype"]))
+    np.testing.assert_allclose(*embeddings, rtol=0, atol=1e-4 * np.abs(embeddings[0]).max())

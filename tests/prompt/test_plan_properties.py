@@ -106,7 +106,7 @@ def test_a_conversation_is_refused_clearly_or_planned_soundly(family):
 
 
 def check_spans(prompt, planning):
-    """Spans cover the placeholders exactly, and each medium's rows once and in order."""
+    """Spans cover the placeholders exactly, and each medium's embeddings once and in order."""
     ids = {k: planning.tokenizer.token_to_id(t) for k, t in PLACEHOLDERS[planning.family].items()}
     tokens = np.array(prompt.token_ids)
     covered = np.zeros(len(tokens), int)

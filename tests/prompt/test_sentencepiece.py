@@ -50,14 +50,18 @@ def theirs(folder):
 
 
 def drafted(vocabulary, before, between, after):
-    feed = EncoderInput("image", ImageTarget(1, 1), vocabulary.tokenizer.token_to_id("<image>"))
-    replacement = PromptReplacement((EmbeddingRun(0, 2), between, EmbeddingRun(0, 1)), (feed,))
+    encoder_input = EncoderInput(
+        "image", ImageTarget(1, 1), vocabulary.tokenizer.token_to_id("<image>")
+    )
+    replacement = PromptReplacement(
+        (EmbeddingRun(0, 2), between, EmbeddingRun(0, 1)), (encoder_input,)
+    )
     return Draft([before, after], [replacement], vocabulary).token_ids
 
 
 @briefly
 @given(before=texts, between=texts, after=texts)
-def test_ids_around_rows_equal_those_of_transformers(ours, theirs, before, between, after):
+def test_ids_around_embeddings_equal_those_of_transformers(ours, theirs, before, between, after):
     whole = f"{before}<image><image>{between}<image>{after}"
     assert drafted(ours, before, between, after) == theirs.encode(whole)
 

@@ -98,8 +98,8 @@ def decode(
         yield from (np.ascontiguousarray(frame)[None] for frame in _frames(source, target, limits))
     else:
         features = log_mel(_blocks(source, target, limits), target)
-        rows = SLICE_BYTES // (features.itemsize * target.bins)
-        yield from (features[at : at + rows] for at in range(0, len(features), rows))
+        step = SLICE_BYTES // (features.itemsize * target.bins)
+        yield from (features[at : at + step] for at in range(0, len(features), step))
 
 
 def samples(source: Source, target: AudioTarget, limits: MediaLimits) -> Samples:

@@ -19,25 +19,26 @@ class Draft:
         self,
         texts: Sequence[str | list[int]],
         replacements: Sequence[PromptReplacement],
-        vocabulary: PromptTokenizer,
+        tokenizer: PromptTokenizer,
     ) -> None:
         """`texts` come before, between and after `replacements`. Ids stay as they are."""
         self._replacements = replacements
+        self._states = 0
         self._spans: list[list[list[Span]]] = [[[] for _ in each.inputs] for each in replacements]
 
-        # Tokens can merge across the edge of a replacement, so text is cut only where embeddings stand.
-        pieces: list[tuple[int, str | list[int] | EmbeddingRun]] = [(0, texts[0])]
+        # Tokens can merge across a replacement's edge, so text is cut only at embeddings.
+        parts: list[tuple[int, str | list[int] | EmbeddingRun]] = [(0, texts[0])]
         for index, replacement in enumerate(replacements):
-            pieces += ((index, piece) for piece in replacement.pieces)
-            pieces.append((index, texts[index + 1]))
+            parts += ((index, part) for part in replacement.parts)
+            parts.append((index, texts[index + 1]))
         stretches, cuts = [""], []
-        for index, piece in pieces:
-            if isinstance(piece, str):
-                stretches[-1] += piece
+        for index, part in parts:
+            if isinstance(part, str):
+                stretches[-1] += part
             else:
-                cuts.append((index, piece))
+                cuts.append((index, part))
                 stretches.append("")
-        self.token_ids, *encoded = vocabulary.encode(stretches, isinstance(texts[0], str))
+        self.token_ids, *encoded = tokenizer.encode(stretches, isinstance(texts[0], str))
         for (index, cut), ids in zip(cuts, encoded, strict=True):
             if isinstance(cut, EmbeddingRun):
                 self._place(index, cut)
@@ -47,43 +48,36 @@ class Draft:
 
     @property
     def length(self) -> int:
-        """Its tokens, and the embeddings that stand beside them."""
-        frames = (
-            span
-            for replacement, placed in zip(self._replacements, self._spans, strict=True)
-            if replacement.cross_attention
-            for spans in placed
-            for span in spans
-        )
-        return len(self.token_ids) + sum(frame.length for frame in frames)
+        """What it takes of the context: its tokens and any cross-attention states."""
+        return len(self.token_ids) + self._states
 
     def finish(
         self, attachments: Sequence[Attachment], fingerprint: str
     ) -> tuple[Prompt, tuple[Decoding, ...]]:
         decodings = tuple(
-            _decoding(attachment, feed, tuple(spans), fingerprint)
+            _decoding(attachment, encoder_input, tuple(spans), fingerprint)
             for attachment, replacement, placed in zip(
                 attachments, self._replacements, self._spans, strict=True
             )
-            for feed, spans in zip(replacement.inputs, placed, strict=True)
+            for encoder_input, spans in zip(replacement.inputs, placed, strict=True)
         )
         media = tuple(decoding.medium for decoding in decodings)
         return Prompt(self.token_ids, media, *self._positions()), decodings
 
     def _place(self, index: int, run: EmbeddingRun) -> None:
-        spans = self._spans[index][run.feed]
-        row = spans[-1].row + spans[-1].length if spans else 0
-        spans.append(Span(len(self.token_ids), run.length, row))
+        spans = self._spans[index][run.input]
+        offset = spans[-1].row + spans[-1].length if spans else 0
+        spans.append(Span(len(self.token_ids), run.length, offset))
         replacement = self._replacements[index]
-        self.token_ids += [replacement.inputs[run.feed].token_id] * (
-            1 if replacement.cross_attention else run.length
-        )
+        placeholders = 1 if replacement.cross_attention else run.length
+        self.token_ids += [replacement.inputs[run.input].token_id] * placeholders
+        self._states += run.length if replacement.cross_attention else 0
 
     def _positions(self) -> tuple[bytes | None, bytes | None]:
-        """Those of the tokens, and those of the embeddings beside them."""
+        """The positions of the tokens, and those of any cross-attention states."""
         if not any(replacement.positions for replacement in self._replacements):
             return None, None
-        beside = []
+        states = []
         positions = np.empty((3, len(self.token_ids)), "<f4")
         done, position = 0, 0.0
         for replacement, placed in zip(self._replacements, self._spans, strict=True):
@@ -93,22 +87,21 @@ class Draft:
                 start = next(start for start in starts if start >= done)
                 positions[:, done:start] = position + np.arange(start - done)
                 position += start - done
-                num_embeddings = position + own.offsets
+                placed_at = position + own.offsets
                 if replacement.cross_attention:
-                    beside.append(num_embeddings.astype("<f4"))
-                    num_embeddings = num_embeddings[:, -1:]
-                done = start + num_embeddings.shape[1]
-                positions[:, start:done] = num_embeddings
+                    states.append(placed_at.astype("<f4"))
+                    placed_at = placed_at[:, -1:]
+                done = start + placed_at.shape[1]
+                positions[:, start:done] = placed_at
                 position += own.after
         positions[:, done:] = position + np.arange(len(self.token_ids) - done)
-        return positions.tobytes(), np.hstack(beside).tobytes() if beside else None
+        return positions.tobytes(), np.hstack(states).tobytes() if states else None
 
 
 def _decoding(
-    attachment: Attachment, feed: EncoderInput, spans: tuple[Span, ...], fingerprint: str
+    attachment: Attachment, encoder_input: EncoderInput, spans: tuple[Span, ...], fingerprint: str
 ) -> Decoding:
-    identity = msgspec.msgpack.encode((fingerprint, attachment.digest, feed))
-    medium = Medium(
-        blake3(identity).digest(), feed.kind, feed.target.shape, spans, feed.arrangement
-    )
-    return Decoding(medium, attachment, feed.target)
+    identity = msgspec.msgpack.encode((fingerprint, attachment.digest, encoder_input))
+    key, target = blake3(identity).digest(), encoder_input.target
+    medium = Medium(key, encoder_input.kind, target.shape, spans, encoder_input.arrangement)
+    return Decoding(medium, attachment, target)

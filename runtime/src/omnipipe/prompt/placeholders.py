@@ -17,8 +17,12 @@ from omnipipe.protocol.prompt import Kind
 
 class Sized(NamedTuple):
     attachment: Attachment
-    ladder: Sequence[MediaSize]
+    sizes: Sequence[MediaSize]
     """The sizes that it may take, from the largest."""
+
+    @property
+    def ladder(self) -> Sequence[MediaSize]:
+        return self.sizes
 
 
 class _Found(NamedTuple):
@@ -40,56 +44,45 @@ class Placeholders:
     """Media take their kind's placeholders in order. Kinds may share one."""
 
     spellings: Mapping[Kind, str]
-    vocabulary: PromptTokenizer
+    tokenizer: PromptTokenizer
 
     def cut(self, prompt: str | list[int], media: Sequence[Sized]) -> Cut:
         by_spelling = {word: deque[Sized]() for word in self.spellings.values()}
         for sized in media:
             by_spelling[self.spellings[sized.attachment.kind]].append(sized)
         waiting = {kind: by_spelling[word] for kind, word in self.spellings.items()}
-        num_embeddings = self._embedding_tokens(waiting)
+        fillers = self._embedding_tokens(waiting)
         if isinstance(prompt, list):
-            return self._cut_ids(prompt, waiting, num_embeddings)
-        pieces = any_of(by_spelling).split(prompt)
-        single = all(pieces[1::2].count(word) == len(queue) for word, queue in by_spelling.items())
-        if single and not any(word in prompt for word in num_embeddings.values()):
+            return self._cut_ids(prompt, waiting, fillers)
+        parts = any_of(by_spelling).split(prompt)
+        single = all(parts[1::2].count(word) == len(queue) for word, queue in by_spelling.items())
+        if single and not any(word in prompt for word in fillers.values()):
             # It stays text, since tokens can merge across the edge of what is put in.
-            return pieces[::2], [by_spelling[word].popleft() for word in pieces[1::2]]
-        return self._cut_ids(self.vocabulary.encode([prompt])[0], waiting, num_embeddings)
+            return parts[::2], [by_spelling[word].popleft() for word in parts[1::2]]
+        return self._cut_ids(self.tokenizer.encode([prompt])[0], waiting, fillers)
 
     def _embedding_tokens(self, waiting: _Waiting) -> dict[Kind, str]:
-        """For kinds whose placeholder is a marker that stays, the token that their embeddings are."""
-        firsts = {kind: queue[0].ladder[-1].write() for kind, queue in waiting.items() if queue}
-        spelt = self.vocabulary.tokenizer.id_to_token
-        words = {
-            kind: spelt(replacement.inputs[0].token_id) for kind, replacement in firsts.items()
-        }
-        return {
-            k: word for k, word in words.items() if word and word not in self.spellings.values()
-        }
+        """The token that stands for each embedding, for kinds where it is not the placeholder."""
+        firsts = {kind: queue[0].sizes[-1].write() for kind, queue in waiting.items() if queue}
+        spelt = self.tokenizer.tokenizer.id_to_token
+        words = {kind: spelt(first.inputs[0].token_id) for kind, first in firsts.items()}
+        return {k: w for k, w in words.items() if w and w not in self.spellings.values()}
 
-    def _cut_ids(
-        self, ids: list[int], waiting: _Waiting, num_embeddings: Mapping[Kind, str]
-    ) -> Cut:
-        token_of = self.vocabulary.tokenizer.token_to_id
-        words = {
-            **self.spellings,
-            **{k: word for k, word in num_embeddings.items() if token_of(word) in ids},
-        }
+    def _cut_ids(self, ids: list[int], waiting: _Waiting, fillers: Mapping[Kind, str]) -> Cut:
+        token_of = self.tokenizer.tokenizer.token_to_id
+        words = {**self.spellings, **{k: w for k, w in fillers.items() if token_of(w) in ids}}
         kinds = {token_of(word): kind for kind, word in reversed(words.items())}
         around, media, done = [], [], 0
         for at in [at for at, token in enumerate(ids) if token in kinds]:
             if at < done:
                 continue
             kind, run = kinds[ids[at]], _run(ids, at)
-            framed = (self._framed(queue[0], ids, done, at) for queue in waiting.values() if queue)
-            found = max(filter(None, framed), key=lambda match: match.length, default=None)
-            if (
-                not found
-                and at + 1 < len(ids)
-                and ids[at + 1] in kinds
-                and (not at or ids[at - 1] != ids[at])
-            ):
+            spelt_out = (
+                self._by_its_text(queue[0], ids, done, at) for queue in waiting.values() if queue
+            )
+            found = max(filter(None, spelt_out), key=lambda match: match.length, default=None)
+            begins_run = not at or ids[at - 1] != ids[at]
+            if not found and begins_run and at + 1 < len(ids) and ids[at + 1] in kinds:
                 # Where video shares the image's token, one frame also reads as an image.
                 matches = (self._expanded(queue[0], ids, at) for queue in waiting.values() if queue)
                 found = max(filter(None, matches), key=lambda match: match.length, default=None)
@@ -107,32 +100,28 @@ class Placeholders:
                 raise RequestError(message, "invalid_prompt", param=left.place)
         return [*around, ids[done:]], media
 
-    def _framed(self, sized: Sized, ids: list[int], done: int, at: int) -> _Found | None:
-        """Embeddings beside the text leave only their replacement's text to tell a medium by."""
-        for index, size in enumerate(sized.ladder):
-            if not (replacement := size.write()).cross_attention:
+    def _by_its_text(self, sized: Sized, ids: list[int], done: int, at: int) -> _Found | None:
+        """Where one placeholder stands for many embeddings, the text around it tells the size."""
+        for index, size in enumerate(sized.sizes):
+            draft = Draft([[], []], [replacement := size.write()], self.tokenizer)
+            if draft.length == len(own := draft.token_ids):
                 break
-            own = Draft([[], []], [replacement], self.vocabulary).token_ids
             start = at - own.index(replacement.inputs[0].token_id)
             if start >= done and ids[start : start + len(own)] == own:
                 # A lone placeholder says nothing of its size, which may then still shrink.
-                ladder = sized.ladder[index:] if len(own) == 1 else [size]
-                return _Found(Sized(sized.attachment, ladder), len(own), at - start)
+                sizes = sized.sizes[index:] if len(own) == 1 else [size]
+                return _Found(Sized(sized.attachment, sizes), len(own), at - start)
         return None
 
     def _expanded(self, sized: Sized, ids: list[int], at: int) -> _Found | None:
         """The size whose tokens, from its first embedding to its last, stand at `at`."""
-        for size in sized.ladder:
+        for size in sized.sizes:
             if not 1 < size.num_embeddings <= len(ids) - at:
                 continue
             replacement = size.write()
-            runs = [
-                index
-                for index, piece in enumerate(replacement.pieces)
-                if isinstance(piece, EmbeddingRun)
-            ]
-            core = replace(replacement, pieces=replacement.pieces[runs[0] : runs[-1] + 1])
-            own = Draft([[], []], [core], self.vocabulary).token_ids
+            runs = [n for n, part in enumerate(replacement.parts) if isinstance(part, EmbeddingRun)]
+            core = replace(replacement, parts=replacement.parts[runs[0] : runs[-1] + 1])
+            own = Draft([[], []], [core], self.tokenizer).token_ids
             end = at + len(own)
             if ids[at:end] == own and ids[end : end + 1] != own[-1:]:
                 only = MediaSize(size.num_embeddings, partial(copy, core))
@@ -145,10 +134,11 @@ def _mismatch(kind: Kind, what: str, waiting: _Waiting) -> RequestError:
     queue = waiting[kind] or max(waiting.values(), key=bool)
     if not queue:
         return RequestError(f"{found}, and no {kind} is left for them", "invalid_prompt")
-    attachment, ladder = queue[0]
+    attachment, sizes = queue[0]
     return RequestError(
-        f"{found}, which do not fit the {ladder[0].num_embeddings} rows of this {attachment.kind}. Give "
-        "one placeholder, or the media options that the prompt was expanded with",
+        f"{found}, which do not fit the {sizes[0].num_embeddings} tokens of this "
+        f"{attachment.kind}. Give one placeholder, or the media options that the prompt was "
+        "expanded with",
         "invalid_prompt",
         param=attachment.place,
     )

@@ -1,4 +1,4 @@
-"""What a family's layout tells the planner: how each medium reads in a prompt."""
+"""What a family's processor tells the planner: how each medium reads in a prompt."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -25,13 +25,13 @@ class EncoderInput:
     timing: tuple[float, ...] = ()
     """Whatever shapes its positions besides the target; part of its key."""
     arrangement: tuple[int, ...] = ()
-    """Tells the encoders how its tiles lie (see `weighted.Arranger`); part of its key."""
+    """Tells the encoders how its tiles lie (see `Medium.arrangement`); part of its key."""
 
 
 class EmbeddingRun(NamedTuple):
-    """The next `length` embeddings of the replacement's feed number `feed`."""
+    """The next `length` embeddings of the replacement's `inputs[input]`."""
 
-    feed: int
+    input: int
     length: int
 
 
@@ -49,14 +49,14 @@ class Positions:
 class PromptReplacement:
     """What takes the place of an attachment's placeholder in the chat template's text."""
 
-    pieces: tuple[str | EmbeddingRun, ...]
+    parts: tuple[str | EmbeddingRun, ...]
     """Text may hold control tokens, and is tokenised together with the text around it."""
     inputs: tuple[EncoderInput, ...]
     positions: Positions | tuple[Positions, ...] | None = None
-    """One for each stretch of adjoining runs; None when embeddings count on one by one, like text."""
+    """One for each stretch of adjoining runs; None if embeddings are numbered like text."""
     cross_attention: bool = False
-    """For cross-attention: each run is a frame with `Positions` of its own, and the text has only
-    one placeholder for it, at the position of its last embedding."""
+    """Whether the embeddings are cross-attention states. Each run is then a frame with `Positions`
+    of its own, and the text has one placeholder for it, at its last embedding's position."""
 
 
 class MediaSize(NamedTuple):
@@ -67,7 +67,7 @@ class MediaSize(NamedTuple):
 
 
 class MediaProcessor(Protocol):
-    """The NumPy half of a family."""
+    """The part of a family that runs in the preprocessor, without torch."""
 
     placeholders: Mapping[Kind, str]
     """For each kind that the family takes, what a replacement replaces in the template's text."""

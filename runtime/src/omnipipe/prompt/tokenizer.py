@@ -1,13 +1,13 @@
-"""Text to token ids, such that only the template and the layout can write a control token."""
+"""Text to token ids, such that only the template and the processor can write a control token."""
 
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import takewhile
 
 from msgspec import Struct, structs
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
+from tokenizers import AddedToken, Tokenizer
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.prompt import sentencepiece
@@ -16,22 +16,6 @@ from omnipipe.protocol.errors import StartError, StartFailure
 # A lone surrogate is in no valid text, so it can break up a typed control token unmistakably.
 _GUARD = "\ud800"
 _SURROGATES = re.compile("[\ud800-\udfff]")
-
-# How Qwen's tokenizers cut text into words. Their checkpoints leave this to transformers.
-_QWEN_WORDS = "|".join(
-    (
-        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)",
-        r"[^\r\n\p{L}\p{N}]?\p{L}+",
-        r"\p{N}",
-        r" ?[^\s\p{L}\p{N}]+[\r\n]*",
-        r"\s*[\r\n]+",
-        r"\s+(?!\S)",
-        r"\s+",
-    )
-)
-
-# For these, transformers goes by the Llama tokenizer's config, whatever tokenizer.json says.
-_SPACED_BY_CONFIG = ("llava_next_video",)
 
 
 class Token(Struct, frozen=True):
@@ -53,20 +37,30 @@ class TokenizerConfig(Struct, frozen=True):
     legacy: bool | None = False
 
 
-class _Model(Struct, frozen=True):
-    model_type: str = ""
+TokenizerReader = Callable[[Checkpoint, TokenizerConfig], Tokenizer]
+"""Reads a checkpoint's tokenizer, less the added tokens. A family may have its own."""
+
+
+def read_tokenizer_json(checkpoint: Checkpoint, config: TokenizerConfig) -> Tokenizer:
+    if not (file := checkpoint.folder / "tokenizer.json").exists():
+        raise FileNotFoundError("there is no tokenizer.json")
+    return Tokenizer.from_file(str(file))
 
 
 class PromptTokenizer:
     """`placeholders` are guarded like control tokens, even those that are not tokens at all."""
 
     def __init__(
-        self, checkpoint: Checkpoint, placeholders: Iterable[str], markup: Sequence[str] = ()
+        self,
+        checkpoint: Checkpoint,
+        placeholders: Iterable[str],
+        markup: Sequence[str] = (),
+        read: TokenizerReader | None = None,
     ) -> None:
         # A batch is one request's text, and a thread pool would be sized by the host's cores.
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         config = checkpoint.read_optional("tokenizer_config.json", TokenizerConfig)
-        self.tokenizer = _load(checkpoint, config)
+        self.tokenizer = _load(checkpoint, config, read or _any_reader())
         if markup:
             self.tokenizer = _with_markup(self.tokenizer, markup)
         self.named = {
@@ -136,6 +130,12 @@ class PromptTokenizer:
         return cut
 
 
+def _any_reader() -> TokenizerReader:
+    from omnipipe.models.llava.tokenizer import read_tokenizer
+
+    return read_tokenizer
+
+
 def any_of(words: Iterable[str]) -> re.Pattern[str]:
     """Matches the longest of `words`, which `split` keeps at its odd indices."""
     choices = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
@@ -155,9 +155,9 @@ def _bos(tokenizer: Tokenizer) -> list[int]:
     return ids[: sum(takewhile(bool, sample.special_tokens_mask))]
 
 
-def _load(checkpoint: Checkpoint, config: TokenizerConfig) -> Tokenizer:
+def _load(checkpoint: Checkpoint, config: TokenizerConfig, read: TokenizerReader) -> Tokenizer:
     try:
-        tokenizer = _read(checkpoint, config.tokenizer_class)
+        tokenizer = read(checkpoint, config)
     except Exception as error:  # tokenizers raises nothing narrower.
         message = f"cannot read the tokenizer in {checkpoint.folder}: {error}"
         raise StartError(StartFailure.MODEL_BROKEN, message) from None
@@ -170,10 +170,6 @@ def _load(checkpoint: Checkpoint, config: TokenizerConfig) -> Tokenizer:
                 f"tokenizer_config.json in {checkpoint.folder} gives {token.content} the id "
                 f"{index}, which does not fit the vocabulary",
             )
-    model_type = checkpoint.read_optional("config.json", _Model).model_type
-    if model_type in _SPACED_BY_CONFIG and config.tokenizer_class.startswith("LlamaTokenizer"):
-        prefix = "always" if config.legacy else "first"
-        sentencepiece.mark(tokenizer, "never" if config.add_prefix_space is False else prefix)
     # Training leaves these in a fine-tune's tokenizer.json.
     tokenizer.no_truncation()
     tokenizer.no_padding()
@@ -189,23 +185,3 @@ def _with_markup(tokenizer: Tokenizer, markup: Sequence[str]) -> Tokenizer:
     copy = Tokenizer.from_str(json.dumps(content))
     copy.encode_special_tokens = True
     return copy
-
-
-def _read(checkpoint: Checkpoint, tokenizer_class: str) -> Tokenizer:
-    folder = checkpoint.folder
-    if (folder / "tokenizer.json").exists():
-        return Tokenizer.from_file(str(folder / "tokenizer.json"))
-    if not tokenizer_class.startswith("Qwen2Tokenizer"):
-        raise FileNotFoundError("there is no tokenizer.json")
-    tokenizer = Tokenizer(
-        models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt"))
-    )
-    tokenizer.normalizer = normalizers.NFC()
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [
-            pre_tokenizers.Split(Regex(_QWEN_WORDS), "isolated"),
-            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-        ]
-    )
-    tokenizer.decoder = decoders.ByteLevel()
-    return tokenizer

@@ -24,7 +24,7 @@ KERNELS = {
     "bicubic": Image.Resampling.BICUBIC,
     "lanczos": Image.Resampling.LANCZOS,
 }
-# Bytes for each pixel that a format's library holds beside Pillow's picture.
+# Bytes for each pixel that a format's library holds in addition to Pillow's picture.
 LIBRARY_BYTES = {"PNG": 0, "BMP": 2, "GIF": 4, "TIFF": 8, "WEBP": 16, "JPEG2000": 24}
 OTHER_LIBRARY_BYTES = 20
 BYTES_PER_LINE = 32

@@ -29,7 +29,7 @@ SEEK_PACKETS = 300
 """Fewer packets than this are read and dropped rather than sought past."""
 SEEKABLE = ("mov", "matroska")
 SKIPPABLE = ("h264", "hevc", "mpeg2video", "mpeg1video", "mpeg4")
-"""Decoders that can leave out a frame that no other draws on, packet by packet."""
+"""Decoders that can leave out a frame that no other refers to, packet by packet."""
 SETUP: Final = "new_extradata"
 """Where clips were joined, one packet brings the decoder's settings for all that follow it."""
 
@@ -84,7 +84,7 @@ class Player:
         yield from self.decode(None)
 
     def jump(self, timeline: Timeline, entry: int) -> bool:
-        """Moves on to a keyframe without decoding. False if a seek has lost its way."""
+        """Moves on to a keyframe without decoding. False if a seek lands elsewhere."""
         number = timeline.keyframes[entry]
         self.decoder.flush_buffers()
         if number - self.next > SEEK_PACKETS and self.container.format.name.startswith(SEEKABLE):
@@ -175,7 +175,7 @@ def find_frames(
 def _skimming(
     player: Player, timeline: Timeline, numbers: Sequence[int]
 ) -> Iterator[av.VideoFrame]:
-    """Decodes each wanted frame from its keyframe, without the frames that nothing draws on."""
+    """Decodes each wanted frame from its keyframe, skipping frames that no other refers to."""
     wanted = set(numbers)
     skippable = player.decoder.name in SKIPPABLE
     _expect_reordering(player, timeline)
@@ -196,7 +196,7 @@ def _skimming(
 
 
 def _playing(player: Player, timeline: Timeline, numbers: Sequence[int]) -> Iterator[av.VideoFrame]:
-    """Decodes every frame. One that is missing is stood in for by a near neighbour."""
+    """Decodes every frame. A near neighbour replaces one that is missing."""
     _expect_reordering(player, timeline)
     frames = _timed(player, timeline)
     showing = upcoming = next(frames, None)

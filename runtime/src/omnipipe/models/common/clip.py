@@ -1,4 +1,4 @@
-"""A video as a row of frames to choose from, whether it came as a file or as a list of images."""
+"""A video as a sequence of frames to choose from, whether it is a file or a list of images."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """A checkpoint's JSON files as typed values, read without transformers."""
 
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -29,9 +29,9 @@ class Dimensions:
     """Whether the checkpoint has a talker."""
     mrope: bool = False
     bidirectional: bool = False
-    """Whether each embedding of a span attends to all of it, so that no step may compute only a part."""
+    """Whether attention within a span goes both ways, so that a prefill may not split one."""
     cross_attention: bool = False
-    """Whether media's embeddings stand beside the text, and not in it."""
+    """Whether media's embeddings are cross-attention states, and not part of the text."""
     fractional: bool = False
     """Whether positions can fall between whole numbers, which SGLang's own rotary cannot take."""
 
@@ -57,27 +57,14 @@ class Precision(msgspec.Struct, frozen=True, kw_only=True):
         return self.dtype or self.torch_dtype
 
 
-class TextConfig(Precision, frozen=True):
+class TextConfig(Precision, frozen=True, kw_only=True):
     max_position_embeddings: int
     vocab_size: int
     hidden_size: int
     num_hidden_layers: int = 32  # Llama's default, which a saved config may leave out
 
 
-class _Text(Protocol):
-    @property
-    def max_position_embeddings(self) -> int: ...
-    @property
-    def vocab_size(self) -> int: ...
-    @property
-    def hidden_size(self) -> int: ...
-    @property
-    def num_hidden_layers(self) -> int: ...
-    @property
-    def precision(self) -> str | None: ...
-
-
-def dimensions_of(text: _Text, whole: Precision, usual_dtype: str) -> Dimensions:
+def dimensions_of(text: TextConfig, whole: Precision, usual_dtype: str) -> Dimensions:
     """Those of a plain decoder. A family replaces what is particular to it."""
     return Dimensions(
         context_length=text.max_position_embeddings,

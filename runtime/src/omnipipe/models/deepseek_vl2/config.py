@@ -17,7 +17,7 @@ IMAGE = "<image>"
 Positive = Annotated[int, Meta(gt=0)]
 
 
-class DeepseekVL2TextConfig(configs.Precision, frozen=True):
+class DeepseekVL2TextConfig(configs.TextConfig, frozen=True, kw_only=True):
     vocab_size: int = 102400
     max_position_embeddings: int = 2048
     hidden_size: int = 4096
@@ -111,7 +111,7 @@ def processor(checkpoint: Checkpoint) -> DeepseekVL2ProcessorConfig:
         raise StartError(
             StartFailure.MODEL_BROKEN,
             f"the candidate_resolutions in {checkpoint.folder / 'processor_config.json'} must be "
-            f"whole tiles of the tower's {side} pixels, beginning with a single one",
+            f"whole tiles of the vision encoder's {side} pixels, beginning with a single one",
         )
     return settings
 

@@ -65,20 +65,18 @@ class DeepseekVL2Processor:
         match attachment.probe:
             case ImageProbe() as probe:
                 picture = (probe.width, probe.height)
-                for grid in self._ladder(picture, attachment):
+                for grid in self._grids_for(picture, attachment):
                     yield MediaSize(
                         self._model.num_embeddings(*grid), partial(self._image, picture, grid)
                     )
             case VideoProbe() | FramesProbe() as probe:
                 picture = (probe.width, probe.height)
                 for sample in self._frames.samples(probe, attachment):
-                    num_embeddings = sample.count * self._frames.num_embeddings
-                    yield MediaSize(num_embeddings, partial(self._video, picture, sample))
+                    count = sample.count * self._frames.num_embeddings
+                    yield MediaSize(count, partial(self._video, picture, sample))
 
-    def _ladder(self, picture: tiles.WidthHeight, attachment: Attachment) -> Iterator[Grid]:
-        counts = allowed(
-            {grid.merged_patches for grid in self._grids}, self._side, attachment.options
-        )
+    def _grids_for(self, picture: tiles.WidthHeight, attachment: Attachment) -> Iterator[Grid]:
+        counts = allowed({grid.area for grid in self._grids}, self._side, attachment.options)
         # A video's frames count as images, and any but the shortest has two.
         crowded = attachment.images + 2 * attachment.videos > _MOST_TILED_IMAGES
         if crowded or attachment.detail == "low":
@@ -88,7 +86,7 @@ class DeepseekVL2Processor:
         else:
             limits = list(halvings(counts[-1], counts[0]))
         for limit in limits:
-            grids = (grid for grid in self._grids if counts[0] <= grid.merged_patches <= limit)
+            grids = (grid for grid in self._grids if counts[0] <= grid.area <= limit)
             yield tiles.best_grid(picture, grids, self._side)
 
     def _image(self, picture: tiles.WidthHeight, grid: Grid) -> PromptReplacement:
@@ -97,13 +95,15 @@ class DeepseekVL2Processor:
         grids = tuple((view.down, view.across) for view in views)
         fits = tuple(self._padded(picture, view) for view in views)
         target = ImageTarget(self._side, self._side, "bicubic", grids, fits)
-        feed = EncoderInput("image", target, self._token_id, arrangement=grid)
-        return PromptReplacement((EmbeddingRun(0, self._model.num_embeddings(*grid)),), (feed,))
+        encoder_input = EncoderInput("image", target, self._token_id, arrangement=grid)
+        return PromptReplacement(
+            (EmbeddingRun(0, self._model.num_embeddings(*grid)),), (encoder_input,)
+        )
 
     def _video(self, picture: tiles.WidthHeight, sample: FrameSample) -> PromptReplacement:
         target = sample.target("bicubic", self._padded(picture, _UNTILED))
-        pieces = (EmbeddingRun(0, self._frames.num_embeddings), "\n") * sample.count
-        return PromptReplacement(pieces[:-1], (EncoderInput("video", target, self._token_id),))
+        parts = (EmbeddingRun(0, self._frames.num_embeddings), "\n") * sample.count
+        return PromptReplacement(parts[:-1], (EncoderInput("video", target, self._token_id),))
 
     def _padded(self, picture: tiles.WidthHeight, grid: Grid) -> Fit:
         """As Pillow's `ImageOps.pad`, which rounds half a pixel of margin to the even side."""

@@ -9,7 +9,7 @@ from omnipipe.models.common import configs
 from omnipipe.models.common.tiles.options import Resample
 
 
-class Gemma3TextConfig(configs.Precision, frozen=True):
+class Gemma3TextConfig(configs.TextConfig, frozen=True, kw_only=True):
     max_position_embeddings: int = 131_072
     vocab_size: int = 262_208
     hidden_size: int = 2304

@@ -46,10 +46,10 @@ class Gemma3Processor:
         model, processor = config.model(checkpoint), config.processor(checkpoint)
         self._token_id = model.image_token_index
         self._side = model.vision_config.image_size
-        self._rows = model.mm_tokens_per_image
-        self._view = (f"\n\n{_START}", EmbeddingRun(0, self._rows), "<end_of_image>\n\n")
+        self._tokens = model.mm_tokens_per_image
+        self._view = (f"\n\n{_START}", EmbeddingRun(0, self._tokens), "<end_of_image>\n\n")
         self._filter = squares.FILTERS[processor.resample]
-        self._frames = FrameBudget(self._side, self._rows, context_length)
+        self._frames = FrameBudget(self._side, self._tokens, context_length)
         self._scans = bool(processor.do_pan_and_scan)
         # The published configs have nulls, for which transformers' processor has these.
         self._most_crops = processor.pan_and_scan_max_num_crops or 4
@@ -62,7 +62,7 @@ class Gemma3Processor:
                 yield from self._image_sizes(probe, attachment)
             case VideoProbe() | FramesProbe() as probe:
                 for sample in self._frames.samples(probe, attachment):
-                    yield MediaSize(sample.count * self._rows, partial(self._video, sample))
+                    yield MediaSize(sample.count * self._tokens, partial(self._video, sample))
 
     def _image_sizes(self, probe: ImageProbe, attachment: Attachment) -> Iterator[MediaSize]:
         scans = ((), *(self._crops(probe, most) for most in range(2, self._most_crops + 1)))
@@ -73,7 +73,7 @@ class Gemma3Processor:
         elif attachment.detail == "low" or not self._scans:
             counts = counts[:1]
         for views in reversed(counts):
-            yield MediaSize(views * self._rows, partial(self._image, by_views[views]))
+            yield MediaSize(views * self._tokens, partial(self._image, by_views[views]))
 
     def _crops(self, probe: ImageProbe, most: int) -> tuple[Fit, ...]:
         """Nearly square parts along the longer side; none of a squarish or a small picture."""
@@ -89,18 +89,18 @@ class Gemma3Processor:
         return tuple(tiles.part(picture, 0, top, width, bottom) for top, bottom in edges)
 
     def _image(self, crops: tuple[Fit, ...]) -> PromptReplacement:
-        pieces: list[str | EmbeddingRun] = [*self._view]
+        parts: list[str | EmbeddingRun] = [*self._view]
         if crops:
-            pieces.insert(0, "Here is the original image ")
-            pieces.append(" and here are some crops to help you see better")
-            pieces += (" ", *self._view) * len(crops)
+            parts.insert(0, "Here is the original image ")
+            parts.append(" and here are some crops to help you see better")
+            parts += (" ", *self._view) * len(crops)
         fits = (STRETCHED, *crops)
         target = ImageTarget(self._side, self._side, self._filter, ((1, 1),) * len(fits), fits)
-        return PromptReplacement(tuple(pieces), (EncoderInput("image", target, self._token_id),))
+        return PromptReplacement(tuple(parts), (EncoderInput("image", target, self._token_id),))
 
     def _video(self, sample: FrameSample) -> PromptReplacement:
-        pieces: list[str | EmbeddingRun] = []
+        parts: list[str | EmbeddingRun] = []
         for index in sample.indices:
-            pieces += (f"Frame at {index / sample.clip.fps:.1f} s:", *self._view)
-        feed = EncoderInput("video", sample.target(self._filter), self._token_id)
-        return PromptReplacement(tuple(pieces), (feed,))
+            parts += (f"Frame at {index / sample.clip.fps:.1f} s:", *self._view)
+        encoder_input = EncoderInput("video", sample.target(self._filter), self._token_id)
+        return PromptReplacement(tuple(parts), (encoder_input,))

@@ -10,7 +10,7 @@ from omnipipe.models.common.weights.naming import Names
 NAMES = Names(text=("model.language_model",))
 
 
-class JanusTextConfig(configs.Precision, frozen=True):
+class JanusTextConfig(configs.TextConfig, frozen=True, kw_only=True):
     max_position_embeddings: int = 2048
     vocab_size: int = 32_000
     hidden_size: int = 4096

@@ -52,22 +52,25 @@ class JanusProcessor:
         instructed = config.prompting(checkpoint).use_default_system_prompt
         self.capabilities = Capabilities(preamble=_SYSTEM_PROMPT if instructed else "")
         self._token_id = model.image_token_id
-        self._side, self._rows = model.vision_config.image_size, model.vision_config.num_embeddings
-        self._view = ("<begin_of_image>", EmbeddingRun(0, self._rows), "<end_of_image>")
+        self._side, self._tokens = (
+            model.vision_config.image_size,
+            model.vision_config.num_embeddings,
+        )
+        self._view = ("<begin_of_image>", EmbeddingRun(0, self._tokens), "<end_of_image>")
         self._filter = squares.FILTERS[processor.resample]
         self._thinnest = processor.min_size
         self._colour = tiles.colour_of(processor.image_mean)
-        self._frames = FrameBudget(self._side, self._rows, context_length)
+        self._frames = FrameBudget(self._side, self._tokens, context_length)
 
     def sizes(self, attachment: Attachment) -> Iterator[MediaSize]:
         match attachment.probe:
             case ImageProbe() as probe:
                 squares.allowed([1], self._side, attachment.options)
-                yield MediaSize(self._rows, partial(self._image, self._fit(probe)))
+                yield MediaSize(self._tokens, partial(self._image, self._fit(probe)))
             case VideoProbe() | FramesProbe() as probe:
                 fit = self._fit(probe)
                 for sample in self._frames.samples(probe, attachment):
-                    yield MediaSize(sample.count * self._rows, partial(self._video, sample, fit))
+                    yield MediaSize(sample.count * self._tokens, partial(self._video, sample, fit))
 
     def _fit(self, probe: ImageProbe | VideoProbe | FramesProbe) -> Fit:
         picture = probe.width, probe.height
@@ -81,7 +84,7 @@ class JanusProcessor:
 
     def _video(self, sample: FrameSample, fit: Fit) -> PromptReplacement:
         """The frames stand apart as the chat template sets images apart."""
-        pieces = (*self._view, *("\n\n", *self._view) * (sample.count - 1))
+        parts = (*self._view, *("\n\n", *self._view) * (sample.count - 1))
         return PromptReplacement(
-            pieces, (EncoderInput("video", sample.target(self._filter, fit), self._token_id),)
+            parts, (EncoderInput("video", sample.target(self._filter, fit), self._token_id),)
         )

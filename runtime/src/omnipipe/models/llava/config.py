@@ -86,17 +86,23 @@ class Llava(configs.Precision, frozen=True, kw_only=True):
         return self.side // (self.vision_config.patch_size or _PATCH_SIZES[self.vision_type])
 
     @property
-    def skipped_rows(self) -> int:
-        """At the start of a tile's, where CLIP has one for the whole."""
+    def skipped_embeddings(self) -> int:
+        """CLIP's first embedding stands for the whole tile, and is usually dropped."""
         return int(self.vision_feature_select_strategy == "default")
 
     @property
-    def tile_rows(self) -> int:
-        return self.patches**2 + (self.vision_type == _CLIP) - self.skipped_rows
+    def tile_embeddings(self) -> int:
+        return self.patches**2 + (self.vision_type == _CLIP) - self.skipped_embeddings
+
+    tile_rows, skipped_rows = tile_embeddings, skipped_embeddings
 
     @property
     def frame_rows(self) -> int:
-        return self.tile_rows
+        return self.frame_embeddings
+
+    @property
+    def frame_embeddings(self) -> int:
+        return self.tile_embeddings
 
     @property
     def grids(self) -> list[Grid]:
@@ -115,8 +121,8 @@ class Next(Llava, frozen=True, kw_only=True):
     """Heights and widths."""
 
     @property
-    def frame_rows(self) -> int:
-        return self.tile_rows + 1
+    def frame_embeddings(self) -> int:
+        return self.tile_embeddings + 1
 
     @property
     def grids(self) -> list[Grid]:
@@ -135,7 +141,7 @@ class NextVideo(Next, frozen=True, kw_only=True):
     spatial_pool_stride: int = 2
 
     @property
-    def frame_rows(self) -> int:
+    def frame_embeddings(self) -> int:
         return (self.patches // self.spatial_pool_stride) ** 2
 
 
@@ -152,7 +158,7 @@ class OneVision(Next, frozen=True, kw_only=True):
     vision_aspect_ratio: str = "anyres_max_9"
 
     @property
-    def frame_rows(self) -> int:
+    def frame_embeddings(self) -> int:
         return math.ceil(self.patches / 2) ** 2
 
     @property
@@ -195,7 +201,7 @@ def model(checkpoint: Checkpoint) -> Llava:
     config = checkpoint.read("config.json", schema)
     for part, found, known in (
         ("text model", config.text_type, _TEXT_DEFAULTS),
-        ("vision tower", config.vision_type, _PATCH_SIZES),
+        ("vision encoder", config.vision_type, _PATCH_SIZES),
     ):
         if found not in known:
             raise StartError(
@@ -203,7 +209,9 @@ def model(checkpoint: Checkpoint) -> Llava:
                 f"{checkpoint.name} is a LLaVA whose {part} is {found!r}; "
                 f"those supported are {', '.join(known)}",
             )
-    if config.grids and (config.tile_rows != config.patches**2 or 0 in map(min, config.grids)):
+    if config.grids and (
+        config.tile_embeddings != config.patches**2 or 0 in map(min, config.grids)
+    ):
         raise StartError(
             StartFailure.MODEL_BROKEN,
             f"image_grid_pinpoints or vision_feature_select_strategy in {checkpoint.folder}/"

@@ -52,7 +52,7 @@ class LlavaProcessor:
         }
         self._frames = FrameBudget(
             model.side,
-            model.frame_rows,
+            model.frame_embeddings,
             context_length,
             _VIDEO_FRAMES if watches else _IMAGE_FRAMES,
             fps=_FPS,
@@ -79,24 +79,22 @@ class LlavaProcessor:
         if most and most < side**2:
             raise unsupported_option("image_max_pixels", why)
         fewest, greatest = (least or 0) / side**2, (most or math.inf) / side**2
-        grids = [grid for grid in grids if fewest <= grid.merged_patches <= greatest]
+        grids = [grid for grid in grids if fewest <= grid.area <= greatest]
         if fewest > 1 and not grids:
-            counts = sorted({1, *(grid.merged_patches for grid in self._model.grids)})
+            counts = sorted({1, *(grid.area for grid in self._model.grids)})
             raise unsupported_option("image_min_pixels", f"{why}, and its grids have {counts}")
 
-        smallest = min(grids, key=lambda grid: grid.merged_patches) if fewest > 1 else None
+        smallest = min(grids, key=lambda grid: grid.area) if fewest > 1 else None
         if attachment.detail == "low" and smallest:
-            grids = [grid for grid in grids if grid.merged_patches == smallest.merged_patches]
+            grids = [grid for grid in grids if grid.area == smallest.area]
         elif attachment.detail == "low" or not grids:
             yield None
             return
         best = tiles.best_grid(picture, grids, side)
         yield best
         if attachment.detail == "auto" and not most:
-            for merged_patches in halvings(
-                best.merged_patches // 2, smallest.merged_patches if smallest else 0
-            ):
-                fewer = [grid for grid in grids if grid.merged_patches <= merged_patches]
+            for area in halvings(best.area // 2, smallest.area if smallest else 0):
+                fewer = [grid for grid in grids if grid.area <= area]
                 yield tiles.best_grid(picture, fewer, side) if fewer else None
 
     def _image(self, picture: tiles.WidthHeight, grid: Grid | None) -> MediaSize:
@@ -108,15 +106,13 @@ class LlavaProcessor:
             fits = STRETCHED, tiles.centred(_within(picture, canvas), canvas)
             views = target(((1, 1), (grid.down, grid.across)), fits)
             mosaic = Mosaic.of(*picture, grid, model)
-            num_embeddings, arrangement = mosaic.num_embeddings(model), tuple(mosaic)
+            count, arrangement = mosaic.num_embeddings(model), tuple(mosaic)
         else:
             views = target(fits=(self._lone_fit(picture),))
             arrangement = ENDED if isinstance(model, Next) else ()
-            num_embeddings = model.tile_rows + bool(arrangement)
-        feed = EncoderInput("image", views, model.image_token_index, arrangement=arrangement)
-        return MediaSize(
-            num_embeddings, partial(PromptReplacement, (EmbeddingRun(0, num_embeddings),), (feed,))
-        )
+            count = model.tile_embeddings + bool(arrangement)
+        encoded = EncoderInput("image", views, model.image_token_index, arrangement=arrangement)
+        return MediaSize(count, partial(PromptReplacement, (EmbeddingRun(0, count),), (encoded,)))
 
     def _lone_fit(self, picture: tiles.WidthHeight) -> Fit:
         model = self._model
@@ -131,24 +127,24 @@ class LlavaProcessor:
         return tiles.covering(picture, self._model.side, shortest) if shortest else STRETCHED
 
     def _video(self, picture: tiles.WidthHeight, sample: FrameSample) -> MediaSize:
-        num_embeddings = sample.count * self._model.frame_rows + isinstance(self._model, OneVision)
-        return MediaSize(
-            num_embeddings, partial(self._write_video, picture, sample, num_embeddings)
-        )
+        count = sample.count * self._model.frame_embeddings + isinstance(self._model, OneVision)
+        return MediaSize(count, partial(self._write_video, picture, sample, count))
 
     def _write_video(
-        self, picture: tiles.WidthHeight, sample: FrameSample, num_embeddings: int
+        self, picture: tiles.WidthHeight, sample: FrameSample, count: int
     ) -> PromptReplacement:
         model = self._model
         if isinstance(model, NextVideo | OneVision):
             target = sample.target(self._videos.filter, self._plain_fit(picture, self._videos))
             arrangement = ENDED if isinstance(model, OneVision) else ()
-            feed = EncoderInput("video", target, model.video_token_index, arrangement=arrangement)
-            return PromptReplacement((EmbeddingRun(0, num_embeddings),), (feed,))
-        _, *pieces = (self._between_frames, EmbeddingRun(0, model.frame_rows)) * sample.count
+            encoded = EncoderInput(
+                "video", target, model.video_token_index, arrangement=arrangement
+            )
+            return PromptReplacement((EmbeddingRun(0, count),), (encoded,))
+        _, *parts = (self._between_frames, EmbeddingRun(0, model.frame_embeddings)) * sample.count
         target = sample.target(self._images.filter, self._lone_fit(picture))
         return PromptReplacement(
-            tuple(pieces), (EncoderInput("video", target, model.image_token_index),)
+            tuple(parts), (EncoderInput("video", target, model.image_token_index),)
         )
 
 

@@ -1,4 +1,4 @@
-"""How the patches of a picture's tiles become lines of embeddings. The layout and the encoders share it."""
+"""How the patches of a picture's tiles become lines of embeddings, for processor and encoders."""
 
 import math
 from typing import NamedTuple
@@ -37,19 +37,19 @@ class Mosaic(NamedTuple):
         return cls(*grid, columns, lines, int(columns // shrink), int(lines // shrink))
 
     def num_embeddings(self, model: Next) -> int:
-        return model.tile_rows + self.lines * (self.columns + 1)
+        return model.tile_embeddings + self.lines * (self.columns + 1)
 
     def fits(self, tiles: int, model: Next) -> bool:
         grid = Grid(self.across, self.down)
         scaled = (self.columns, self.lines) != (self.kept_columns, self.kept_lines)
         return (
             grid in model.grids
-            and tiles == 1 + grid.merged_patches
+            and tiles == 1 + grid.area
             and scaled <= self.columns <= self.kept_columns <= self.across * model.patches
             and scaled <= self.lines <= self.kept_lines <= self.down * model.patches
         )
 
 
 def _unpadded(patches: int, covered: float) -> int:
-    """As many go from either end. The rounding is transformers', which the embedding count depends on."""
+    """As many go from either end. The count of embeddings depends on transformers' rounding."""
     return patches - (patches - int(round(covered, 7))) // 2 * 2

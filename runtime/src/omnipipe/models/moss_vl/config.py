@@ -7,13 +7,13 @@ from msgspec import Meta
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common import configs
-from omnipipe.models.common.patches import config as cell_config
+from omnipipe.models.common.patches import config as patch_config
 from omnipipe.models.common.patches.config import Areas, PatchProcessorConfig
 
 Count = Annotated[int, Meta(ge=1)]
 
 
-class MossVLVisionConfig(cell_config.PatchVisionConfig, frozen=True):
+class MossVLVisionConfig(patch_config.PatchVisionConfig, frozen=True):
     temporal_patch_size: Literal[1]
     """A placeholder stands for one frame."""
 

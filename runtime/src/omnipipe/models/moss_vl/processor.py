@@ -1,4 +1,4 @@
-"""How images and video read in a MOSS-VL prompt: one placeholder a frame, and embeddings beside it."""
+"""How images and video read in a MOSS-VL prompt: each frame is one placeholder in the text."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -47,25 +47,23 @@ class MossVLProcessor:
 
     def __init__(self, checkpoint: Checkpoint, context_length: int) -> None:
         model, frames = config.model(checkpoint), config.frames(checkpoint)
-        merged_patch_size = model.vision_config.merged_patch_size
+        side = model.vision_config.merged_patch_size
         self._token_id = model.image_token_id
-        self._images = PatchImages(image_processor(checkpoint), merged_patch_size, self._token_id)
+        self._images = PatchImages(image_processor(checkpoint), side, self._token_id)
         share = context_length // VIDEO_SHARE
         self._videos = _Videos(
-            merged_patch_size=merged_patch_size,
+            side=side,
             group=1,
-            num_embeddings=min(
-                share, (frames.video_max_pixels or 0) // merged_patch_size**2 or share
-            ),
+            budget=min(share, (frames.video_max_pixels or 0) // side**2 or share),
             fps=frames.video_fps,
             fewest_frames=frames.min_frames,
             most_frames=frames.max_frames,
-            fewest_merged_patches=math.ceil(frames.least_pixels / merged_patch_size**2),
-            most_merged_patches=frames.most_pixels // merged_patch_size**2,
+            fewest_tokens=math.ceil(frames.least_pixels / side**2),
+            most_tokens=frames.most_pixels // side**2,
         )
 
     def sizes(self, attachment: Attachment) -> Iterator[MediaSize]:
-        """Each frame has one embedding more than it has cells, for its separator."""
+        """Each frame has one embedding more than it has merged patches, for its separator."""
         probe, options = attachment.probe, attachment.options
         assert not isinstance(probe, AudioProbe)
         if isinstance(probe, ImageProbe):
@@ -79,17 +77,15 @@ class MossVLProcessor:
             )
 
     def _video(self, sampling: VideoSampling) -> PromptReplacement:
-        clip, grid, merged_patch_size = sampling.clip, sampling.grid, sampling.merged_patch_size
+        clip, grid, side = sampling.clip, sampling.grid, sampling.side
         indices = np.linspace(0, clip.frames - 1, sampling.frames, dtype=int).tolist()
-        target = clip.target(
-            indices, grid.across * merged_patch_size, grid.down * merged_patch_size, "bicubic"
-        )
-        pieces: list[str | EmbeddingRun] = []
+        target = clip.target(indices, grid.across * side, grid.down * side, "bicubic")
+        parts: list[str | EmbeddingRun] = []
         for index in indices:
             time = f"<|time_start|>{index / clip.fps:.1f} seconds<|time_end|>"
-            pieces += time, EmbeddingRun(0, grid.merged_patches + 1)
+            parts += time, EmbeddingRun(0, grid.area + 1)
         return PromptReplacement(
-            ("<|vision_start|>", *pieces, "<|vision_end|>"),
+            ("<|vision_start|>", *parts, "<|vision_end|>"),
             (EncoderInput("video", target, self._token_id),),
             (_separated(mrope.of_pictures(np.zeros(1), grid)),) * len(indices),
             cross_attention=True,
@@ -104,21 +100,18 @@ class _Videos(PatchVideos):
         return min(max(at_rate, self.fewest_frames), most, clip.frames)
 
 
-def _image(write_merged_patches: Callable[[], PromptReplacement]) -> PromptReplacement:
-    merged_patches = write_merged_patches()
-    assert isinstance(merged_patches.positions, Positions)
-    positions = _separated(merged_patches.positions)
+def _image(write_plain: Callable[[], PromptReplacement]) -> PromptReplacement:
+    plain = write_plain()
+    assert isinstance(plain.positions, Positions)
+    positions = _separated(plain.positions)
     return PromptReplacement(
         (EmbeddingRun(0, positions.offsets.shape[1]),),
-        merged_patches.inputs,
+        plain.inputs,
         positions,
         cross_attention=True,
     )
 
 
-def _separated(merged_patches: Positions) -> Positions:
-    """The separator stands where text would go on after the cells."""
-    return Positions(
-        np.hstack([merged_patches.offsets, np.full((3, 1), merged_patches.after)]),
-        merged_patches.after + 1,
-    )
+def _separated(plain: Positions) -> Positions:
+    """The separator stands where text would go on after the merged patches."""
+    return Positions(np.hstack([plain.offsets, np.full((3, 1), plain.after)]), plain.after + 1)

@@ -40,15 +40,11 @@ class Qwen3OmniProcessor:
     def __init__(self, checkpoint: Checkpoint, context_length: int) -> None:
         self._thinker = config.thinker(checkpoint)
         self._mel = config.feature_extractor(checkpoint)
-        vision, num_embeddings = self._thinker.vision_config, context_length // VIDEO_SHARE
-        processor = image_processor(checkpoint)
-        self._images = PatchImages(
-            processor, vision.merged_patch_size, self._thinker.image_token_id
-        )
+        vision = self._thinker.vision_config
+        side, token_id = vision.merged_patch_size, self._thinker.image_token_id
+        self._images = PatchImages(image_processor(checkpoint), side, token_id)
         self._videos = PatchVideos(
-            merged_patch_size=vision.merged_patch_size,
-            group=vision.temporal_patch_size,
-            num_embeddings=num_embeddings,
+            side=side, group=vision.temporal_patch_size, budget=context_length // VIDEO_SHARE
         )
 
     def sizes(self, attachment: Attachment) -> Iterator[MediaSize]:
@@ -57,7 +53,7 @@ class Qwen3OmniProcessor:
                 yield from self._images.sizes(probe, attachment)
             case AudioProbe(seconds):
                 sound = self._sound(seconds, attachment.options, with_video=False)
-                yield MediaSize(self._rows(sound), partial(self._audio, sound))
+                yield MediaSize(self._length(sound), partial(self._audio, sound))
             case probe:
                 yield from self._video_sizes(probe, attachment)
 
@@ -71,7 +67,7 @@ class Qwen3OmniProcessor:
             sound = self._sound(clip.sound_seconds, options, with_video=True)
         pace = options.video_position_id_per_seconds or self._thinker.position_id_per_seconds
         for sampling in self._videos.samplings(probe, attachment):
-            num_embeddings = sampling.num_embeddings + (self._rows(sound) if sound else 0)
+            num_embeddings = sampling.num_embeddings + (self._length(sound) if sound else 0)
             yield MediaSize(num_embeddings, partial(self._video, sampling, sound, pace))
 
     def _sound(self, seconds: float, options: MediaOptions, with_video: bool) -> EncoderInput:
@@ -83,11 +79,11 @@ class Qwen3OmniProcessor:
         target = AudioTarget(rate, samples, bins, n_fft, self._mel.hop_length, with_video)
         return EncoderInput("audio", target, self._thinker.audio_token_id)
 
-    def _rows(self, sound: EncoderInput) -> int:
+    def _length(self, sound: EncoderInput) -> int:
         return self._thinker.audio_config.num_embeddings(sound.target.shape[0])
 
     def _audio(self, sound: EncoderInput) -> PromptReplacement:
-        return PromptReplacement((EmbeddingRun(0, self._rows(sound)),), (sound,))
+        return PromptReplacement((EmbeddingRun(0, self._length(sound)),), (sound,))
 
     def _video(
         self, sampling: VideoSampling, sound: EncoderInput | None, pace: float
@@ -99,12 +95,9 @@ class Qwen3OmniProcessor:
         )
         times = np.arange(sampling.pictures, dtype=np.float64) * seconds * pace
         if sound is None:
-            return PromptReplacement(
-                (EmbeddingRun(0, sampling.num_embeddings),),
-                (pictures,),
-                mrope.of_pictures(times, grid),
-            )
-        runs, positions = mrope.interleaved(times, grid, self._rows(sound))
+            run = EmbeddingRun(0, sampling.num_embeddings)
+            return PromptReplacement((run,), (pictures,), mrope.of_pictures(times, grid))
+        runs, positions = mrope.interleaved(times, grid, self._length(sound))
         return PromptReplacement(
             ("<|audio_start|>", *runs, "<|audio_end|>"), (pictures, sound), positions
         )

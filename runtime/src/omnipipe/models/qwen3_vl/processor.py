@@ -30,32 +30,23 @@ class Qwen3VLProcessor:
 
     def __init__(self, checkpoint: Checkpoint, context_length: int) -> None:
         model, video = config.model(checkpoint), config.video_processor(checkpoint)
-        merged_patch_size, group = (
+        side, group = (
             model.vision_config.merged_patch_size,
             model.vision_config.temporal_patch_size,
         )
         self._video_token_id = model.video_token_id
-        self._images = PatchImages(
-            image_processor(checkpoint), merged_patch_size, model.image_token_id
-        )
+        self._images = PatchImages(image_processor(checkpoint), side, model.image_token_id)
         self._videos = PatchVideos(
-            merged_patch_size=merged_patch_size,
+            side=side,
             group=group,
-            num_embeddings=min(
-                video.size.longest_edge // group // merged_patch_size**2,
-                context_length // VIDEO_SHARE,
-            ),
+            budget=min(video.size.longest_edge // group // side**2, context_length // VIDEO_SHARE),
             fps=video.fps,
             fewest_frames=video.min_frames,
             most_frames=video.max_frames,
             whole_groups=False,
-            fewest_merged_patches=max(
-                1, video.size.shortest_edge // video.min_frames // merged_patch_size**2
-            ),
-            trained_merged_patches=video.size.longest_edge
-            // video.max_frames
-            // merged_patch_size**2,
-            most_merged_patches=video.max_video_tokens,
+            fewest_tokens=max(1, video.size.shortest_edge // video.min_frames // side**2),
+            trained_tokens=video.size.longest_edge // video.max_frames // side**2,
+            most_tokens=video.max_video_tokens,
         )
 
     def sizes(self, attachment: Attachment) -> Iterator[MediaSize]:
@@ -70,13 +61,13 @@ class Qwen3VLProcessor:
 
     def _video(self, sampling: VideoSampling) -> PromptReplacement:
         """Each picture is placed like an image, after its time."""
-        run = EmbeddingRun(0, sampling.grid.merged_patches)
-        pieces: list[str | EmbeddingRun] = []
+        run = EmbeddingRun(0, sampling.grid.area)
+        parts: list[str | EmbeddingRun] = []
         for seconds in _times(sampling):
-            pieces += (f"<{seconds:.1f} seconds><|vision_start|>", run, "<|vision_end|>")
-        feed = EncoderInput("video", sampling.target(), self._video_token_id)
+            parts += (f"<{seconds:.1f} seconds><|vision_start|>", run, "<|vision_end|>")
+        encoder_input = EncoderInput("video", sampling.target(), self._video_token_id)
         positions = mrope.of_pictures(np.zeros(1), sampling.grid)
-        return PromptReplacement(tuple(pieces), (feed,), (positions,) * sampling.pictures)
+        return PromptReplacement(tuple(parts), (encoder_input,), (positions,) * sampling.pictures)
 
 
 def _times(sampling: VideoSampling) -> list[float]:

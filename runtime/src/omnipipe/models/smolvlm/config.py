@@ -21,9 +21,11 @@ class SmolVLMConfig(configs.Precision, frozen=True):
     scale_factor: int = 2
 
     @property
-    def tile_rows(self) -> int:
+    def tile_embeddings(self) -> int:
         vision = self.vision_config
         return (vision.image_size // vision.patch_size // self.scale_factor) ** 2
+
+    tile_rows = tile_embeddings
 
 
 class Edge(Struct, frozen=True):

@@ -53,12 +53,12 @@ class SmolVLMProcessor:
         model, processor = config.model(checkpoint), config.processor(checkpoint)
         self._token_id = model.image_token_id
         self._side = model.vision_config.image_size
-        self._tile = EmbeddingRun(0, model.tile_rows)
+        self._tile = EmbeddingRun(0, model.tile_embeddings)
         self._most_tiles = math.ceil(processor.size.longest_edge / self._side)
         video = processor.video_sampling
         self._frames = FrameBudget(
             self._side,
-            model.tile_rows,
+            model.tile_embeddings,
             context_length,
             _DEFAULT_FRAMES,
             video.max_frames,
@@ -69,7 +69,7 @@ class SmolVLMProcessor:
         match attachment.probe:
             case ImageProbe() as probe:
                 grid = self._grid(probe, attachment)
-                tiles = 1 if grid == _UNTILED else grid.merged_patches + 1
+                tiles = 1 if grid == _UNTILED else grid.area + 1
                 yield MediaSize(tiles * self._tile.length, partial(self._image, grid))
             case VideoProbe() | FramesProbe() as probe:
                 for sample in self._frames.samples(probe, attachment):
@@ -87,13 +87,13 @@ class SmolVLMProcessor:
             wanted = _UNTILED
 
         area = self._side**2
-        offered = ", ".join(str(grid.merged_patches * area) for grid in grids)
+        offered = ", ".join(str(grid.area * area) for grid in grids)
         why = f"this model can see this image at {offered} pixels"
-        if most and not (grids := [grid for grid in grids if grid.merged_patches * area <= most]):
+        if most and not (grids := [grid for grid in grids if grid.area * area <= most]):
             raise unsupported_option("image_max_pixels", why)
-        if least and not (grids := [grid for grid in grids if grid.merged_patches * area >= least]):
+        if least and not (grids := [grid for grid in grids if grid.area * area >= least]):
             raise unsupported_option("image_min_pixels", why)
-        return min(grids, key=lambda grid: abs(grid.merged_patches - wanted.merged_patches))
+        return min(grids, key=lambda grid: abs(grid.area - wanted.area))
 
     def _tiling(self, probe: ImageProbe, along: int) -> Grid:
         """The grid with `along` tiles on the picture's longer side."""
@@ -104,18 +104,18 @@ class SmolVLMProcessor:
         return Grid(along, other) if wide else Grid(other, along)
 
     def _image(self, grid: Grid) -> PromptReplacement:
-        pieces: list[str | EmbeddingRun] = []
+        parts: list[str | EmbeddingRun] = []
         grids: tuple[tuple[int, int], ...] = ((1, 1),)
         if grid != _UNTILED:
             grids = ((grid.down, grid.across), *grids)
             for row in range(1, grid.down + 1):
                 for column in range(1, grid.across + 1):
-                    pieces += (f"{_AROUND}<row_{row}_col_{column}>", self._tile)
-                pieces.append("\n")
-            pieces.append("\n")
+                    parts += (f"{_AROUND}<row_{row}_col_{column}>", self._tile)
+                parts.append("\n")
+            parts.append("\n")
         target = ImageTarget(self._side, self._side, "lanczos", grids)
         return PromptReplacement(
-            (*pieces, *self._whole()), (EncoderInput("image", target, self._token_id),)
+            (*parts, *self._whole()), (EncoderInput("image", target, self._token_id),)
         )
 
     def _whole(self) -> tuple[str | EmbeddingRun, ...]:
@@ -133,14 +133,12 @@ class SmolVLMProcessor:
             first, last = 0, clip.frames - 1
         indices: list[int] = np.linspace(first, last, count, dtype=int).tolist()
         duration = timedelta(seconds=int(clip.seconds + SLACK))
-        pieces: list[str | EmbeddingRun] = [
+        parts: list[str | EmbeddingRun] = [
             f"You are provided the following series of {num2words(count)} frames "
             f"from a {duration} [H:MM:SS] video.\n"
         ]
         for index in indices:
             minutes, seconds = divmod(int(index / clip.fps + SLACK), 60)
-            pieces += (f"\nFrame from {minutes:02}:{seconds:02}:", *self._whole())
+            parts += (f"\nFrame from {minutes:02}:{seconds:02}:", *self._whole())
         target = clip.target(indices, self._side, self._side, "lanczos")
-        return PromptReplacement(
-            (*pieces, "\n\n"), (EncoderInput("video", target, self._token_id),)
-        )
+        return PromptReplacement((*parts, "\n\n"), (EncoderInput("video", target, self._token_id),))

@@ -88,25 +88,25 @@ class Fetcher:
     def allowance(self) -> Allowance:
         return Allowance(self._limits)
 
-    async def fetch(self, origin: Origin, place: QueueSlot, allowance: Allowance) -> File:
+    async def fetch(self, origin: Origin, slot: QueueSlot, allowance: Allowance) -> File:
         match origin:
             case Stored():
                 allowance.use(origin.size)
-                place.hold(origin.size)
+                slot.hold(origin.size)
                 stored = origin
             case LocalPath():
-                stored = await self._copy(origin, place, allowance)
+                stored = await self._copy(origin, slot, allowance)
             case Url():
-                found = await self._download(origin, place, allowance, revalidate=True)
+                found = await self._download(origin, slot, allowance, revalidate=True)
                 if isinstance(found, _Seen):
-                    return self._unchanged(origin, found, place, allowance)
+                    return self._unchanged(origin, found, slot, allowance)
                 stored = found
         return File(stored.digest, stored.size, stored)
 
-    def _unchanged(self, url: Url, seen: _Seen, place: QueueSlot, allowance: Allowance) -> File:
+    def _unchanged(self, url: Url, seen: _Seen, slot: QueueSlot, allowance: Allowance) -> File:
         async def load() -> Stored:
             allowance.refund(seen.size)
-            stored = await self._download(url, place, allowance, revalidate=False)
+            stored = await self._download(url, slot, allowance, revalidate=False)
             assert isinstance(stored, Stored)
             return stored
 
@@ -114,7 +114,7 @@ class Fetcher:
         return File(seen.digest, seen.size, load)
 
     async def _download(
-        self, url: Url, place: QueueSlot, allowance: Allowance, revalidate: bool
+        self, url: Url, slot: QueueSlot, allowance: Allowance, revalidate: bool
     ) -> Stored | _Seen:
         last_hop: URL
         seen: _Seen | None = None
@@ -128,7 +128,7 @@ class Fetcher:
             if seen and response.status == 304:
                 return seen
             allowance.check(response.content_length or 0)
-            stored = await place.store(allowance.counting(response.content.iter_any()))
+            stored = await slot.store(allowance.counting(response.content.iter_any()))
         # Only a strong tag promises the same bytes; a date is too coarse to.
         etag = response.headers.get("ETag", "")
         if etag.startswith('"') and etag.isascii():
@@ -137,7 +137,7 @@ class Fetcher:
             self._seen.put(last_hop, None)
         return stored
 
-    async def _copy(self, path: LocalPath, place: QueueSlot, allowance: Allowance) -> Stored:
+    async def _copy(self, path: LocalPath, slot: QueueSlot, allowance: Allowance) -> Stored:
         """A copy, so that what is decoded is what was hashed even if the file changes."""
 
         async def chunks() -> AsyncIterator[bytes]:
@@ -147,7 +147,7 @@ class Fetcher:
         async with self._in_time():
             with await asyncio.to_thread(self._folders.open, path.text) as file:
                 allowance.check(os.fstat(file.fileno()).st_size)
-                return await place.store(allowance.counting(chunks()))
+                return await slot.store(allowance.counting(chunks()))
 
     @contextlib.asynccontextmanager
     async def _in_time(self) -> AsyncIterator[None]:

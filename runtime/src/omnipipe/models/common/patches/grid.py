@@ -1,4 +1,4 @@
-"""Sizing pictures for encoders that take any grid of square cells, one embedding of output for each."""
+"""Sizing pictures for encoders that take any grid of merged patches, each one embedding."""
 
 import math
 from dataclasses import dataclass
@@ -16,8 +16,10 @@ class Grid(NamedTuple):
     down: int
 
     @property
-    def merged_patches(self) -> int:
+    def area(self) -> int:
         return self.across * self.down
+
+    merged_patches = area
 
 
 @dataclass(frozen=True)
@@ -27,34 +29,33 @@ class Picture:
     kind: Kind
     width: int
     height: int
-    merged_patch_size: int
+    side: int
+    """Of a merged patch, in pixels."""
     given_least: int | None
     given_most: int | None
 
     def __post_init__(self) -> None:
         check_range(self.kind, self.given_least, self.given_most)
-        if self.given_most and self.given_most < self.merged_patch_size**2:
-            why = (
-                f"the smallest picture that this model takes has {self.merged_patch_size**2} pixels"
-            )
+        if self.given_most and self.given_most < self.side**2:
+            why = f"the smallest picture that this model takes has {self.side**2} pixels"
             raise unsupported_option(f"{self.kind}_max_pixels", why)
 
     def grid(self, least: float, most: float) -> Grid:
         """The grid nearest to the picture's own size with `least` to `most` pixels.
 
-        These are defaults and budgets: `most` wins over `least`, and a given least over both.
+        `most` wins over `least`, and the request's own minimum wins over both.
         """
-        area = self.merged_patch_size**2
-        most = max(most, self.given_least or area, area)
+        patch = self.side**2
+        most = max(most, self.given_least or patch, patch)
         least = self.given_least or min(least, most)
-        grid = Grid(*(round(side / self.merged_patch_size) for side in self._sides()))
-        if grid.merged_patches * area < least:
+        grid = Grid(*(round(side / self.side) for side in self._sides()))
+        if grid.area * patch < least:
             grid = self._covering(least)
-        if grid.merged_patches * area > most:
+        if grid.area * patch > most:
             grid = self._within(most)
-        if self.given_least and grid.merged_patches * area < least:
+        if self.given_least and grid.area * patch < least:
             covering = self._covering(least)
-            if covering.merged_patches * area <= (self.given_most or math.inf):
+            if covering.area * patch <= (self.given_most or math.inf):
                 return covering
         return grid
 
@@ -65,12 +66,12 @@ class Picture:
     def _covering(self, pixels: float) -> Grid:
         width, height = self._sides()
         scale = math.sqrt(pixels / (height * width))
-        return Grid(*(math.ceil(side * scale / self.merged_patch_size) for side in (width, height)))
+        return Grid(*(math.ceil(side * scale / self.side) for side in (width, height)))
 
     def _within(self, pixels: float) -> Grid:
         width, height = self._sides()
         shrink = math.sqrt(height * width / pixels)
-        # A side cannot go below one cell, so the other may have to give more.
-        longest = int(pixels // self.merged_patch_size**2)
-        sides = (math.floor(side / shrink / self.merged_patch_size) for side in (width, height))
+        # A side cannot go below one merged patch, so the other may have to give more.
+        longest = int(pixels // self.side**2)
+        sides = (math.floor(side / shrink / self.side) for side in (width, height))
         return Grid(*(min(max(side, 1), longest) for side in sides))

@@ -1,4 +1,4 @@
-"""An image at its own size, as one run of cells with three-axis positions."""
+"""An image at its own size, as one run of merged patches with three-axis positions."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,25 +21,24 @@ _LOW_DETAIL_PIXELS = 512 * 512
 @dataclass(frozen=True)
 class PatchImages:
     processor: PatchProcessorConfig
-    merged_patch_size: int
+    side: int
+    """Of a merged patch, in pixels."""
     token_id: int
 
     def sizes(self, probe: ImageProbe, attachment: Attachment) -> Iterator[MediaSize]:
         least, most = attachment.options.image_min_pixels, attachment.options.image_max_pixels
-        picture = Picture("image", probe.width, probe.height, self.merged_patch_size, least, most)
+        picture = Picture("image", probe.width, probe.height, self.side, least, most)
         floor, budget = self.processor.least_pixels, most or self.processor.most_pixels
         if attachment.detail == "low":
             budget = min(budget, _LOW_DETAIL_PIXELS)
         given = most or attachment.detail == "high"
         for pixels in [budget] if given else halvings(budget, floor):
             grid = picture.grid(floor, pixels)
-            yield MediaSize(grid.merged_patches, partial(self._replacement, grid))
+            yield MediaSize(grid.area, partial(self._replacement, grid))
 
     def _replacement(self, grid: Grid) -> PromptReplacement:
-        target = ImageTarget(
-            grid.across * self.merged_patch_size, grid.down * self.merged_patch_size
-        )
-        feed = EncoderInput("image", target, self.token_id)
+        target = ImageTarget(grid.across * self.side, grid.down * self.side)
+        encoder_input = EncoderInput("image", target, self.token_id)
         return PromptReplacement(
-            (EmbeddingRun(0, grid.merged_patches),), (feed,), mrope.of_pictures(np.zeros(1), grid)
+            (EmbeddingRun(0, grid.area),), (encoder_input,), mrope.of_pictures(np.zeros(1), grid)
         )

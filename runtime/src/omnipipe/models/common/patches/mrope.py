@@ -21,7 +21,7 @@ def of_pictures(times: NDArray[np.float64], grid: Grid) -> Positions:
 def interleaved(
     times: NDArray[np.float64], grid: Grid, sound: int
 ) -> tuple[tuple[EmbeddingRun, ...], Positions]:
-    """Feed 0's pictures and feed 1's `sound` embeddings, at 0, 1, 2, …, merged by time.
+    """Pictures (input 0) and `sound` embeddings (input 1, at times 0, 1, 2, …), merged by time.
 
     A picture goes before sound of the same moment.
     """
@@ -32,12 +32,12 @@ def interleaved(
     runs = tuple(
         run
         for count, gap in zip(counts.tolist(), gaps.tolist(), strict=True)
-        for run in (EmbeddingRun(_PICTURES, count * grid.merged_patches), EmbeddingRun(_SOUND, gap))
+        for run in (EmbeddingRun(_PICTURES, count * grid.area), EmbeddingRun(_SOUND, gap))
         if run.length
     )
 
     pictures = of_pictures(times, grid)
-    seen = np.repeat([run.feed == _PICTURES for run in runs], [run.length for run in runs])
+    seen = np.repeat([run.input == _PICTURES for run in runs], [run.length for run in runs])
     offsets = np.empty((3, len(seen)))
     offsets[:, seen] = pictures.offsets
     offsets[:, ~seen] = np.arange(sound)

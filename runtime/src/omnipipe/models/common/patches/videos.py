@@ -1,4 +1,4 @@
-"""How many of a video's frames an encoder of cells sees, and how large."""
+"""How many of a video's frames a patch encoder sees, and how large."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,8 +14,8 @@ from omnipipe.prompt.conversation import Attachment
 from omnipipe.prompt.replacement import unsupported_option
 from omnipipe.protocol.settings import MediaOptions
 
-_LOW_DETAIL_MERGED_PATCHES = 128
-_LAST_RESORT_MERGED_PATCHES = 4
+_LOW_DETAIL_TOKENS = 128
+_LAST_RESORT_TOKENS = 4
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class VideoSampling:
     frames: int
     group: int
     grid: Grid
-    merged_patch_size: int
+    side: int
+    """Of a merged patch, in pixels."""
 
     @property
     def pictures(self) -> int:
@@ -34,7 +35,7 @@ class VideoSampling:
 
     @property
     def num_embeddings(self) -> int:
-        return self.pictures * self.grid.merged_patches
+        return self.pictures * self.grid.area
 
     @property
     def seconds_a_picture(self) -> float:
@@ -42,16 +43,11 @@ class VideoSampling:
 
     def indices(self) -> list[int]:
         """The last frame is repeated to fill its group."""
-        spread: list[int] = (
-            np.linspace(0, self.clip.frames - 1, self.frames).round().astype(int).tolist()
-        )
+        spread = [round(at) for at in np.linspace(0, self.clip.frames - 1, self.frames)]
         return spread + spread[-1:] * (-self.frames % self.group)
 
     def target(self) -> VideoTarget | FramesTarget:
-        width, height = (
-            self.grid.across * self.merged_patch_size,
-            self.grid.down * self.merged_patch_size,
-        )
+        width, height = (self.grid.across * self.side, self.grid.down * self.side)
         return self.clip.target(self.indices(), width, height, "bicubic")
 
 
@@ -59,20 +55,21 @@ class VideoSampling:
 class PatchVideos:
     """A family's defaults. Those given here are what Qwen3-Omni was trained on."""
 
-    merged_patch_size: int
+    side: int
+    """Of a merged patch, in pixels."""
     group: int
-    num_embeddings: int
-    """The budget of one video."""
+    budget: int
+    """The most embeddings for one video."""
     fps: float = 2.0
     fewest_frames: int = 4
     most_frames: int = 768
     whole_groups: bool = True
     """Whether the count of frames is rounded down to whole groups."""
-    fewest_merged_patches: int = 128
-    """A smaller frame is enlarged to this, if the budget allows."""
-    trained_merged_patches: int = 128
+    fewest_tokens: int = 128
+    """A smaller frame is enlarged to this many merged patches, if the budget allows."""
+    trained_tokens: int = 128
     """To fit the budget frames shrink to this, and then get fewer."""
-    most_merged_patches: int = 768
+    most_tokens: int = 768
 
     def clip(self, probe: VideoProbe | FramesProbe, options: MediaOptions) -> Clip:
         return Clip.of(probe, options.video_fps or self.fps)
@@ -80,41 +77,38 @@ class PatchVideos:
     def samplings(
         self, probe: VideoProbe | FramesProbe, attachment: Attachment
     ) -> Iterator[VideoSampling]:
-        """A given rate or count fixes the frames, and a given maximum their size.
+        """A requested rate or count fixes the number of frames, and a requested maximum their size.
 
-        Whichever is not fixed gives way to the budget.
+        Whatever the request leaves open is reduced to fit the budget.
         """
-        options, area, group = attachment.options, self.merged_patch_size**2, self.group
+        options, area, group = attachment.options, self.side**2, self.group
         bounds = options.video_min_pixels, options.video_max_pixels
-        frame = Picture("video", probe.width, probe.height, self.merged_patch_size, *bounds)
+        frame = Picture("video", probe.width, probe.height, self.side, *bounds)
         clip = self.clip(probe, options)
         wanted = self._frames(clip, options)
         count_is_given = options.video_max_frames or (options.video_fps and not clip.listed)
         fewest = wanted if count_is_given else min(wanted, self.fewest_frames)
-        most_merged_patches = (
-            _LOW_DETAIL_MERGED_PATCHES if attachment.detail == "low" else self.most_merged_patches
-        )
+        most_tokens = _LOW_DETAIL_TOKENS if attachment.detail == "low" else self.most_tokens
 
-        def within(num_embeddings: int) -> VideoSampling:
+        def within(budget: int) -> VideoSampling:
             def share(frames: int) -> float:
-                return num_embeddings * area / -(-frames // group)
+                return budget * area / -(-frames // group)
 
-            most: float = frame.given_most or most_merged_patches * area
+            most: float = frame.given_most or most_tokens * area
             if options.video_total_pixels or not frame.given_most:
-                trained = min(self.trained_merged_patches * area, share(fewest))
-                most = min(most, max(share(wanted), trained, _LAST_RESORT_MERGED_PATCHES * area))
-            grid = frame.grid(self.fewest_merged_patches * area, most)
-            frames = min(wanted, max(fewest, num_embeddings // grid.merged_patches * group))
-            return VideoSampling(clip, frames, group, grid, self.merged_patch_size)
+                trained = min(self.trained_tokens * area, share(fewest))
+                most = min(most, max(share(wanted), trained, _LAST_RESORT_TOKENS * area))
+            grid = frame.grid(self.fewest_tokens * area, most)
+            frames = min(wanted, max(fewest, budget // grid.area * group))
+            return VideoSampling(clip, frames, group, grid, self.side)
 
         if not (total := options.video_total_pixels):
-            yield from map(within, halvings(self.num_embeddings, 1))
+            yield from map(within, halvings(self.budget, 1))
         elif (sampling := within(total // area)).num_embeddings * area <= total:
             yield sampling
         else:
-            why = (
-                f"with the other options, this video needs {sampling.num_embeddings * area} pixels"
-            )
+            needed = sampling.num_embeddings * area
+            why = f"with the other options, this video needs {needed} pixels"
             raise unsupported_option("video_total_pixels", why)
 
     def _frames(self, clip: Clip, options: MediaOptions) -> int:

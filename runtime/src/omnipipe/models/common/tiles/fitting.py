@@ -7,7 +7,6 @@ from omnipipe.models.common.configs import Channels
 from omnipipe.models.common.patches.grid import Grid
 
 WidthHeight = tuple[int, int]
-"""Width and height."""
 
 
 def best_grid(picture: WidthHeight, grids: Iterable[Grid], side: int) -> Grid:
@@ -16,7 +15,7 @@ def best_grid(picture: WidthHeight, grids: Iterable[Grid], side: int) -> Grid:
 
     def merit(grid: Grid) -> tuple[int, int]:
         scale = min(grid.across * side / width, grid.down * side / height)
-        return min(int(width * scale) * int(height * scale), width * height), -grid.merged_patches
+        return min(int(width * scale) * int(height * scale), width * height), -grid.area
 
     return max(grids, key=merit)
 
