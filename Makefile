@@ -5,10 +5,10 @@ PYTEST := $(BIN)/python -m pytest
 SGLANG := $(shell grep -o 'sglang==[0-9a-z.]*' pyproject.toml)
 GPU_VENV := .cache/gpu-venv
 GPU_PYTHON ?= $(GPU_VENV)/bin/python
-APART := --ignore tests/e2e --ignore tests/conformance
+APART := --ignore tests/e2e --ignore tests/conformance --ignore tests/clients
 TWO_WORKERS := --numprocesses=2 --dist=loadgroup
 
-.PHONY: help demo install test conformance quick lint format e2e e2e-thorough e2e-sglang soak \
+.PHONY: help demo install test conformance clients quick lint format e2e e2e-thorough e2e-sglang soak \
 	images chart bench bench-operator gpu-check tiny-models generate lock
 
 help: ## List the targets
@@ -24,6 +24,9 @@ test: install ## Run the tests that need no cluster, less the conformance suite
 
 conformance: install ## Check every model family against its reference implementation
 	OMP_NUM_THREADS=1 $(PYTEST) tests/conformance $(TWO_WORKERS) $(ARGS)
+
+clients: install ## Drive the real client libraries against a local server
+	$(PYTEST) tests/clients $(ARGS)
 
 quick: install ## Run the tests that load no model
 	$(PYTEST) $(APART) -q -m "not slow and not sglang" $(ARGS)
@@ -74,9 +77,8 @@ generate: install ## Rewrite the CRD, the dashboards, the generated docs and the
 	$(BIN)/python -m scripts.settings_page
 	$(BIN)/python -m tests.surface.snapshots
 
-lock: install ## Pin the images' dependencies anew, and the development ones as installed
-	$(BIN)/pip freeze --exclude-editable | grep -viE '^(cuda|nvidia|triton)' >requirements/constraints.txt
-	PATH="$(CURDIR)/$(BIN):$$PATH" images/lock
+lock: install ## Pin the development environment and the images, under SGLang's own pins
+	images/lock $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -100,6 +102,7 @@ $(GPU_VENV)/.installed: pyproject.toml benchmarks/serving/requirements.txt
 .venv/.development: pyproject.toml $(wildcard requirements/*.txt) | $(BIN)/pip
 	@echo "Installing into .venv; the first time takes a few minutes and 7 GB."
 	$(PIP) --no-warn-conflicts --constraint requirements/constraints.txt \
-		--requirement requirements/development.txt --editable '.[serve,operator]'
+		--requirement requirements/torch.txt --requirement requirements/development.txt \
+		--editable '.[serve,operator]'
 	$(PIP) --no-deps $(SGLANG)
 	@touch $@ .venv/.demo
