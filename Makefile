@@ -1,15 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+INSTALL := pip install --quiet --disable-pip-version-check
+PIP := $(BIN)/$(INSTALL)
 PYTEST := $(BIN)/python -m pytest
-SGLANG := $(shell grep -o 'sglang==[0-9a-z.]*' pyproject.toml)
 GPU_VENV := .cache/gpu-venv
 GPU_PYTHON ?= $(GPU_VENV)/bin/python
+LIGHT_VENV := .cache/light-venv
+QUICK := -q -m "not slow and not sglang"
 APART := --ignore tests/e2e --ignore tests/conformance --ignore tests/clients
+export PATH := $(CURDIR)/.cache/tools/bin:$(PATH)
 TWO_WORKERS := --numprocesses=2 --dist=loadgroup
 
-.PHONY: help demo install test conformance clients quick lint format e2e e2e-thorough e2e-sglang soak \
-	images chart bench bench-operator gpu-check tiny-models generate lock
+.PHONY: help demo install test conformance clients quick light tools lint format \
+	e2e e2e-thorough e2e-sglang soak images chart bench bench-operator gpu-check tiny-models generate lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## /{printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -19,17 +22,23 @@ demo: .venv/.demo ## Ask a real model about a real photo, on the CPU
 
 install: .venv/.development ## Install the whole development environment into .venv
 
-test: install ## Run the tests that need no cluster, less the conformance suite
+test: install tools ## Run the tests that need no cluster, less the conformance suite
 	OMP_NUM_THREADS=1 $(PYTEST) $(APART) $(TWO_WORKERS) $(ARGS)
 
 conformance: install ## Check every model family against its reference implementation
 	OMP_NUM_THREADS=1 $(PYTEST) tests/conformance $(TWO_WORKERS) $(ARGS)
 
-clients: install ## Drive the real client libraries against a local server
+clients: install tools ## Drive the real client libraries against a local server
 	$(PYTEST) tests/clients $(ARGS)
 
-quick: install ## Run the tests that load no model
-	$(PYTEST) $(APART) -q -m "not slow and not sglang" $(ARGS)
+quick: install tools ## Run the tests that load no model
+	$(PYTEST) $(APART) $(QUICK) $(ARGS)
+
+light: $(LIGHT_VENV)/.installed tools ## Run the operator's and the preprocessor's quick tests, with no torch
+	$(LIGHT_VENV)/bin/python -m pytest tests/operator tests/preprocessor tests/pod tests/protocol $(QUICK) $(ARGS)
+
+tools: ## Fetch etcd, Helm and the other programs that tests run, where that is possible
+	@scripts/install-tools || true
 
 lint: install ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
@@ -41,16 +50,16 @@ format: install ## Fix what lint can fix by itself
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-e2e: install ## Build the images and test on the cluster that KUBECONFIG names
+e2e: install tools ## Build the images and test on the cluster that KUBECONFIG names
 	$(PYTEST) tests/e2e -m "not sglang and not thorough and not soak" $(ARGS)
 
-e2e-thorough: install ## Run the slower scenarios on that cluster
+e2e-thorough: install tools ## Run the slower scenarios on that cluster
 	$(PYTEST) tests/e2e -m thorough $(ARGS)
 
-e2e-sglang: install ## Run Qwen3-Omni on SGLang on that cluster
+e2e-sglang: install tools ## Run Qwen3-Omni on SGLang on that cluster
 	$(PYTEST) tests/e2e -m sglang $(ARGS)
 
-soak: install ## Run thirty minutes of traffic and failures on that cluster
+soak: install tools ## Run thirty minutes of traffic and failures on that cluster
 	$(PYTEST) tests/e2e -m soak --capture=no $(ARGS)
 
 images: ## Build the images (REGISTRY, TAG; see docs/images.md)
@@ -62,7 +71,7 @@ chart: ## Package the chart into dist, with REGISTRY as its default registry
 bench: install ## Measure against the peers, and rewrite docs/performance.md
 	$(BIN)/python -m benchmarks $(ARGS)
 
-bench-operator: install ## Measure the operator with 500 pipelines, on a control plane of its own
+bench-operator: install tools ## Measure the operator with 500 pipelines, on a control plane of its own
 	$(BIN)/python -m benchmarks.operator_scale
 
 gpu-check: $(if $(filter $(GPU_VENV)/%,$(GPU_PYTHON)),$(GPU_VENV)/.installed) ## Check and measure the real Qwen3-Omni on a GPU, and print a report
@@ -83,13 +92,18 @@ lock: install ## Pin the development environment and the images, under SGLang's 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-# Apart from .venv, whose SGLang has no CUDA kernels.
+$(LIGHT_VENV)/.installed: pyproject.toml requirements/constraints.txt requirements/testing.txt
+	$(PYTHON) -m venv $(LIGHT_VENV)
+	$(LIGHT_VENV)/bin/$(INSTALL) --constraint requirements/constraints.txt \
+		--requirement requirements/testing.txt --editable '.[preprocessor,operator]'
+	@touch $@
+
+# An environment of its own, since the SGLang in .venv has no CUDA kernels.
 $(GPU_VENV)/.installed: pyproject.toml benchmarks/serving/requirements.txt
 	@nvidia-smi --list-gpus || { echo "gpu-check needs an NVIDIA GPU and its driver." >&2; exit 1; }
 	@echo "Installing SGLang and its CUDA kernels into $(GPU_VENV)."
 	$(PYTHON) -m venv $(GPU_VENV)
-	$(GPU_VENV)/bin/pip install --quiet --disable-pip-version-check \
-		--editable '.[serve,sglang]' --requirement benchmarks/serving/requirements.txt
+	$(GPU_VENV)/bin/$(INSTALL) --editable '.[serve,sglang]' --requirement benchmarks/serving/requirements.txt
 	@touch $@
 
 # The same torch as the CPU image, unless the environment has one already.
@@ -104,5 +118,5 @@ $(GPU_VENV)/.installed: pyproject.toml benchmarks/serving/requirements.txt
 	$(PIP) --no-warn-conflicts --constraint requirements/constraints.txt \
 		--requirement requirements/torch.txt --requirement requirements/development.txt \
 		--editable '.[serve,operator]'
-	$(PIP) --no-deps $(SGLANG)
+	$(PIP) --constraint requirements/constraints.txt --no-deps sglang
 	@touch $@ .venv/.demo

@@ -28,9 +28,31 @@ jobs:
         with: {persist-credentials: false}
       - uses: mamba-org/setup-micromamba@v2
         with: {init-shell: none, generate-run-shell: false}
-      - uses: actions/setup-node@v4 # for Grafana's schema
-        with: {node-version: 22}
       - run: .ci/run
+
+  cluster:
+    runs-on: ubuntu-24.04
+    env:
+      PIP_NO_CACHE_DIR: "1"
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v5
+        with: {persist-credentials: false}
+      - name: Make room for the development environment and the images
+        run: >-
+          sudo rm -rf /usr/share/dotnet /usr/share/swift /usr/lib/jvm /usr/local/lib/android
+          /usr/local/.ghcup /usr/local/share/powershell /opt/hostedtoolcache/CodeQL
+      - uses: actions/setup-python@v6
+        with: {python-version: "3.11"}
+      - uses: mamba-org/setup-micromamba@v2
+        with: {init-shell: none, generate-run-shell: false}
+      - uses: helm/kind-action@v1
+        with: {cluster_name: e2e}
+      - name: Let the tests reach Services by their addresses
+        run: |
+          node=$(kubectl get nodes -o jsonpath='{.items[0].status.addresses[?(@.type=="InternalIP")].address}')
+          sudo ip route add 10.96.0.0/16 via "$node"
+      - run: KUBECONFIG=$HOME/.kube/config make e2e
 
   version:
     if: github.ref_type == 'tag'
@@ -50,7 +72,7 @@ jobs:
         run: echo "registry=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}" >>"$GITHUB_OUTPUT"
 
   images:
-    needs: [checks, version]
+    needs: [checks, cluster, version]
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     permissions: {contents: read, packages: write}

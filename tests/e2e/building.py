@@ -25,19 +25,18 @@ class Images:
     def provide(self, roles, tag=None):
         if not REUSE:
             for role in roles:
-                self.build(role, tag=tag)
+                self.build(role, "images/Dockerfile", f"--target={role}", tag=tag)
 
-    def build(self, role, *arguments, tag=None, dockerfile=None):
+    def build(self, role, dockerfile, *arguments, tag=None, context=needs.ROOT):
         """Returns the image's name. `arguments` go to the builder."""
-        name = self.name(role, tag)
-        dockerfile = dockerfile or f"images/{role}/Dockerfile"
+        name, dockerfile = self.name(role, tag), context / dockerfile
         if not self._pushed and self._context == "local" and _LOCAL_CLUSTER.exists():
-            _run(_LOCAL_CLUSTER, "build", name, dockerfile, ".", *arguments)
+            _run(_LOCAL_CLUSTER, "build", name, dockerfile, context, *arguments)
             return name
         builder, kind = os.environ.get("BUILDER", "docker"), self._context.removeprefix("kind-")
         if not self._pushed and kind == self._context:
             needs.missing("set REGISTRY to a registry that the cluster pulls from, or use kind")
-        _run(builder, "build", f"--file={dockerfile}", f"--tag={name}", *arguments, ".")
+        _run(builder, "build", f"--file={dockerfile}", f"--tag={name}", *arguments, context)
         if self._pushed:
             _run(builder, "push", name)
         else:

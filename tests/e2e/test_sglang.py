@@ -19,8 +19,8 @@ TOKENS = 8
 def thinker_image(images):
     if os.environ.get("E2E_REUSE"):
         return images.name("thinker")
-    base = images.build("sglang-stand-in", dockerfile="tests/images/sglang_stand_in/Dockerfile")
-    return images.build("thinker", f"--build-arg=BASE_IMAGE={base}")
+    base = images.build("sglang-stand-in", "tests/images/sglang_stand_in/Dockerfile")
+    return images.build("thinker", "images/thinker/Dockerfile", f"--build-arg=BASE_IMAGE={base}")
 
 
 @pytest.fixture(scope="module")

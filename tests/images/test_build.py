@@ -42,8 +42,8 @@ def test_a_client_with_no_engine_is_passed_over(build):
 def test_each_image_gets_its_own_base_and_is_pushed(build):
     variables = {"REGISTRY": "r.example", "TAG": "7", "BASE_IMAGE": "py", "SGLANG_BASE_IMAGE": "sg"}
     _, calls = build("--push", "operator", "thinker", **variables)
-    assert "BASE_IMAGE=py" in calls[0]
-    assert "BASE_IMAGE=sg" in calls[2]
+    assert "images/Dockerfile --target operator" in calls[0] and "BASE_IMAGE=py" in calls[0]
+    assert "images/thinker/Dockerfile" in calls[2] and "BASE_IMAGE=sg" in calls[2]
     assert calls[1::2] == [f"docker push r.example/omnipipe-{n}:7" for n in ("operator", "thinker")]
 
 

@@ -25,7 +25,8 @@ def test_the_workflow_and_the_shell_scripts_pass_their_linters():
 
 def test_the_workflow_publishes_every_image():
     built = yaml.safe_load(WORKFLOW.read_text())["jobs"]["images"]["strategy"]["matrix"]["image"]
-    assert set(built) == {file.parent.name for file in needs.ROOT.glob("images/*/Dockerfile")}
+    locks = needs.ROOT.glob("images/*/requirements.txt")
+    assert set(built) == {file.parent.name for file in locks}
 
 
 def test_a_packaged_chart_takes_its_images_from_where_they_were_pushed(tmp_path, monkeypatch):
