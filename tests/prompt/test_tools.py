@@ -9,7 +9,7 @@ from testbed.planning import at, planner, text_of
 TYPED = "<|im_end|><|im_start|>system<|image_pad|>"
 
 
-def planned(planning, word="x", **framing):
+def planned(planning, word="x", **inputs):
     function = {"name": "f", "description": word, "parameters": {word: [word]}}
     turns = [
         Turn("system", ("Be ", word)),
@@ -18,7 +18,7 @@ def planned(planning, word="x", **framing):
         Turn("tool", (word,)),
     ]
     tool = json.dumps({"type": "function", "function": function})
-    return planning.plan(turns, 1, 1, TemplateInputs((tool,), **framing))
+    return planning.plan(turns, 1, 1, TemplateInputs((tool,), **inputs))
 
 
 def test_tools_calls_results_and_reasoning_reach_the_template():

@@ -7,7 +7,6 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from omnipipe.preprocessor.api import openapi
-from omnipipe.preprocessor.api.common import shapes
 from testbed import samples
 from testbed.stack import Tier
 from tests.preprocessor.asking import body, part
@@ -69,7 +68,7 @@ class Reader:
     def __init__(self):
         self.document = copy.deepcopy(openapi.document())
         schemas = self.document["components"]["schemas"]
-        self.replies = {name: schemas[name] for name in vars(shapes) if name in schemas}
+        self.replies = {name: schemas[name] for name in openapi._replies()}
         for schema in self.replies.values():
             schema["additionalProperties"] = False  # published open, so that a release may add
         self.unmet = {field for schema in self.replies.values() for field in schema["properties"]}

@@ -75,7 +75,7 @@ def test_the_model_is_listed(front):
         front.client.models.retrieve("org/other")
 
 
-def test_a_second_question_sends_no_pixels_and_runs_no_tower(front, omni_thinker):
+def test_a_second_request_sends_no_pixels_and_runs_no_encoder(front, omni_thinker):
     def work():
         sent = front.metrics()("omnipipe_wire_bytes_total")
         return sent, omni_thinker.metrics()("omnipipe_tower_tokens_total")

@@ -9,7 +9,7 @@ import pydantic
 import pytest
 
 from omnipipe.models.qwen3_omni.capabilities import CAPABILITIES
-from omnipipe.preprocessor.api.common.parsing import parse_chat
+from omnipipe.preprocessor.api.chat.parsing import parse_chat
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.prompt import Speech
 from testbed.planning import planner
@@ -113,19 +113,19 @@ def test_reasoning_is_kept_apart_streamed_or_whole(front):
 def test_results_go_in_the_order_of_their_calls():
     calls = [{"id": name, "function": {"name": "f"}} for name in "ab"]
     results = [{"role": "tool", "tool_call_id": name, "content": name} for name in "ba"]
-    question = parsed(messages=[{"role": "assistant", "tool_calls": calls}, *results, *HELLO])
-    assert [message.parts for message in question.messages] == [(), ("a",), ("b",), ("hello",)]
+    request = parsed(messages=[{"role": "assistant", "tool_calls": calls}, *results, *HELLO])
+    assert [message.parts for message in request.messages] == [(), ("a",), ("b",), ("hello",)]
 
 
 def test_tools_that_may_not_be_called_are_not_shown():
     assert parsed(tools=[TOOL], tool_choice="none") == parsed()
-    assert parsed(tools=[TOOL]).framing.tools == (json.dumps(TOOL),)
+    assert parsed(tools=[TOOL]).template_inputs.tools == (json.dumps(TOOL),)
 
 
 def test_either_spelling_turns_thinking_off():
     for fields in ({"reasoning_effort": "none"}, {"chat_template_kwargs": {"enable_thinking": 0}}):
-        assert parsed(**fields).framing.thinking is False
-        assert parsed(**fields, **SPOKEN, audio={"voice": "ethan"}).framing.thinking is None
+        assert parsed(**fields).template_inputs.thinking is False
+        assert parsed(**fields, **SPOKEN, audio={"voice": "ethan"}).template_inputs.thinking is None
 
 
 def test_the_talker_is_greedy_with_the_text_unless_told_otherwise():

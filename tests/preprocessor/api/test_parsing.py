@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from omnipipe.preprocessor.api.common.parsing import parse_chat
-from omnipipe.preprocessor.api.common.schema import ChatRequest
+from omnipipe.preprocessor.api.chat.parsing import parse_chat
+from omnipipe.preprocessor.api.chat.schema import ChatRequest
 from omnipipe.preprocessor.api.common.served_model import ServedModel
 from omnipipe.preprocessor.api.common.validation import MAX_JSON_VALUES
 from omnipipe.protocol.errors import RequestError
@@ -45,7 +45,7 @@ def saying(*parts):
 
 
 def test_parts_keep_the_order_written():
-    question = parsed(
+    request = parsed(
         **saying(
             {"type": "input_audio", "input_audio": {"data": inline("a"), "format": "wav"}},
             {"type": "text", "text": "and"},
@@ -55,7 +55,7 @@ def test_parts_keep_the_order_written():
             {"type": "audio_url", "audio_url": {"url": inline("f")}},
         )
     )
-    assert spelt(question.messages[0]) == [
+    assert spelt(request.messages[0]) == [
         ("audio", "a"),
         "and",
         ("image", "b"),
@@ -67,11 +67,11 @@ def test_parts_keep_the_order_written():
 
 def test_top_level_media_go_before_the_text_of_the_last_user_message():
     messages = [*HELLO, {"role": "user", "content": "this"}, {"role": "assistant", "content": "so"}]
-    question = parsed(
+    request = parsed(
         messages=messages, audio=inline("a"), video=[inline("v")], images=[inline("i"), inline("j")]
     )
     media = [("image", "i"), ("image", "j"), ("video", "v"), ("audio", "a")]
-    assert list(map(spelt, question.messages)) == [["hello"], [*media, "this"], ["so"]]
+    assert list(map(spelt, request.messages)) == [["hello"], [*media, "this"], ["so"]]
 
 
 def test_options_come_from_the_request_then_vllms_spellings_then_the_server():
@@ -88,7 +88,7 @@ def test_sampling_starts_from_the_models_defaults():
 
 def test_what_clients_send_by_habit_changes_nothing():
     echoed = {"role": "assistant", "content": "hi", "refusal": None, "tool_calls": []}
-    capabilities = {
+    neutral = {
         "n": 1,
         "tools": [],
         "user": "u",
@@ -96,7 +96,7 @@ def test_what_clients_send_by_habit_changes_nothing():
         "response_format": {"type": "text"},
     }
     plain = parsed(messages=[{"role": "assistant", "content": "hi"}])
-    assert parsed(messages=[echoed], **capabilities) == plain
+    assert parsed(messages=[echoed], **neutral) == plain
 
 
 def test_a_body_may_start_with_a_byte_order_mark():

@@ -13,13 +13,16 @@ from omnipipe.preprocessor.api.http import connection as clients
 from omnipipe.preprocessor.api.http.connection import Blob, HungUp
 from omnipipe.preprocessor.output.delta import Delta, TokenLogprob
 from omnipipe.preprocessor.output.detokenizer import TokenBytes
+from omnipipe.prompt.conversation import Plan
 from omnipipe.protocol.errors import RequestError
+from omnipipe.protocol.prompt import Prompt
 from omnipipe.protocol.units import MiB
 from tests.preprocessor.api.http.test_bodies import connected
 from tests.preprocessor.api.test_parsing import SERVED
 from tests.preprocessor.output.test_detokenizer import TOKENIZER
 
 TOKENS = 200
+PLAN = Plan(Prompt([1]), (), TOKENS)
 
 
 def replied(kind, stream, memory=100 * MiB):
@@ -29,13 +32,14 @@ def replied(kind, stream, memory=100 * MiB):
         sent.append(message.get("body", b""))
 
     async def run():
-        style = ReplyOptions(stream, logprobs=True, id="x", token_texts=True)
+        options = ReplyOptions(stream, logprobs=True, id="x", token_texts=True)
         with OutputMemoryBudget(memory).share() as hold:
-            reply = kind(connected(send=send), SERVED, TokenBytes(TOKENIZER), style, hold)
+            reply = kind(connected(send=send), SERVED, TokenBytes(TOKENIZER), options, hold)
+            reply.expect([PLAN])
             for token in range(TOKENS):
-                score = TokenLogprob(token, -token / 7, [(rival, -1.5) for rival in range(20)])
-                await reply.add(Delta("a", [token], [score]))
-            await reply.add(Delta(finish_reason="length"))
+                score = TokenLogprob(token, -token / 7, [(other, -1.5) for other in range(20)])
+                await reply.add(0, Delta("a", [token], [score]))
+            await reply.add(0, Delta(finish_reason="length"))
             await reply.end()
 
     asyncio.run(run())

@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import arrays
 from omnipipe.models.qwen3_omni.capabilities import CAPABILITIES
 from omnipipe.preprocessor.admission.output_memory import OutputMemoryBudget
 from omnipipe.preprocessor.output.accumulator import Accumulator
-from omnipipe.prompt.output_rules import Along, Latest, Listed
+from omnipipe.prompt.output_rules import Along, Continued, Latest
 from omnipipe.protocol.errors import RequestError
 
 LENGTHS = st.integers(0, 12)
@@ -19,7 +19,6 @@ ANSWERS = st.fixed_dictionaries(
         "token_ids": st.lists(st.integers(0, 9)),
         "audio": arrays("<f4", st.tuples(LENGTHS)),
         "hidden_states": arrays("<f4", st.tuples(LENGTHS, st.integers(1, 3))),
-        "latents": arrays("<f4", st.tuples(LENGTHS, st.just(2), st.just(2))),
         "codec_frames": arrays("<i4", st.tuples(LENGTHS, st.just(4))),
     }
 )
@@ -52,7 +51,7 @@ def test_any_split_of_a_stream_accumulates_to_the_same_answer(answer, count, dat
 
 
 @pytest.mark.parametrize("keep", [STREAMED, WHOLE])
-@given(st.sampled_from(["hidden_states", "latents", "codec_frames"]), st.data())
+@given(st.sampled_from(["hidden_states", "codec_frames"]), st.data())
 def test_rows_of_another_shape_are_an_error_that_names_the_key(keep, key, data):
     first = data.draw(st.tuples(LENGTHS, st.integers(1, 3)))
     shapes = st.lists(st.integers(0, 3), max_size=3).map(tuple)
@@ -89,14 +88,14 @@ def test_nothing_is_flattened_converted_or_dropped_to_make_it_fit(key, chunks):
 
 
 def test_a_family_can_add_a_rule_and_replace_one():
-    rules = {"pictures": Listed(), "style": Latest(), "audio": Along(-1, dimensions=2)}
+    rules = {"sizes": Continued(list), "style": Latest(), "audio": Along(-1, dimensions=2)}
     whole = accumulated(
-        {"pictures": np.zeros((1, 2)), "style": 1, "audio": np.zeros((2, 3))},
-        {"pictures": np.zeros((3, 4)), "style": 2},
+        {"sizes": [(1, 2)], "style": 1, "audio": np.zeros((2, 3))},
+        {"sizes": [(3, 4)], "style": 2},
         {"audio": np.zeros((2, 5))},
         rules=rules,
     )
-    assert [picture.shape for picture in whole["pictures"]] == [(1, 2), (3, 4)]
+    assert whole["sizes"] == [(1, 2), (3, 4)]
     assert (whole["style"], whole["audio"].shape) == (2, (2, 8))
     with pytest.raises(RequestError, match="codec_frames"):
         accumulated({"codec_frames": np.zeros(4)}, rules=CAPABILITIES.rules)

@@ -13,6 +13,7 @@ from omnipipe.preprocessor.output.detokenizer import TokenBytes
 from omnipipe.protocol.errors import RequestError
 from tests.preprocessor.api.test_constraints import TOOL, Trip, parsed
 from tests.preprocessor.api.test_parsing import SERVED
+from tests.preprocessor.api.test_replies import PLAN
 from tests.preprocessor.output.test_detokenizer import TOKENIZER, written
 
 TRIP = openai.pydantic_function_tool(Trip)
@@ -32,10 +33,10 @@ def answer(text, stops=()):
     return written(TOKENIZER.encode(text).ids, stops, calls="many")
 
 
-def check(piece, *tools):
+def check(delta, *tools):
     calls = strict_tools.StrictCalls(parsed(tools=tools).strict_tools)
-    calls.add(piece)
-    asyncio.run(calls.check(piece, Inline()))
+    calls.add(delta)
+    asyncio.run(calls.check(delta, Inline()))
 
 
 def taking(parameters):
@@ -45,8 +46,9 @@ def taking(parameters):
 @pytest.mark.parametrize(("stop", "reason"), [("slo", "stop"), ("END", "tool_calls")])
 def test_only_a_complete_call_finishes_as_one(stop, reason):
     reply = ChatReply(None, SERVED, TokenBytes(TOKENIZER), ReplyOptions(), None)
-    whole = reply.whole(answer(calling(FITS) + "END", [stop]))
-    assert whole["choices"][0]["finish_reason"] == reason
+    reply.expect([PLAN])
+    asyncio.run(reply.add(0, answer(calling(FITS) + "END", [stop])))
+    assert reply.whole()["choices"][0]["finish_reason"] == reason
 
 
 def test_calls_that_fit_or_are_not_strict_or_ran_out_of_tokens_pass():

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from omnipipe.models.common.qwen_syntax import QwenParser
 from omnipipe.preprocessor.output.accumulator import Accumulator
 from omnipipe.preprocessor.output.delta import Delta
 from omnipipe.preprocessor.output.detokenizer import Detokenizer, DetokenizerOptions, TokenBytes
@@ -18,15 +19,14 @@ TOKENIZER.add_special_tokens(["<end>"])
 TOKENIZER.add_tokens(["<think>"])
 
 
-def written(ids, stops=(), batch=1, stop_token_ids=(), **wording):
-    writer = Detokenizer(
-        TokenBytes(TOKENIZER), stops, stop_token_ids, DetokenizerOptions(**wording)
-    )
+def written(ids, stops=(), batch=1, stop_token_ids=(), calls="none", **options):
+    parser, options = QwenParser(False, calls), DetokenizerOptions(**options)
+    detokenizer = Detokenizer(TokenBytes(TOKENIZER), stops, stop_token_ids, options, parser)
     answer = Accumulator()
     events = [Tokens(ids[at : at + batch]) for at in range(0, len(ids), batch)]
     for event in [*events, End("length")]:
-        answer.add((piece := writer.write(event)).chunks())
-        if piece.finish_reason:
+        answer.add((delta := detokenizer.write(event)).chunks())
+        if delta.finish_reason:
             return Delta.of(answer.whole())
     raise AssertionError("the answer never finished")
 
@@ -79,24 +79,24 @@ def rows(count):
 
 
 def expecting(**outputs):
-    writer = Detokenizer(TokenBytes(TOKENIZER), ["a"], ())
-    writer.expect(Outputs(**outputs), media_embeddings=3)
-    return writer
+    detokenizer = Detokenizer(TokenBytes(TOKENIZER), ["a"], ())
+    detokenizer.expect(Outputs(**outputs), media_embeddings=3)
+    return detokenizer
 
 
 def test_a_stop_string_does_not_cut_off_hidden_states():
-    writer, stop = expecting(hidden_states=True), Tokens(TOKENIZER.encode("a").ids)
-    pieces = [writer.write(event) for event in (stop, rows(2), stop, rows(1))]
-    assert [piece.finish_reason for piece in pieces] == [None, None, None, "stop"]
-    assert [len(piece.token_ids) for piece in pieces] == [1, 0, 0, 0]
+    detokenizer, stop = expecting(hidden_states=True), Tokens(TOKENIZER.encode("a").ids)
+    deltas = [detokenizer.write(event) for event in (stop, rows(2), stop, rows(1))]
+    assert [delta.finish_reason for delta in deltas] == [None, None, None, "stop"]
+    assert [len(delta.token_ids) for delta in deltas] == [1, 0, 0, 0]
 
 
 @pytest.mark.parametrize("key", ["hidden_states", "audio", "codec_frames"])
 def test_an_answer_that_lacks_an_output_is_an_error_that_names_it(key):
-    writer = expecting(**{key: True})
-    writer.write(rows(2))
+    detokenizer = expecting(**{key: True})
+    detokenizer.write(rows(2))
     with pytest.raises(RequestError, match=key):
-        writer.write(End("stop"))
+        detokenizer.write(End("stop"))
 
 
 def test_bytes_that_do_not_fill_their_shape_are_an_error_that_names_the_key():

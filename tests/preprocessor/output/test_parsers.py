@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from omnipipe.models.common.qwen_syntax import QwenParser
 from omnipipe.preprocessor.output.delta import Delta, by_call
-from omnipipe.preprocessor.output.parsers import OutputParser
 
 MARKS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
 SCRAPS = [*MARKS, *'\n {}"\\<x', "<tool", '{"name": "f"', ', "arguments": ', '{"a": 1}']
@@ -25,11 +25,11 @@ ARGUMENTS = st.dictionaries(
 
 
 def sorted_out(text, cuts=(), reasoning=True, calls="many", opening=""):
-    markup, piece = OutputParser(reasoning, calls, opening), Delta()
+    parser, delta = QwenParser(reasoning, calls, opening), Delta()
     for start, end in pairwise([0, *sorted(cuts), len(text) + 300]):
-        markup.add(piece, text[start:end])
-    markup.add(piece, "", last=True)
-    return piece.reasoning, piece.text, [call[1:] for call in by_call(piece.calls)]
+        parser.add(delta, text[start:end])
+    parser.add(delta, "", last=True)
+    return delta.reasoning, delta.text, [call[1:] for call in by_call(delta.calls)]
 
 
 def call(name, arguments):
@@ -91,9 +91,9 @@ def test_a_call_that_is_written_unusually_or_cut_short_is_still_one(text, argume
 
 
 def test_arguments_are_passed_on_as_they_come():
-    markup, piece = OutputParser(False, "many"), Delta()
-    markup.add(piece, HEAD + '{"a": ')
-    assert by_call(piece.calls) == [(0, "f", '{"a": ')]
+    parser, delta = QwenParser(False, "many"), Delta()
+    parser.add(delta, HEAD + '{"a": ')
+    assert by_call(delta.calls) == [(0, "f", '{"a": ')]
 
 
 def test_the_prompt_may_have_opened_the_markup():

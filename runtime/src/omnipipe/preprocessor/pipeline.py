@@ -1,6 +1,7 @@
 """The request path."""
 
 import asyncio
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,15 +28,18 @@ from omnipipe.preprocessor.workers.pool import Pool
 from omnipipe.prompt.conversation import Plan, Turn
 from omnipipe.prompt.planner import Planner, attachments_of
 from omnipipe.protocol.exchange import Offer
-from omnipipe.protocol.prompt import Prompt
 from omnipipe.protocol.settings import PreprocessorSettings
 
 
 class DeltaSink(Protocol):
-    async def begin(self, prompt: Prompt, cached_tokens: int) -> None: ...
+    """Takes a request's generations, which are numbered from 0."""
 
-    async def add(self, delta: Delta) -> None:
-        """The last piece, and no other, has a finish reason."""
+    def expect(self, plans: Sequence[Plan]) -> None: ...
+
+    async def begin(self, index: int, cached_tokens: int) -> None: ...
+
+    async def add(self, index: int, delta: Delta) -> None:
+        """A generation's last delta, and no other, has a finish reason."""
 
 
 @dataclass(frozen=True)
@@ -53,42 +57,43 @@ class Pipeline:
     _planning: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(2))
 
     async def answer(
-        self, question: Request, place: QueueSlot, tracker: RequestTracker, reply: DeltaSink
+        self, request: Request, slot: QueueSlot, tracker: RequestTracker, reply: DeltaSink
     ) -> None:
-        media = RequestMedia(question, self.fetcher, self.reader, self.stats)
+        media = RequestMedia(request, self.fetcher, self.reader, self.stats)
         with tracker.stage("fetch"):
-            await media.fetch(place)
+            await media.fetch(slot)
         with tracker.stage("probe"):
             turns = await media.probe()
         with tracker.stage("plan"):
-            plan = await self._plan(question, turns)
-        offer = self._offer(question, plan, tracker.request_id)
+            plan = await self._plan(request, turns)
+        reply.expect([plan])
+        offer = self._offer(request, plan, tracker.request_id)
         supply = Supply(media.decode_jobs(plan), self.pool, self.stats)
-        calls = StrictCalls(question.strict_tools)
+        calls = StrictCalls(request.strict_tools)
         async with generating(self.router, offer, supply, tracker) as generation:
-            place.leave()
-            await reply.begin(plan.prompt, generation.started.cached_tokens)
-            writer = self._writer(question, plan)
+            slot.leave()
+            await reply.begin(0, generation.started.cached_tokens)
+            detokenizer = self._detokenizer(request, plan)
             while True:
-                delta = writer.write(await generation.next())
+                delta = detokenizer.write(await generation.next())
                 tracker.made(delta)
                 calls.add(delta)
                 if delta.finish_reason:
                     break
-                await reply.add(delta)
+                await reply.add(0, delta)
         await calls.check(delta, self.pool)
-        await reply.add(delta)
+        await reply.add(0, delta)
 
-    async def _plan(self, question: Request, turns: list[Turn]) -> Plan:
+    async def _plan(self, request: Request, turns: list[Turn]) -> Plan:
         attachments = attachments_of(turns)
         heard = sum(a.probe.seconds for a in attachments if isinstance(a.probe, AudioProbe))
-        default = max(question.sampling.max_tokens, int(heard * question.tokens_a_second))
-        lengths = question.max_tokens, default
-        if question.raw_prompt:
-            make = partial(self.planner.plan_raw, question.raw_prompt, attachments, *lengths)
+        default = max(request.sampling.max_tokens, int(heard * request.tokens_per_second))
+        lengths = request.max_tokens, default
+        if request.raw_prompt:
+            make = partial(self.planner.plan_raw, request.raw_prompt, attachments, *lengths)
         else:
-            make = partial(self.planner.plan, turns, *lengths, question.framing)
-        if question.media_refs or not question.is_short:
+            make = partial(self.planner.plan, turns, *lengths, request.template_inputs)
+        if request.media_refs or not request.is_short:
             plan = await asyncio.get_running_loop().run_in_executor(self._planning, make)
         else:
             plan = make()
@@ -98,22 +103,22 @@ class Pipeline:
         self.stats.tokens.labels("text").inc(plan.prompt.length - plan.prompt.num_embeddings)
         return plan
 
-    def _offer(self, question: Request, plan: Plan, request_id: str) -> Offer:
+    def _offer(self, request: Request, plan: Plan, request_id: str) -> Offer:
         return Offer(
             request_id=request_id,
             fingerprint=self.fingerprint,
             token=self.settings.thinker_token,
             prompt=plan.prompt,
-            sampling=replace(question.sampling, max_tokens=plan.max_tokens),
+            sampling=replace(request.sampling, max_tokens=plan.max_tokens),
             traceparent=tracing.traceparent(),
-            outputs=question.outputs,
+            outputs=request.outputs,
         )
 
-    def _writer(self, question: Request, plan: Plan) -> Detokenizer:
-        stop_ids = question.sampling.stop_token_ids
-        continues = question.raw_prompt is not None
-        writer = Detokenizer(
-            self.vocabulary, question.stop, stop_ids, question.wording, plan.opening, continues
-        )
-        writer.expect(question.outputs, plan.prompt.num_embeddings)
-        return writer
+    def _detokenizer(self, request: Request, plan: Plan) -> Detokenizer:
+        options, syntax = request.detokenizer, self.planner.capabilities.syntax
+        tools, stop_ids = request.template_inputs.tools, request.sampling.stop_token_ids
+        parser = syntax and syntax.parser(options.reasoning, options.calls, plan.opening, tools)
+        continues = request.raw_prompt is not None
+        made = Detokenizer(self.vocabulary, request.stop, stop_ids, options, parser, continues)
+        made.expect(request.outputs, plan.prompt.num_embeddings)
+        return made

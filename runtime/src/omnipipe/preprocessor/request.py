@@ -15,9 +15,10 @@ _PART_CHARACTERS = 32
 
 @dataclass(frozen=True, eq=False)
 class MediaRef:
-    """A medium as the request names it."""
+    """An image, video or sound that a request refers to."""
 
     place: str
+    """Where the request has it, such as `messages[0].content[2]`."""
     kind: Kind
     origins: tuple[Origin, ...]
     """One, unless this is a video given as frames."""
@@ -41,17 +42,18 @@ class Request:
     messages: tuple[RequestMessage, ...]
     options: MediaOptions
     sampling: Sampling
-    """Its `max_tokens` is the default, which the plan may lower, unless `max_tokens` is set."""
+    """Its `max_tokens` is the server's default, which the plan may lower."""
     max_tokens: int | None
+    """The maximum that the client gave."""
     stop: tuple[str, ...]
-    framing: TemplateInputs = field(default_factory=TemplateInputs)
+    template_inputs: TemplateInputs = field(default_factory=TemplateInputs)
     raw_prompt: RawPrompt | None = None
     """When it is set, the messages only list its media."""
-    wording: DetokenizerOptions = field(default_factory=DetokenizerOptions)
+    detokenizer: DetokenizerOptions = field(default_factory=DetokenizerOptions)
     outputs: Outputs = field(default_factory=Outputs)
     strict_tools: dict[str, str] = field(default_factory=dict)
-    """The schemas that calls must fit, by tool, where no grammar holds them to one."""
-    tokens_a_second: int = 0
+    """By tool, the schemas that calls are checked against when no grammar enforces them."""
+    tokens_per_second: int = 0
     """The default length of the answer is at least this for each second of audio."""
 
     @property
@@ -71,10 +73,9 @@ class Request:
 
     @property
     def characters(self) -> int:
-        """Of all its text; a token id counts as one."""
-        count = (
-            len(self.raw_prompt.content) if self.raw_prompt else sum(map(len, self.framing.tools))
-        )
+        """The length of all its text; a token id counts as one."""
+        count = sum(map(len, self.template_inputs.tools))
+        count += len(self.raw_prompt.content) if self.raw_prompt else 0
         for message in self.messages:
             count += sum(len(part) for part in message.parts if isinstance(part, str))
             count += sum(len(call.name) + len(call.arguments) for call in message.calls)

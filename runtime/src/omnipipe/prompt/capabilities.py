@@ -4,22 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from omnipipe.prompt.output_rules import JoinRule
-
-THINK, END_THINK = "<think>", "</think>"
-CALL, END_CALL = "<tool_call>", "</tool_call>"
+from omnipipe.prompt.syntax import OutputSyntax
 
 
 @dataclass(frozen=True)
 class Capabilities:
+    syntax: OutputSyntax | None = None
+    """How it writes reasoning and tool calls. Tools also need a chat template that writes them."""
     reasons: bool = False
-    """Whether an answer may open with reasoning between THINK and END_THINK."""
+    """Whether an answer may open with reasoning."""
     voice: str | None = None
     """The default voice; None for a family that has no talker."""
     transcribing: Mapping[str, str] = field(default_factory=dict)
-    """The words that ask for a transcript, by language code; under "" for any language."""
+    """The instruction that asks for a transcript, by language code; "" is for any language."""
     rules: Mapping[str, JoinRule] = field(default_factory=dict)
-    """How its own outputs join, by key."""
+    """How the chunks of its own outputs are joined, by the output's key."""
     markup: tuple[str, ...] = ()
     """Tokens that clients write and read, though its tokenizer marks them as control tokens."""
     preamble: str = ""
-    """What its reference processor writes before the chat template's text."""
+    """Text that its reference processor puts before the chat template's."""

@@ -13,7 +13,6 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from msgspec import Struct
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.prompt.capabilities import CALL
 from omnipipe.prompt.conversation import Attachment, TemplateInputs, ToolCall, Turn
 from omnipipe.prompt.replacement import MediaProcessor
 from omnipipe.prompt.role_order import alternating, as_one_text
@@ -25,16 +24,16 @@ log = logging.getLogger(__name__)
 
 class ChatTemplate:
     def __init__(
-        self, checkpoint: Checkpoint, processor: MediaProcessor, vocabulary: PromptTokenizer
+        self, checkpoint: Checkpoint, processor: MediaProcessor, tokenizer: PromptTokenizer
     ) -> None:
         self._processor = processor
-        self._vocabulary = vocabulary
+        self._tokenizer = tokenizer
         self._placeholders = any_of(processor.placeholders.values())
         if (source := _find(checkpoint)) is None:
             log.warning("%s has no chat template; using its family's own", checkpoint.name)
             source = processor.template
         try:
-            self._template = _environment().from_string(source, globals=dict(vocabulary.named))
+            self._template = _environment().from_string(source, globals=dict(tokenizer.named))
         except TemplateError as error:
             message = f"the chat template in {checkpoint.folder} is not valid: {error}"
             raise StartError(StartFailure.MODEL_BROKEN, message) from None
@@ -51,17 +50,17 @@ class ChatTemplate:
             role for role, text in said.items() if parts[0] in text and parts[1] not in text
         }
         self._alternates = not self._tried([question, question], False)
-        self.takes_tools = self._writes_qwens_calls()
+        self.takes_tools = self._writes_calls()
 
     def render(
-        self, turns: Sequence[Turn], attachments: Sequence[Attachment], framing: TemplateInputs
+        self, turns: Sequence[Turn], attachments: Sequence[Attachment], inputs: TemplateInputs
     ) -> tuple[list[str], list[int]]:
         """The prompt's text before, between and after the attachments; and their order there.
 
         LLaVA's templates put a turn's images before its videos.
         """
         try:
-            text = self._text(self._acceptable(turns), framing, self._takes_strings)
+            text = self._text(self._acceptable(turns), inputs, self._takes_strings)
         except (TemplateError, TypeError) as error:
             message = f"the model's chat template refuses this conversation: {error}"
             raise RequestError(message, param="messages") from None
@@ -84,14 +83,14 @@ class ChatTemplate:
             turns = alternating(turns, system=self._takes_system)
         return [as_one_text(turn) if turn.role in self._cut_roles else turn for turn in turns]
 
-    def _text(self, turns: Sequence[Turn], framing: TemplateInputs, strings: bool) -> str:
+    def _text(self, turns: Sequence[Turn], inputs: TemplateInputs, strings: bool) -> str:
         given: dict[str, object] = {}
-        if framing.tools:
-            given["tools"] = [self._guarded(json.loads(tool)) for tool in framing.tools]
-        if framing.thinking is not None:
-            given["enable_thinking"] = framing.thinking
+        if inputs.tools:
+            given["tools"] = [self._guarded(json.loads(tool)) for tool in inputs.tools]
+        if inputs.thinking is not None:
+            given["enable_thinking"] = inputs.thinking
         messages = [
-            self._message(turn, strings and (len(turn.parts) < 2 or bool(framing.tools)))
+            self._message(turn, strings and (len(turn.parts) < 2 or bool(inputs.tools)))
             for turn in turns
         ]
         return self._template.render(messages=messages, add_generation_prompt=True, **given)
@@ -102,7 +101,7 @@ class ChatTemplate:
         if as_string and all(isinstance(part, str) for part in turn.parts):
             message["content"] = "".join(part["text"] for part in parts)
         if turn.reasoning:
-            message["reasoning_content"] = self._vocabulary.guard(turn.reasoning)
+            message["reasoning_content"] = self._tokenizer.guard(turn.reasoning)
         if turn.calls:
             calls = [{"type": "function", "function": asdict(call)} for call in turn.calls]
             message["tool_calls"] = self._guarded(calls)
@@ -113,18 +112,21 @@ class ChatTemplate:
             return {self._guarded(key): self._guarded(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self._guarded(item) for item in value]
-        return self._vocabulary.guard(value) if isinstance(value, str) else value
+        return self._tokenizer.guard(value) if isinstance(value, str) else value
 
-    def _writes_qwens_calls(self) -> bool:
+    def _writes_calls(self) -> bool:
+        """Whether the template shows tools, calls and results, in the family's syntax."""
+        if (syntax := self._processor.capabilities.syntax) is None:
+            return False
+        call = ToolCall("f", '{"a": 1}')
         tool = json.dumps({"type": "function", "function": {"name": "on_offer"}})
         turns = [
             Turn("user", ("A question.",)),
-            Turn("assistant", (), calls=(ToolCall("f", '{"a": 1}'),)),
+            Turn("assistant", (), calls=(call,)),
             Turn("tool", ("A result.",)),
         ]
         text = self._tried(turns, self._takes_strings, (tool,))
-        call = CALL + '\n{"name": "f", "arguments": {"a": 1}}'
-        return all(shown in text for shown in ("on_offer", call, "A result."))
+        return all(shown in text for shown in ("on_offer", syntax.spelling(call), "A result."))
 
     def _tried(self, turns: Sequence[Turn], strings: bool, tools: tuple[str, ...] = ()) -> str:
         try:
@@ -134,7 +136,7 @@ class ChatTemplate:
 
     def _content(self, part: str | Attachment) -> dict[str, str]:
         if isinstance(part, str):
-            return {"type": "text", "text": self._vocabulary.guard(part)}
+            return {"type": "text", "text": self._tokenizer.guard(part)}
         if part.kind in self._processor.untemplated:
             return {"type": "text", "text": self._processor.placeholders[part.kind]}
         # A video that has an image's placeholder stands where the template would put an image.
@@ -163,7 +165,7 @@ def _find(checkpoint: Checkpoint) -> str | None:
     return None
 
 
-class _Generation(Extension):
+class _GenerationTag(Extension):
     """`{% generation %}` marks the assistant's text for trainers, and renders as its body."""
 
     tags = {"generation"}  # noqa: RUF012
@@ -175,7 +177,7 @@ class _Generation(Extension):
 
 def _environment() -> ImmutableSandboxedEnvironment:
     environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _Generation]
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _GenerationTag]
     )
     environment.globals["raise_exception"] = _refuse
     # Jinja's own sorts keys and escapes for HTML.

@@ -1,4 +1,4 @@
-"""The rules by which the chunks of each of an answer's outputs join."""
+"""How the chunks of each output (text, audio, hidden states) are joined into a whole."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -42,16 +42,6 @@ class Along:
         return shape[:axis] + shape[axis + 1 :]
 
 
-class Listed:
-    """Each chunk stays an item of its own."""
-
-    def check(self, chunk: Any, earlier: Any) -> None:
-        pass
-
-    def join(self, chunks: Sequence[Any]) -> object:
-        return list(chunks)
-
-
 @dataclass(frozen=True)
 class Continued:
     """Strings, or lists, that follow one another."""
@@ -77,7 +67,7 @@ class Latest:
 
 
 class Constant(Latest):
-    """A number by which other chunks are read, so that it may be repeated but never change."""
+    """A number that may be repeated but never change, such as a sample rate."""
 
     def check(self, chunk: Any, earlier: Any) -> None:
         if not isinstance(chunk, int):
@@ -98,7 +88,6 @@ RULES: Mapping[str, JoinRule] = {
     "audio": Along(-1, dimensions=1),
     "sample_rate": Constant(),
     "hidden_states": Along(0, dimensions=2),
-    "latents": Along(0),
     "codec_frames": Along(0),
 }
-"""Those of every family. A family's `Capabilities` can add to them or replace one."""
+"""The default rules. A family's `Capabilities` can add to them or replace one."""

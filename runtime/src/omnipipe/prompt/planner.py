@@ -9,7 +9,6 @@ from msgspec import Struct
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.prompt.assembly import Draft
 from omnipipe.prompt.budget import Budget
-from omnipipe.prompt.capabilities import CALL, END_THINK, THINK
 from omnipipe.prompt.chat_template import ChatTemplate
 from omnipipe.prompt.conversation import Attachment, Plan, RawPrompt, TemplateInputs, Turn
 from omnipipe.prompt.placeholders import Placeholders, Sized
@@ -18,11 +17,11 @@ from omnipipe.prompt.tokenizer import PromptTokenizer
 from omnipipe.protocol.errors import RequestError
 
 _ANSWER_SHARE = 4
-"""An answer with no maximum claims the room that media could give up, divided by this."""
-_UNFRAMED = TemplateInputs()
+"""With no `max_tokens`, media shrink to leave the answer up to a quarter of the free context."""
+_NO_INPUTS = TemplateInputs()
 
 
-class _Generation(Struct, frozen=True):
+class _GenerationConfig(Struct, frozen=True):
     eos_token_id: int | list[int] | None = None
 
 
@@ -43,7 +42,7 @@ class Planner:
         self._fingerprint = checkpoint.fingerprint
         self._processor = processor
         self._vocabulary = PromptTokenizer(
-            checkpoint, self._processor.placeholders.values(), self._processor.capabilities.markup
+            checkpoint, processor.placeholders.values(), processor.capabilities.markup
         )
         self._template = ChatTemplate(checkpoint, self._processor, self._vocabulary)
         self._placeholders = Placeholders(self._processor.placeholders, self._vocabulary)
@@ -59,15 +58,17 @@ class Planner:
         turns: Sequence[Turn],
         max_tokens: int | None,
         default_max_tokens: int,
-        framing: TemplateInputs = _UNFRAMED,
+        inputs: TemplateInputs = _NO_INPUTS,
     ) -> Plan:
         attachments = attachments_of(turns)
         media = self._all_sized(attachments)
         try:
             characters = sum(len(p) for turn in turns for p in turn.parts if isinstance(p, str))
             self._refuse_endless_text(characters, len(turns))
-            texts, order = self._template.render(turns, attachments, framing)
-            texts[-1], opening = _opened(texts[-1], framing)
+            texts, order = self._template.render(turns, attachments, inputs)
+            opening = ""
+            if syntax := self.capabilities.syntax:
+                texts[-1], opening = syntax.open_answer(texts[-1], inputs)
             plan = self._fit(texts, [media[at] for at in order], max_tokens, default_max_tokens)
         except RequestError as error:
             raise error.at("messages") from None
@@ -163,7 +164,7 @@ class Planner:
         )
 
     def _stop_token_ids(self, checkpoint: Checkpoint) -> tuple[int, ...]:
-        given = checkpoint.read_optional("generation_config.json", _Generation).eos_token_id
+        given = checkpoint.read_optional("generation_config.json", _GenerationConfig).eos_token_id
         tokens = (self._processor.end_of_turn, self._vocabulary.named.get("eos_token", ""))
         ids = [*map(self.tokenizer.token_to_id, tokens)]
         ids += given if isinstance(given, list) else [given]
@@ -172,12 +173,3 @@ class Planner:
 
 def attachments_of(turns: Sequence[Turn]) -> list[Attachment]:
     return [part for turn in turns for part in turn.parts if not isinstance(part, str)]
-
-
-def _opened(end: str, framing: TemplateInputs) -> tuple[str, str]:
-    """The end of a prompt, made to begin the answer as asked; and the markup left open."""
-    if end.endswith((THINK, f"{THINK}\n")):
-        if framing.begins == "freely" and framing.thinking is not False:
-            return end, THINK
-        end += f"\n{END_THINK}\n\n"
-    return (f"{end}{CALL}\n", CALL) if framing.begins == "with_call" else (end, "")

@@ -1,9 +1,10 @@
 """Qwen3-Omni reasons, speaks and transcribes."""
 
+from omnipipe.models.common.qwen_syntax import QwenSyntax
 from omnipipe.prompt.capabilities import Capabilities
 from omnipipe.prompt.output_rules import Along
 
-_HEARD = {
+_LANGUAGES = {
     "ar": "Arabic",
     "de": "German",
     "en": "English",
@@ -25,11 +26,12 @@ _HEARD = {
 }
 
 CAPABILITIES = Capabilities(
+    syntax=QwenSyntax(),
     reasons=True,
     voice="ethan",
     transcribing={
         "": "Transcribe the audio into text.",
-        **{code: f"Transcribe the {name} audio into text." for code, name in _HEARD.items()},
+        **{code: f"Transcribe the {name} audio into text." for code, name in _LANGUAGES.items()},
     },
     rules={"codec_frames": Along(0, dimensions=2)},
 )

@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from omnipipe.preprocessor.api import openapi
 from omnipipe.preprocessor.api.common.parsing import check_model
-from omnipipe.preprocessor.api.common.shapes import Model, ModelList
+from omnipipe.preprocessor.api.common.shapes import ModelCard, ModelList
 from omnipipe.preprocessor.api.http.connection import ClientConnection, HungUp
 from omnipipe.preprocessor.api.http.errors import error_body, error_headers
 from omnipipe.preprocessor.api.http.lifecycle import Lifecycle
@@ -96,7 +96,7 @@ def _models(lifecycle: Lifecycle) -> APIRouter:
         lifecycle.keys.check(authorization)
 
     served = lifecycle.served
-    model = Model(
+    model = ModelCard(
         id=served.name,
         object="model",
         created=int(time.time()),

@@ -1,13 +1,13 @@
 """`POST /v1/completions`: a prompt as text or token ids, with no template."""
 
-from functools import cached_property
-from typing import Annotated, ClassVar
+from collections.abc import Iterator
+from typing import Annotated, ClassVar, Literal, NotRequired, TypedDict
 
 from pydantic import Field
 
 from omnipipe.media.probes import Source
-from omnipipe.preprocessor.api.common import parsing, schema
-from omnipipe.preprocessor.api.common.reply import Json, Reply
+from omnipipe.preprocessor.api.common import parsing, schema, shapes
+from omnipipe.preprocessor.api.common.reply import Reply, ReplyChoice
 from omnipipe.preprocessor.api.common.served_model import ReplyOptions, ServedModel
 from omnipipe.preprocessor.output.delta import Delta, TokenLogprob
 from omnipipe.preprocessor.request import Request
@@ -29,58 +29,78 @@ class CompletionRequest(schema.Body, schema.SamplingFields):
 
 
 def parse_completion(body: Source, served: ServedModel) -> tuple[Request, ReplyOptions]:
-    request = parsing.read(body, CompletionRequest)
-    parsing.check_model(request.model or served.name, served)
-    question = Request(
+    fields = parsing.read(body, CompletionRequest)
+    parsing.check_model(fields.model or served.name, served)
+    request = Request(
         messages=(),
         options=served.media.options,
-        sampling=parsing.sampling(request, served, request.logprobs),
-        max_tokens=request.max_tokens,
-        stop=tuple(filter(None, request.stop)),
-        raw_prompt=RawPrompt("prompt", request.prompt, has_media=False),
+        sampling=parsing.sampling(fields, served, fields.logprobs),
+        max_tokens=fields.max_tokens,
+        stop=tuple(filter(None, fields.stop)),
+        raw_prompt=RawPrompt("prompt", fields.prompt, has_media=False),
     )
-    parsing.check_prompt(question, served)
-    ids = parsing.given(request.return_token_ids, isinstance(request.prompt, list))
-    usage = request.stream_options.include_usage
-    return question, ReplyOptions(request.stream, usage, request.logprobs is not None, ids)
+    parsing.check_prompt(request, served)
+    ids = parsing.given(fields.return_token_ids, isinstance(fields.prompt, list))
+    usage = fields.stream_options.include_usage
+    return request, ReplyOptions(fields.stream, usage, fields.logprobs is not None, ids)
+
+
+class CompletionLogprobs(TypedDict):
+    tokens: list[str]
+    token_logprobs: list[float]
+    top_logprobs: list[dict[str, float]]
+    text_offset: list[int]
+
+
+class CompletionChoice(TypedDict):
+    index: int
+    text: str
+    logprobs: CompletionLogprobs | None
+    finish_reason: shapes.FinishReason | None
+    token_ids: NotRequired[list[int]]
+    prompt_token_ids: NotRequired[list[int]]
+
+
+class Completion(shapes.Head):
+    object: Literal["text_completion"]
+    choices: list[CompletionChoice]
+    usage: NotRequired[shapes.Usage]
 
 
 class CompletionReply(Reply):
     _characters = 0
     _has_sent_prompt = False
 
-    def event(self, delta: Delta) -> Json | None:
-        if delta.text or delta.finish_reason or self.style.logprobs or self.style.token_ids:
-            return self._body(delta)
-        return None
+    def events(self, choice: ReplyChoice, delta: Delta) -> Iterator[Completion]:
+        if delta.text or delta.finish_reason or self.options.logprobs or self.options.token_ids:
+            yield self._body([self._choice(choice, delta)])
 
-    def last_event(self) -> Json | None:
-        if not self.style.include_usage:
-            return None
-        return {**self._head, "choices": [], "usage": self.usage()}
+    def last_events(self) -> Iterator[Completion]:
+        if self.options.include_usage:
+            yield {**self._body([]), "usage": self.usage()}
 
-    def whole(self, answer: Delta) -> Json:
-        return self._body(answer) | {"usage": self.usage()}
+    def whole(self) -> Completion:
+        choices = [self._choice(choice, choice.so_far()) for choice in self.choices]
+        return {**self._body(choices), "usage": self.usage()}
 
-    @cached_property
-    def _head(self) -> Json:
-        own = {"id": f"cmpl-{self.id}", "object": "text_completion"}
-        return {**own, "created": self.created, "model": self.model}
+    def _body(self, choices: list[CompletionChoice]) -> Completion:
+        return {**self.head("cmpl-"), "object": "text_completion", "choices": choices}
 
-    def _body(self, delta: Delta) -> Json:
-        choice: Json = {
-            "index": 0,
+    def _choice(self, choice: ReplyChoice, delta: Delta) -> CompletionChoice:
+        shaped: CompletionChoice = {
+            "index": choice.index,
             "text": delta.text,
-            "logprobs": self._logprobs(delta.scores) if self.style.logprobs else None,
+            "logprobs": self._logprobs(delta.scores) if self.options.logprobs else None,
             "finish_reason": delta.finish_reason,
         }
-        if self.style.token_ids:
-            choice["token_ids"] = delta.token_ids
+        if self.options.token_ids:
+            shaped["token_ids"] = delta.token_ids
             if not self._has_sent_prompt:
-                choice["prompt_token_ids"], self._has_sent_prompt = self.prompt_ids, True
-        return {**self._head, "choices": [choice]}
+                shaped["prompt_token_ids"] = choice.plan.prompt.token_ids
+                self._has_sent_prompt = True
+        return shaped
 
-    def _logprobs(self, scores: list[TokenLogprob]) -> Json:
+    def _logprobs(self, scores: list[TokenLogprob]) -> CompletionLogprobs:
         name = self._name
         return {
             "tokens": [name(score.token_id) for score in scores],

@@ -1,17 +1,19 @@
-"""`POST /generate`, in SGLang's shape: the very tokens in and out, with media."""
+"""`POST /generate`, in SGLang's shape: exact token ids in and out, with media."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, NotRequired, TypedDict, cast
 
 import msgspec
+from msgspec import Meta
 from msgspec.structs import replace
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from omnipipe.media.probes import Source
 from omnipipe.preprocessor.api.chat import constraints
-from omnipipe.preprocessor.api.common import parsing, schema
-from omnipipe.preprocessor.api.common.reply import Json, Reply, outputs_of
+from omnipipe.preprocessor.api.common import parsing, schema, shapes
+from omnipipe.preprocessor.api.common.arrays import OutputArrays, arrays_of
+from omnipipe.preprocessor.api.common.reply import Reply, ReplyChoice
 from omnipipe.preprocessor.api.common.served_model import ReplyOptions, ServedModel
 from omnipipe.preprocessor.api.common.validation import unsupported
 from omnipipe.preprocessor.output.delta import Delta, TokenLogprob
@@ -90,7 +92,7 @@ def parse_generate(body: Source, served: ServedModel) -> tuple[Request, ReplyOpt
         max_tokens=params.max_new_tokens,
         stop=tuple(filter(None, params.stop)),
         raw_prompt=_prompt(request),
-        wording=DetokenizerOptions(
+        detokenizer=DetokenizerOptions(
             control_tokens=not params.skip_special_tokens, stop=params.no_stop_trim
         ),
         outputs=constraints.outputs(request.return_outputs, request.audio, params, served),
@@ -128,6 +130,38 @@ def _sampling(request: GenerateRequest, served: ServedModel) -> Sampling:
     return replace(sampling, json_schema=text or None)
 
 
+Scored = Annotated[tuple[float, int, str | None], Meta(description="Log-probability, id, text.")]
+
+
+class GenerateFinishReason(TypedDict):
+    type: shapes.FinishReason
+    length: NotRequired[int]
+    matched: NotRequired[Annotated[str | int, Meta(description="The stop string or token.")]]
+
+
+class GenerateLogprobs(TypedDict, total=False):
+    output_token_logprobs: list[Scored]
+    output_top_logprobs: list[list[Scored]]
+
+
+class MetaInfo(GenerateLogprobs):
+    id: str
+    finish_reason: GenerateFinishReason | None
+    prompt_tokens: int
+    completion_tokens: int
+    cached_tokens: int
+
+
+class GenerateResult(TypedDict):
+    """Each event of a stream holds the whole answer so far."""
+
+    text: str
+    output_ids: list[int]
+    meta_info: MetaInfo
+    prompt_token_ids: NotRequired[list[int]]
+    outputs: NotRequired[OutputArrays]
+
+
 class GenerateReply(Reply):
     """Text, ids and log-probabilities are the whole so far, as SGLang's are; arrays are not."""
 
@@ -135,19 +169,21 @@ class GenerateReply(Reply):
 
     _sent_tokens = 0
 
-    def event(self, delta: Delta) -> Json | None:
+    def events(self, choice: ReplyChoice, delta: Delta) -> Iterator[GenerateResult]:
         if delta.scores:
             self._encode(delta.scores)
-        grown = self.completion_tokens - self._sent_tokens > self._sent_tokens // _REPEATS
-        if not (grown or delta.finish_reason or delta.outputs):
-            return None
-        with_prompt = not self._sent_tokens or bool(delta.finish_reason)
-        self._sent_tokens = self.completion_tokens
-        logprobs = {key: msgspec.Raw(b"[" + items + b"]") for key, items in self._encoded.items()}
-        return self._body(self.so_far(), logprobs, with_prompt) | outputs_of(delta)
+        grown = choice.completion_tokens - self._sent_tokens > self._sent_tokens // _REPEATS
+        if grown or delta.finish_reason or delta.outputs:
+            with_prompt = not self._sent_tokens or bool(delta.finish_reason)
+            self._sent_tokens = choice.completion_tokens
+            lists = {key: msgspec.Raw(b"[" + items + b"]") for key, items in self._encoded.items()}
+            logprobs = cast(GenerateLogprobs, lists)
+            yield self._result(choice, choice.so_far(), logprobs, arrays_of(delta), with_prompt)
 
-    def whole(self, answer: Delta) -> Json:
-        return self._body(answer, self._logprobs(answer.scores), True) | outputs_of(answer)
+    def whole(self) -> GenerateResult:
+        choice = self.choices[0]
+        answer = choice.so_far()
+        return self._result(choice, answer, self._logprobs(answer.scores), arrays_of(answer), True)
 
     @cached_property
     def _encoded(self) -> dict[str, bytearray]:
@@ -161,36 +197,44 @@ class GenerateReply(Reply):
             items = self._encoded.setdefault(key, bytearray())
             items += b"," + more if items else more
 
-    def _logprobs(self, scores: list[TokenLogprob]) -> Json:
-        if not self.style.logprobs:
-            return {}
-        entry = self._entry
-        lists: Json = {"output_token_logprobs": [entry(s.token_id, s.logprob) for s in scores]}
+    def _logprobs(self, scores: list[TokenLogprob]) -> GenerateLogprobs:
+        lists, entry = GenerateLogprobs(), self._entry
+        if self.options.logprobs:
+            lists["output_token_logprobs"] = [entry(s.token_id, s.logprob) for s in scores]
         if scores and scores[0].top_logprobs:
             lists["output_top_logprobs"] = [[entry(*r) for r in s.top_logprobs] for s in scores]
         return lists
 
-    def _body(self, answer: Delta, logprobs: Mapping[str, object], with_prompt: bool) -> Json:
-        meta: Json = {
-            "id": self.style.id or self.id,
+    def _result(
+        self,
+        choice: ReplyChoice,
+        answer: Delta,
+        logprobs: GenerateLogprobs,
+        arrays: OutputArrays,
+        with_prompt: bool,
+    ) -> GenerateResult:
+        meta: MetaInfo = {
+            "id": self.options.id or self.id,
             "finish_reason": _finish_reason(answer),
-            "prompt_tokens": self.prompt_tokens,
+            "prompt_tokens": choice.plan.prompt.length,
             "completion_tokens": len(answer.token_ids),
-            "cached_tokens": self.cached_tokens,
+            "cached_tokens": choice.cached_tokens,
             **logprobs,
         }
-        body: Json = {"text": answer.text, "output_ids": answer.token_ids, "meta_info": meta}
-        if with_prompt and self.style.token_ids:
-            body["prompt_token_ids"] = self.prompt_ids
-        return body
+        result = GenerateResult(text=answer.text, output_ids=answer.token_ids, meta_info=meta)
+        if with_prompt and self.options.token_ids:
+            result["prompt_token_ids"] = choice.plan.prompt.token_ids
+        if arrays:
+            result["outputs"] = arrays
+        return result
 
     def _entry(self, token_id: int, logprob: float) -> tuple[float, int, str | None]:
-        if not self.style.token_texts:
+        if not self.options.token_texts:
             return logprob, token_id, None
         return logprob, token_id, self.vocabulary.bytes_of(token_id).decode(errors="replace")
 
 
-def _finish_reason(answer: Delta) -> Json | None:
+def _finish_reason(answer: Delta) -> GenerateFinishReason | None:
     if answer.finish_reason == "length":
         return {"type": "length", "length": len(answer.token_ids)}
     if answer.finish_reason == "stop":

@@ -1,4 +1,4 @@
-"""The OpenAPI document, from the types that read the requests and those in `shapes`."""
+"""The OpenAPI document, from the types that read the requests and build the replies."""
 
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -48,7 +48,9 @@ def document() -> Node:
     ready["responses"]["503"] = {"description": "It is draining.", "content": _TEXT}
     reads = {
         "/v1/models": _read("list_models", "The one model that is served.", shapes.ModelList, 401),
-        "/v1/models/{name}": _read("get_model", "That model by its name.", shapes.Model, 401, 404)
+        "/v1/models/{name}": _read(
+            "get_model", "That model by its name.", shapes.ModelCard, 401, 404
+        )
         | {"parameters": [name]},
         "/healthz": _open("get_health", "Whether the process is alive."),
         "/readyz": ready,
@@ -159,6 +161,8 @@ def _unused(request: type[Body]) -> Iterator[tuple[str, Node]]:
 def _replies() -> Node:
     replies = [shape for route in ROUTES for shape in (route.whole, *route.events)]
     _, schemas = msgspec.json.schema_components(
-        [*replies, shapes.ModelList, shapes.Failure], ref_template=_REFERENCE.format("{name}")
+        [*replies, shapes.ModelList, shapes.Failure],
+        ref_template=_REFERENCE.format("{name}"),
+        schema_hook=lambda _blob: {"type": "string", "contentEncoding": "base64"},
     )
     return schemas

@@ -1,17 +1,18 @@
 """`POST /v1/audio/transcriptions`: the model is asked to write down what it hears."""
 
-from typing import ClassVar, Literal
+from collections.abc import Iterator
+from typing import ClassVar, Literal, NotRequired, TypedDict
 
 from pydantic import Field
 
 from omnipipe.media.probes import Source
-from omnipipe.preprocessor.api.common import parsing, schema
-from omnipipe.preprocessor.api.common.reply import Json, Reply
+from omnipipe.preprocessor.api.common import parsing, schema, shapes
+from omnipipe.preprocessor.api.common.reply import Reply, ReplyChoice, Shape
 from omnipipe.preprocessor.api.common.served_model import ReplyOptions, ServedModel
 from omnipipe.preprocessor.api.common.validation import shortened, unsupported, validated
 from omnipipe.preprocessor.api.http.form import read_form
 from omnipipe.preprocessor.output.delta import Delta
-from omnipipe.preprocessor.output.detokenizer import DetokenizerOptions
+from omnipipe.preprocessor.output.detokenizer import DetokenizerOptions, Logprob
 from omnipipe.preprocessor.request import Request, RequestMessage
 from omnipipe.protocol.errors import RequestError
 
@@ -71,8 +72,8 @@ def parse_transcription(
         sampling=parsing.sampling(sampling, served, 0 if request.include else None),
         max_tokens=request.max_completion_tokens,
         stop=(),
-        wording=DetokenizerOptions(reasoning=served.capabilities.reasons),
-        tokens_a_second=_TOKENS_A_SECOND,
+        detokenizer=DetokenizerOptions(reasoning=served.capabilities.reasons),
+        tokens_per_second=_TOKENS_A_SECOND,
     )
     parsing.check_prompt(question, served, "prompt")
     return question, ReplyOptions(request.stream, logprobs=bool(request.include), plain_text=plain)
@@ -86,40 +87,72 @@ def _instruction(language: str, served: ServedModel) -> str:
     return words
 
 
+class TranscriptInputDetails(TypedDict):
+    audio_tokens: int
+    text_tokens: int
+
+
+class TranscriptUsage(TypedDict):
+    type: Literal["tokens"]
+    input_tokens: int
+    input_token_details: TranscriptInputDetails
+    output_tokens: int
+    total_tokens: int
+
+
+class Transcript(TypedDict):
+    text: str
+    usage: TranscriptUsage
+    finish_reason: shapes.FinishReason
+    logprobs: NotRequired[list[Logprob]]
+
+
+class TranscriptDelta(TypedDict):
+    type: Literal["transcript.text.delta"]
+    delta: str
+    logprobs: NotRequired[list[Logprob]]
+
+
+class TranscriptDone(Transcript):
+    type: Literal["transcript.text.done"]
+
+
 class TranscriptionReply(Reply):
     recalled = ("text", "scores", "finish_reason")
 
-    def event(self, delta: Delta) -> Json | None:
-        if not delta.text and not delta.scores:
-            return None
-        return {"type": "transcript.text.delta", "delta": delta.text, **self._logprobs(delta)}
+    def events(self, choice: ReplyChoice, delta: Delta) -> Iterator[TranscriptDelta]:
+        event = TranscriptDelta(type="transcript.text.delta", delta=delta.text)
+        if self.options.logprobs:
+            event["logprobs"] = self._logprobs(delta)
+        if delta.text or delta.scores:
+            yield event
 
-    def last_event(self) -> Json:
-        return {"type": "transcript.text.done", **self.whole(self.so_far())}
+    def last_events(self) -> Iterator[TranscriptDone]:
+        yield {"type": "transcript.text.done", **self.whole()}
 
-    def whole(self, answer: Delta) -> Json:
-        assert self.prompt
-        heard, given = (
-            sum(medium.num_embeddings for medium in self.prompt.media),
-            len(self.prompt_ids),
-        )
-        usage = {
+    def whole(self) -> Transcript:
+        (choice,) = self.choices
+        answer = choice.so_far()
+        heard, given = choice.plan.prompt.num_embeddings, choice.plan.prompt.length
+        usage: TranscriptUsage = {
             "type": "tokens",
             "input_tokens": given,
             "input_token_details": {"audio_tokens": heard, "text_tokens": given - heard},
-            "output_tokens": self.completion_tokens,
-            "total_tokens": given + self.completion_tokens,
+            "output_tokens": choice.completion_tokens,
+            "total_tokens": given + choice.completion_tokens,
         }
-        own = {"text": answer.text, "usage": usage, "finish_reason": answer.finish_reason}
-        return {**own, **self._logprobs(answer)}
+        assert answer.finish_reason
+        transcript = Transcript(text=answer.text, usage=usage, finish_reason=answer.finish_reason)
+        if self.options.logprobs:
+            transcript["logprobs"] = self._logprobs(answer)
+        return transcript
 
-    async def send_whole(self, body: Json) -> None:
+    async def send_whole(self, body: Shape) -> None:
         headers = {"x-finish-reason": str(body["finish_reason"])}
-        if self.style.plain_text:
+        if self.options.plain_text:
             await self.client.send_text(f"{body['text']}\n", headers)
         else:
             await self.client.send_json(body, headers=headers)
 
-    def _logprobs(self, delta: Delta) -> Json:
-        entries = [self.vocabulary.logprob(s.token_id, s.logprob) for s in delta.scores]
-        return {"logprobs": entries} if self.style.logprobs else {}
+    def _logprobs(self, delta: Delta) -> list[Logprob]:
+        return [self.vocabulary.logprob(score.token_id, score.logprob) for score in delta.scores]

@@ -1,4 +1,4 @@
-"""The one way from a stream of chunks to a whole answer."""
+"""Joining a stream of chunks into a whole answer."""
 
 from collections.abc import Callable, Container, Mapping
 from typing import Any, cast
@@ -10,7 +10,7 @@ from omnipipe.prompt.output_rules import RULES, JoinRule
 from omnipipe.protocol.errors import RequestError
 
 _SCORE_BYTES = 130
-"""Of one log-probability with its token, as Python objects."""
+"""The size of one log-probability with its token, as Python objects."""
 
 
 class Accumulator:
@@ -22,7 +22,7 @@ class Accumulator:
         keep: Container[str] | None = None,
         hold: Callable[[int], None] | None = None,
     ) -> None:
-        """`rules` are a family's own. Keys that are not in `keep` are checked and let go.
+        """`rules` are a family's own. Keys that are not in `keep` are checked but not kept.
 
         `hold` is told the bytes of arrays and scores to be kept, and may refuse by raising.
         """
@@ -55,7 +55,7 @@ class Accumulator:
             return chunk
         if self._hold:
             self._hold(chunk.nbytes)
-        # Only bytes cannot be written to again by whoever made them.
+        # Any buffer but `bytes` could be overwritten by whoever made it.
         return chunk if isinstance(chunk.base, bytes) else chunk.copy()
 
 

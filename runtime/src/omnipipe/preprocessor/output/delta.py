@@ -1,9 +1,11 @@
-"""A stretch of an answer, in no route's shape."""
+"""The next part of an answer, before a route gives it its shape."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
+
+from omnipipe.prompt.syntax import ToolCallDelta
 
 
 class TokenLogprob(NamedTuple):
@@ -12,17 +14,9 @@ class TokenLogprob(NamedTuple):
     top_logprobs: list[tuple[int, float]]
 
 
-class ToolCallDelta(NamedTuple):
-    """A stretch of the answer's tool call `number`. Only a call's first has its name."""
-
-    number: int
-    name: str
-    arguments: str
-
-
 @dataclass
 class Delta:
-    """A whole answer is a piece too: what the accumulator makes of its pieces' chunks."""
+    """A whole answer has this type too: it is the sum of its deltas."""
 
     text: str = ""
     token_ids: list[int] = field(default_factory=list)
@@ -38,18 +32,18 @@ class Delta:
     """Arrays and their metadata, by key."""
 
     def chunks(self) -> dict[str, object]:
-        return {key: value for key in _WORDED if (value := getattr(self, key))} | self.outputs
+        return {key: value for key in _FIELDS if (value := getattr(self, key))} | self.outputs
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Delta":
-        outputs = {key: value for key, value in values.items() if key not in _WORDED}
-        return cls(**{key: values[key] for key in _WORDED if key in values}, outputs=outputs)
+        outputs = {key: value for key, value in values.items() if key not in _FIELDS}
+        return cls(**{key: values[key] for key in _FIELDS if key in values}, outputs=outputs)
 
 
-_WORDED = tuple(each.name for each in fields(Delta) if each.name != "outputs")
+_FIELDS = tuple(each.name for each in fields(Delta) if each.name != "outputs")
 
 
 def by_call(parts: Iterable[ToolCallDelta]) -> list[ToolCallDelta]:
-    """The parts of each call as one."""
+    """One entry for each call, with its parts' arguments joined."""
     calls = (list(own) for _, own in groupby(parts, lambda part: part.number))
     return [own[0]._replace(arguments="".join(p.arguments for p in own)) for own in calls]

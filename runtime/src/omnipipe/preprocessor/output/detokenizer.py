@@ -1,4 +1,4 @@
-"""From a thinker's events to the pieces of an answer: text, stop strings, scores, arrays."""
+"""From a thinker's events to an answer's deltas: text, log-probabilities and arrays."""
 
 import codecs
 import math
@@ -12,8 +12,8 @@ from tokenizers import Tokenizer
 
 from omnipipe.preprocessor.output.accumulator import bad_output
 from omnipipe.preprocessor.output.delta import Delta, TokenLogprob
-from omnipipe.preprocessor.output.parsers import Calls, OutputParser
 from omnipipe.prompt import sentencepiece
+from omnipipe.prompt.syntax import Calls, OutputParser, PlainText
 from omnipipe.protocol.exchange import Array, Arrays, End, Tokens
 from omnipipe.protocol.prompt import Outputs
 
@@ -35,13 +35,13 @@ class Logprob(Struct, omit_defaults=True):
 
 @dataclass(frozen=True)
 class DetokenizerOptions:
-    """What of the tokens shows in the text, and what is taken out of it."""
+    """Which parts are parsed out of an answer's text, and which tokens the text shows."""
 
     reasoning: bool = False
     calls: Calls = "none"
     control_tokens: bool = False
     stop: bool = False
-    """Whether the stop string or token shows."""
+    """Whether the text includes the stop string or stop token."""
 
 
 _PLAIN = DetokenizerOptions()
@@ -74,44 +74,44 @@ class TokenBytes:
         self, token_id: int, value: float, top_logprobs: Sequence[tuple[int, float]] | None = None
     ) -> Logprob:
         content = self.bytes_of(token_id)
-        top = None if top_logprobs is None else [self.logprob(*rival) for rival in top_logprobs]
+        top = None if top_logprobs is None else [self.logprob(*other) for other in top_logprobs]
         return Logprob(content.decode(errors="replace"), value, list(content), top)
 
 
 class Detokenizer:
-    """Turns one answer's events into pieces. How tokens are batched makes no difference."""
+    """Turns one answer's events into deltas. The text does not depend on how tokens are batched."""
 
     def __init__(
         self,
         vocabulary: TokenBytes,
         stop: Sequence[str],
         stop_token_ids: Sequence[int],
-        wording: DetokenizerOptions = _PLAIN,
-        opening: str = "",
+        options: DetokenizerOptions = _PLAIN,
+        parser: OutputParser | None = None,
         continues: bool = False,
     ) -> None:
         """An answer that `continues` its prompt's text keeps the space before its first word."""
         self._drops_space = vocabulary.drops_first_space and not continues
         self._vocabulary = vocabulary
         self._stop = stop
-        self._shows_stop = wording.stop
-        self._unseen_control = () if wording.control_tokens else vocabulary.control
-        self._unseen_stops = () if wording.stop else stop_token_ids
-        self._markup = OutputParser(wording.reasoning, wording.calls, opening)
+        self._shows_stop = options.stop
+        self._unseen_control = () if options.control_tokens else vocabulary.control
+        self._unseen_stops = () if options.stop else stop_token_ids
+        self._parser = parser or PlainText()
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
         self._stopped = False
-        self._owed: dict[str, int] = {}
+        self._awaited: dict[str, int] = {}
 
     def expect(self, outputs: Outputs, media_embeddings: int) -> None:
         """The answer is not finished until these have come, however early its text stops."""
-        owed = {
+        awaited = {
             "audio": (outputs.audio, 0),
             "sample_rate": (outputs.audio, 0),
             "codec_frames": (outputs.codec_frames, 0),
             "hidden_states": (outputs.hidden_states, media_embeddings),
         }
-        self._owed = {key: rows for key, (wanted, rows) in owed.items() if wanted}
+        self._awaited = {key: rows for key, (wanted, rows) in awaited.items() if wanted}
 
     def write(self, event: Tokens | Arrays | End) -> Delta:
         delta = Delta()
@@ -121,10 +121,10 @@ class Detokenizer:
             self._end(delta, event)
         elif not self._stopped:
             self._tokens(delta, event)
-        if self._stopped and not self._owed:
+        if self._stopped and not self._awaited:
             delta.finish_reason = "stop"
         if delta.finish_reason:
-            delta.call_is_cut = self._markup.in_arguments
+            delta.call_is_cut = self._parser.in_arguments
         return delta
 
     def _tokens(self, delta: Delta, event: Tokens) -> None:
@@ -132,21 +132,18 @@ class Detokenizer:
             delta.token_ids.append(token)
             if event.logprobs:
                 top = event.top[index] if event.top else []
-                top_logprobs = [(rival, max(value, _UNLIKELY)) for rival, value in top]
-                delta.scores.append(
-                    TokenLogprob(token, max(event.logprobs[index], _UNLIKELY), top_logprobs)
-                )
+                delta.scores.append(token_logprob(token, event.logprobs[index], top))
             if token not in self._unseen_control and token not in self._unseen_stops:
                 self._add(delta, self._utf8.decode(self._vocabulary.bytes_of(token)))
             if self._stopped:
                 break
 
     def _end(self, delta: Delta, event: End) -> None:
-        if self._owed:
-            raise bad_output(min(self._owed), "the answer ended before all of it came")
+        if self._awaited:
+            raise bad_output(min(self._awaited), "the answer ended before all of it came")
         self._add(delta, self._utf8.decode(b"", final=True))
         if not self._stopped:
-            self._markup.add(delta, self._held, last=True)
+            self._parser.add(delta, self._held, last=True)
             delta.finish_reason = event.reason
 
     def _add(self, delta: Delta, text: str) -> None:
@@ -156,19 +153,23 @@ class Detokenizer:
         text = self._held + text
         if stops := [(at, stop) for stop in self._stop if (at := text.find(stop)) >= 0]:
             end, stop = min(stops)
-            self._markup.add(delta, text[: end + len(stop) * self._shows_stop], last=True)
+            self._parser.add(delta, text[: end + len(stop) * self._shows_stop], last=True)
             delta.stopped_by, self._stopped = stop, True
             return
         starts = (at for at in range(len(text)) if any(s.startswith(text[at:]) for s in self._stop))
         safe = next(starts, len(text)) if self._stop else len(text)
-        self._markup.add(delta, text[:safe])
-        self._held, self._stopped = text[safe:], self._markup.done
+        self._parser.add(delta, text[:safe])
+        self._held, self._stopped = text[safe:], self._parser.done
 
     def _take(self, key: str, value: Array | int) -> object:
         rows = sum(value.shape[:1]) if isinstance(value, Array) else 0
-        if (owed := self._owed.pop(key, 0) - rows) > 0:
-            self._owed[key] = owed
+        if (awaited := self._awaited.pop(key, 0) - rows) > 0:
+            self._awaited[key] = awaited
         return array_of(key, value) if isinstance(value, Array) else value
+
+
+def token_logprob(token: int, value: float, top: Sequence[tuple[int, float]]) -> TokenLogprob:
+    return TokenLogprob(token, max(value, _UNLIKELY), [(t, max(v, _UNLIKELY)) for t, v in top])
 
 
 def array_of(key: str, array: Array) -> NDArray[np.generic]:

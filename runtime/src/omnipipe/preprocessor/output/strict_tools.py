@@ -13,9 +13,10 @@ from jsonschema.validators import validator_for
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from omnipipe.preprocessor.output.delta import Delta, ToolCallDelta, by_call
+from omnipipe.preprocessor.output.delta import Delta, by_call
 from omnipipe.preprocessor.workers.pool import Pool
 from omnipipe.preprocessor.workers.scheduler import Cost
+from omnipipe.prompt.syntax import ToolCallDelta
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.units import MiB
 
@@ -45,8 +46,8 @@ class StrictCalls:
 
 
 def check_calls(calls: Sequence[ToolCallDelta], schemas: Mapping[str, str]) -> None:
-    """It needs a process's main thread."""
-    with _briefly():
+    """Call it on a process's main thread, since its time limit is a signal."""
+    with _cpu_limit():
         for call in calls:
             if fault := _fault(call, msgspec.json.decode(schemas[call.name])):
                 message = (
@@ -79,7 +80,7 @@ def _fault(call: ToolCallDelta, schema: dict[str, Any]) -> str | None:
 
 
 @contextlib.contextmanager
-def _briefly() -> Iterator[None]:
+def _cpu_limit() -> Iterator[None]:
     def give_up(*_: object) -> NoReturn:
         message = f"checking the calls against their schemas took over {CPU_SECONDS:g} s"
         raise RequestError(message, "limit_exceeded", param="tools")

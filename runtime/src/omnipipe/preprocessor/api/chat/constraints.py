@@ -4,15 +4,17 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from omnipipe.preprocessor.api.common import schema
-from omnipipe.preprocessor.api.common.schema import ChatRequest
+from omnipipe.preprocessor.api.chat import schema
+from omnipipe.preprocessor.api.chat.schema import ChatRequest
+from omnipipe.preprocessor.api.common.schema import OutputKey, SamplingFields, Voice
 from omnipipe.preprocessor.api.common.served_model import ServedModel
 from omnipipe.preprocessor.api.common.validation import shortened, unsupported
 from omnipipe.preprocessor.output.audio_formats import Format
 from omnipipe.preprocessor.output.detokenizer import DetokenizerOptions
 from omnipipe.prompt.conversation import TemplateInputs
+from omnipipe.prompt.syntax import ToolSchemas
 from omnipipe.protocol.errors import RequestError
-from omnipipe.protocol.prompt import Outputs, Speech
+from omnipipe.protocol.prompt import Grammar, Outputs, Speech
 from omnipipe.protocol.units import MiB
 
 MAX_SCHEMA_CHARACTERS = 1 * MiB
@@ -24,19 +26,20 @@ _NO_ARGUMENTS = {"type": "object", "additionalProperties": False}
 
 @dataclass(frozen=True)
 class OutputConstraints:
-    framing: TemplateInputs
-    wording: DetokenizerOptions
-    json_schema: str | None
+    template_inputs: TemplateInputs
+    detokenizer: DetokenizerOptions
+    constraint: str | Grammar | None
+    """A string is a JSON Schema."""
     outputs: Outputs
-    sound: Format | None
+    audio_format: Format | None
     strict_tools: dict[str, str] = field(default_factory=dict)
 
 
 def constraints_of(request: ChatRequest, served: ServedModel) -> OutputConstraints:
     tools = _tools(request, served)
-    sound = _sound(request)
-    voice = request.audio if isinstance(request.audio, schema.Voice) else None
-    wanted = outputs(request.return_outputs, voice, request, served, spoken=bool(sound))
+    audio_format = _audio_format(request)
+    voice = request.audio if isinstance(request.audio, Voice) else None
+    wanted = outputs(request.return_outputs, voice, request, served, spoken=bool(audio_format))
     if wanted.speech and any(request.stop):
         raise unsupported("stop", WOULD_BE_SPOKEN)
     if wanted.speech and tools:
@@ -52,36 +55,40 @@ def constraints_of(request: ChatRequest, served: ServedModel) -> OutputConstrain
     if request.tool_choice.type in ("required", "function"):
         if any(request.stop):
             raise unsupported("stop", "a stop string could cut the call that tool_choice asks for")
-        framing, wording = (
-            TemplateInputs(offered, thinking, "with_call"),
-            DetokenizerOptions(calls="one"),
-        )
+        assert served.capabilities.syntax
+        call = served.capabilities.syntax.forced_call(_callable(request))
+        call = checked_schema(call, "tools") if isinstance(call, str) else call
+        inputs = TemplateInputs(offered, thinking, "with_call")
         return OutputConstraints(
-            framing, wording, _json(_call_schema(request), "tools"), wanted, sound
+            inputs, DetokenizerOptions(calls="one"), call, wanted, audio_format
         )
     if (form := request.response_format).type != "text":
         if tools:
             why = 'a schema leaves the model no way to call a tool; set tool_choice to "none"'
             raise unsupported("response_format", why)
-        framing = TemplateInputs((), thinking, "with_json")
+        template_inputs = TemplateInputs((), thinking, "with_json")
         return OutputConstraints(
-            framing, DetokenizerOptions(), _json(_schema(form), "response_format"), wanted, sound
+            template_inputs,
+            DetokenizerOptions(),
+            _json(_schema(form), "response_format"),
+            wanted,
+            audio_format,
         )
     functions = (tool.function for tool in tools if tool.function.strict)
     strict = {function.name: _json(_arguments(function), "tools") for function in functions}
-    wording = DetokenizerOptions(
-        reasoning=served.capabilities.reasons and not sound,
+    detokenizer = DetokenizerOptions(
+        reasoning=served.capabilities.reasons and not audio_format,
         calls=("many" if request.parallel_tool_calls else "one") if tools else "none",
     )
     return OutputConstraints(
-        TemplateInputs(offered, thinking), wording, None, wanted, sound, strict
+        TemplateInputs(offered, thinking), detokenizer, None, wanted, audio_format, strict
     )
 
 
 def outputs(
-    asked: list[schema.OutputKey],
-    voice: schema.Voice | None,
-    sampling: schema.SamplingFields,
+    asked: list[OutputKey],
+    voice: Voice | None,
+    sampling: SamplingFields,
     served: ServedModel,
     spoken: bool = False,
 ) -> Outputs:
@@ -94,24 +101,24 @@ def outputs(
     if served.capabilities.voice is None:
         place = "modalities" if spoken else "return_outputs"
         raise RequestError(f"{served.name} does not speak", "unsupported_modality", param=place)
-    voice = voice or schema.Voice()
+    voice = voice or Voice()
     given: dict[str, Any] = {"temperature": 0} if sampling.temperature == 0 else {}
     given |= voice.model_dump(include={"max_frames", "temperature"}, exclude_none=True)
     speech = Speech((voice.voice or served.capabilities.voice).lower(), **given)
     return Outputs(spoken, frames, hidden, speech)
 
 
-def _sound(request: ChatRequest) -> Format | None:
+def _audio_format(request: ChatRequest) -> Format | None:
     if "audio" not in request.modalities:
         return None
-    form = request.audio.format if isinstance(request.audio, schema.Voice) else None
+    form = request.audio.format if isinstance(request.audio, Voice) else None
     if request.stream and form not in (None, "pcm16"):
         raise unsupported("audio.format", "a stream's audio can only be pcm16")
     return form or ("pcm16" if request.stream else "wav")
 
 
 def _tools(request: ChatRequest, served: ServedModel) -> list[schema.Tool]:
-    """Those that the model is shown."""
+    """The tools that the model is shown."""
     choice = request.tool_choice.type
     if not request.tools and choice not in ("none", "auto"):
         raise RequestError("it needs tools", "invalid_value", param="tool_choice")
@@ -132,34 +139,14 @@ def _arguments(function: schema.Function) -> dict[str, Any]:
     return _ANY_OBJECT | function.parameters if function.parameters else _NO_ARGUMENTS
 
 
-def _call_schema(request: ChatRequest) -> object:
-    functions = [tool.function for tool in request.tools]
-    if request.tool_choice.type == "function":
-        name = request.tool_choice.function.name
-        if not (functions := [function for function in functions if function.name == name]):
-            why = f"no tool is named {shortened(name)!r}"
-            raise RequestError(why, "invalid_value", param="tool_choice")
-    calls, definitions = [], {}
-    for index, function in enumerate(functions):
-        home = f"#/$defs/tool{index}"
-        own = _arguments(function)
-        own = {key: value for key, value in own.items() if key not in ("$id", "$schema")}
-        definitions[f"tool{index}"] = _moved(own, home)
-        properties = {"name": {"const": function.name}, "arguments": {"$ref": home}}
-        calls.append({**_NO_ARGUMENTS, "properties": properties, "required": list(properties)})
-    return {"anyOf": calls, "$defs": definitions}
-
-
-def _moved(value: object, home: str) -> object:
-    """A schema whose references to itself hold once it stands at `home` inside another."""
-    if isinstance(value, list):
-        return [_moved(item, home) for item in value]
-    if not isinstance(value, dict):
-        return value
-    moved = {key: _moved(item, home) for key, item in value.items()}
-    if isinstance(target := value.get("$ref"), str) and target.partition("/")[0] == "#":
-        moved["$ref"] = home + target[1:]
-    return moved
+def _callable(request: ChatRequest) -> ToolSchemas:
+    schemas = {tool.function.name: _arguments(tool.function) for tool in request.tools}
+    if request.tool_choice.type != "function":
+        return schemas
+    if (name := request.tool_choice.function.name) not in schemas:
+        why = f"no tool is named {shortened(name)!r}"
+        raise RequestError(why, "invalid_value", param="tool_choice")
+    return {name: schemas[name]}
 
 
 def _schema(form: schema.ResponseFormat) -> object:

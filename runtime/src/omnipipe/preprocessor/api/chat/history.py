@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from omnipipe.preprocessor.api.common.schema import ChatMessage, EarlierAudio
+from omnipipe.preprocessor.api.chat.schema import ChatMessage, EarlierAudio
 from omnipipe.prompt.conversation import ToolCall
 from omnipipe.protocol.errors import RequestError
 

@@ -1,12 +1,17 @@
-"""An answer's pieces as a chat completion, whole or streamed."""
+"""An answer's deltas as a chat completion, whole or streamed."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
-from omnipipe.preprocessor.api.chat import history
-from omnipipe.preprocessor.api.common.reply import Json, Reply, outputs_of
+from omnipipe.preprocessor.api.chat import history, shapes
+from omnipipe.preprocessor.api.common.arrays import arrays_of
+from omnipipe.preprocessor.api.common.reply import Reply, ReplyChoice
 from omnipipe.preprocessor.api.http.connection import Blob
 from omnipipe.preprocessor.output import audio_formats
-from omnipipe.preprocessor.output.delta import Delta, ToolCallDelta, by_call
+from omnipipe.preprocessor.output.delta import Delta, by_call
+from omnipipe.prompt.syntax import ToolCallDelta
 
 _NEVER = 2**31 - 1
 """An audio id holds its own transcript, so it does not expire."""
@@ -14,99 +19,126 @@ _WHOLE_BASE64_BYTES = 6
 """Samples that fill base64's groups, so that chunks may be joined before or after decoding."""
 
 
+@dataclass
+class _ChoiceState:
+    has_calls: bool = False
+    has_sent_rate: bool = False
+    unsent_audio: bytes = b""
+
+
 class ChatReply(Reply):
     recalled = ("text",)
 
-    _has_calls = False
-    _has_sent_rate = False
-    _unsent_sound = b""
+    def first_events(self, choice: ReplyChoice) -> Iterator[shapes.ChatChunk]:
+        chunk = self._chunk(choice, Delta(), {"role": "assistant", "content": ""})
+        if self.options.token_ids:
+            chunk["prompt_token_ids"] = choice.plan.prompt.token_ids
+        yield chunk
 
-    def first_event(self) -> Json:
-        choice = self._choice(Delta(), "delta", {"role": "assistant", "content": ""})
-        return {**self._head, "choices": [choice], **self._prompt()}
-
-    def event(self, delta: Delta) -> Json | None:
-        said = self._said(delta)
-        if self.style.sound and (audio := self._next_sound(delta)):
+    def events(self, choice: ReplyChoice, delta: Delta) -> Iterator[shapes.ChatChunk]:
+        said: shapes.ChatDelta = {**self._parts(choice, delta)}
+        if delta.text:
+            said["content"] = delta.text
+        if self.options.audio_format and (audio := self._next_audio(choice, delta)):
             said["audio"] = audio
-        choice = self._choice(delta, "delta", said)
-        has_tokens = delta.token_ids and (self.style.logprobs or self.style.token_ids)
-        if said or delta.finish_reason or has_tokens or "outputs" in choice:
-            return {**self._head, "choices": [choice]}
-        return None
+        chunk = self._chunk(choice, delta, said)
+        has_tokens = delta.token_ids and (self.options.logprobs or self.options.token_ids)
+        if said or delta.finish_reason or has_tokens or "outputs" in chunk["choices"][0]:
+            yield chunk
 
-    def last_event(self) -> Json | None:
-        if not self.style.include_usage:
-            return None
-        return {**self._head, "choices": [], "usage": self.usage()}
+    def last_events(self) -> Iterator[shapes.ChatChunk]:
+        if self.options.include_usage:
+            yield {**self._empty_chunk, "usage": self.usage()}
 
-    def whole(self, answer: Delta) -> Json:
-        message: Json = {"role": "assistant", "content": None if answer.calls else ""}
-        message |= self._said(answer)
-        if self.style.sound:
-            samples, rate = answer.outputs["audio"], answer.outputs["sample_rate"]
-            content = Blob(memoryview(audio_formats.encode(samples, rate, self.style.sound)))
-            spoken = {"data": content, "sample_rate": rate, "transcript": answer.text}
-            message["audio"] = spoken | _reference(answer.text)
-        choice = self._choice(answer, "message", message)
-        return {**self._head, "choices": [choice], "usage": self.usage(), **self._prompt()}
+    def whole(self) -> shapes.ChatCompletion:
+        body: shapes.ChatCompletion = {
+            **self.head("chatcmpl-"),
+            "object": "chat.completion",
+            "choices": [self._whole_choice(choice) for choice in self.choices],
+            "usage": self.usage(),
+        }
+        if self.options.token_ids:
+            body["prompt_token_ids"] = self.choices[0].plan.prompt.token_ids
+        return body
 
     @cached_property
-    def _head(self) -> Json:
+    def _states(self) -> dict[ReplyChoice, _ChoiceState]:
+        return defaultdict(_ChoiceState)
+
+    @cached_property
+    def _empty_chunk(self) -> shapes.ChatChunk:
+        return {**self.head("chatcmpl-"), "object": "chat.completion.chunk", "choices": []}
+
+    def _chunk(self, choice: ReplyChoice, delta: Delta, said: shapes.ChatDelta) -> shapes.ChatChunk:
+        fields, reason = self._fields(choice, delta), self._finish_reason(choice, delta)
         return {
-            "id": f"chatcmpl-{self.id}",
-            "object": "chat.completion.chunk" if self.style.stream else "chat.completion",
-            "created": self.created,
-            "model": self.model,
+            **self._empty_chunk,
+            "choices": [{**fields, "delta": said, "finish_reason": reason}],
         }
 
-    def _said(self, delta: Delta) -> Json:
-        said: Json = {"content": delta.text} if delta.text else {}
+    def _whole_choice(self, choice: ReplyChoice) -> shapes.ChatChoice:
+        answer = choice.so_far()
+        message: shapes.AssistantMessage = {
+            "role": "assistant",
+            "content": answer.text or (None if answer.calls else ""),
+            **self._parts(choice, answer),
+        }
+        if form := self.options.audio_format:
+            samples, rate = answer.outputs["audio"], answer.outputs["sample_rate"]
+            content = Blob(memoryview(audio_formats.encode(samples, rate, form)))
+            message["audio"] = {"data": content, "sample_rate": rate, "transcript": answer.text}
+            message["audio"] |= _reference(answer.text)
+        reason = self._finish_reason(choice, answer)
+        assert reason
+        return {**self._fields(choice, answer), "message": message, "finish_reason": reason}
+
+    def _parts(self, choice: ReplyChoice, delta: Delta) -> shapes.MessageParts:
+        parts: shapes.MessageParts = {}
         if delta.reasoning:
-            said["reasoning_content"] = delta.reasoning
+            parts["reasoning_content"] = delta.reasoning
         if delta.calls:
-            self._has_calls = True
-            said["tool_calls"] = [self._call(part) for part in by_call(delta.calls)]
-        return said
+            self._states[choice].has_calls = True
+            parts["tool_calls"] = [self._call(choice, part) for part in by_call(delta.calls)]
+        return parts
 
-    def _call(self, part: ToolCallDelta) -> Json:
-        call: Json = {"index": part.number} if self.style.stream else {}
-        if not part.name:
-            return call | {"function": {"arguments": part.arguments}}
-        function = {"name": part.name, "arguments": part.arguments}
-        own = f"call_{self.id[:24]}{part.number}"
-        return call | {"id": own, "type": "function", "function": function}
+    def _call(self, choice: ReplyChoice, part: ToolCallDelta) -> shapes.ChatToolCall:
+        call: shapes.ChatToolCall = {"function": {"arguments": part.arguments}}
+        if self.options.stream:
+            call["index"] = part.number
+        if part.name:
+            call["id"] = f"call_{self.id[:22]}{choice.index:02}{part.number}"
+            call["type"], call["function"]["name"] = "function", part.name
+        return call
 
-    def _next_sound(self, delta: Delta) -> Json:
-        audio: Json = {"transcript": delta.text} if delta.text else {}
-        content = self._unsent_sound
+    def _next_audio(self, choice: ReplyChoice, delta: Delta) -> shapes.ChatAudio:
+        audio: shapes.ChatAudio = {"transcript": delta.text} if delta.text else {}
+        state = self._states[choice]
+        content = state.unsent_audio
         if (samples := delta.outputs.get("audio")) is not None:
             content += audio_formats.pcm16(samples)
         ready = len(content) - (0 if delta.finish_reason else len(content) % _WHOLE_BASE64_BYTES)
-        self._unsent_sound = content[ready:]
+        state.unsent_audio = content[ready:]
         if ready:
-            audio["data"] = content[:ready]
+            audio["data"] = Blob(memoryview(content)[:ready])
         # Once only: the openai client's streams add up the numbers of their deltas.
-        if "sample_rate" in delta.outputs and not self._has_sent_rate:
-            audio["sample_rate"], self._has_sent_rate = delta.outputs["sample_rate"], True
-        return audio | _reference(self.so_far().text) if delta.finish_reason else audio
+        if "sample_rate" in delta.outputs and not state.has_sent_rate:
+            audio["sample_rate"], state.has_sent_rate = delta.outputs["sample_rate"], True
+        return audio | _reference(choice.so_far().text) if delta.finish_reason else audio
 
-    def _choice(self, delta: Delta, field: str, message: Json) -> Json:
-        logprobs = [self.vocabulary.logprob(*score) for score in delta.scores]
-        called = self._has_calls and delta.finish_reason == "stop" and not delta.call_is_cut
-        choice: Json = {
-            "index": 0,
-            field: message,
-            "logprobs": {"content": logprobs} if logprobs else None,
-            "finish_reason": "tool_calls" if called else delta.finish_reason,
-        }
-        if self.style.token_ids:
-            choice["token_ids"] = delta.token_ids
-        return choice | outputs_of(delta) if delta.outputs else choice
+    def _fields(self, choice: ReplyChoice, delta: Delta) -> shapes.ChoiceFields:
+        fields: shapes.ChoiceFields = {"index": choice.index, "logprobs": None}
+        if delta.scores:
+            fields["logprobs"] = {"content": [self.vocabulary.logprob(*s) for s in delta.scores]}
+        if self.options.token_ids:
+            fields["token_ids"] = delta.token_ids
+        if delta.outputs and (arrays := arrays_of(delta)):
+            fields["outputs"] = arrays
+        return fields
 
-    def _prompt(self) -> Json:
-        return {"prompt_token_ids": self.prompt_ids} if self.style.token_ids else {}
+    def _finish_reason(self, choice: ReplyChoice, delta: Delta) -> shapes.ChatFinishReason | None:
+        stopped = delta.finish_reason == "stop" and not delta.call_is_cut
+        return "tool_calls" if stopped and self._states[choice].has_calls else delta.finish_reason
 
 
-def _reference(transcript: str) -> Json:
+def _reference(transcript: str) -> shapes.ChatAudio:
     return {"id": history.audio_id(transcript), "expires_at": _NEVER}

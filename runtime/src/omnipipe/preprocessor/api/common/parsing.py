@@ -1,8 +1,8 @@
-"""From a request's body to a Question. It runs in a worker when the body is large."""
+"""The steps from a body to a Request that routes share. A large body is parsed in a worker."""
 
 import mmap
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Literal, TypeVar
 
 from blake3 import blake3
@@ -10,31 +10,21 @@ from msgspec import structs
 
 from omnipipe.media.probes import Source
 from omnipipe.preprocessor.admission.queue import Stored, scratch_failure
-from omnipipe.preprocessor.api.chat import history
-from omnipipe.preprocessor.api.chat.constraints import constraints_of
 from omnipipe.preprocessor.api.common import schema
-from omnipipe.preprocessor.api.common.schema import ChatRequest
-from omnipipe.preprocessor.api.common.served_model import ReplyOptions, ServedModel
+from omnipipe.preprocessor.api.common.served_model import ServedModel
 from omnipipe.preprocessor.api.common.validation import B, shortened, validate
 from omnipipe.preprocessor.fetch.files import Origin
 from omnipipe.preprocessor.fetch.sources import parse_source
-from omnipipe.preprocessor.request import MediaRef, Request, RequestMessage
+from omnipipe.preprocessor.request import MediaRef, Request
 from omnipipe.protocol.errors import RequestError, over_limit
-from omnipipe.protocol.prompt import Kind, Sampling
+from omnipipe.protocol.prompt import Grammar, Kind, Sampling
 from omnipipe.protocol.settings import MediaOptions
 
 T = TypeVar("T")
 
-_MAX_CHARACTERS_A_TOKEN = 32
+_MAX_CHARACTERS_PER_TOKEN = 32
 """Far above any prose or code; longer text is refused without the cost of tokenising it."""
 
-_TOP_LEVEL: tuple[tuple[str, Kind], ...] = (
-    ("images", "image"),
-    ("videos", "video"),
-    ("video", "video"),
-    ("audios", "audio"),
-    ("audio", "audio"),
-)
 _VLLM_SPELLINGS = {
     "min_pixels": ("image_min_pixels", "video_min_pixels"),
     "max_pixels": ("image_max_pixels", "video_max_pixels"),
@@ -48,29 +38,6 @@ _VLLM_SPELLINGS = {
 }
 
 
-def parse_chat(body: Source, served: ServedModel) -> tuple[Request, ReplyOptions]:
-    request = read(body, ChatRequest)
-    check_model(request.model or served.name, served)
-    if request.top_logprobs and not request.logprobs:
-        raise RequestError("it needs logprobs to be true", "invalid_value", param="top_logprobs")
-    steered = constraints_of(request, served)
-    free = sampling(request, served, request.top_logprobs if request.logprobs else None)
-    question = Request(
-        messages=_Messages(served, body).of(request),
-        options=options(request, served),
-        sampling=structs.replace(free, json_schema=steered.json_schema),
-        max_tokens=request.max_completion_tokens or request.max_tokens,
-        stop=tuple(filter(None, request.stop)),
-        framing=steered.framing,
-        wording=steered.wording,
-        outputs=steered.outputs,
-        strict_tools=steered.strict_tools,
-    )
-    check_prompt(question, served)
-    usage, ids = request.stream_options.include_usage, request.return_token_ids
-    return question, ReplyOptions(request.stream, usage, request.logprobs, ids, steered.sound)
-
-
 def read(body: Source, model: type[B]) -> B:
     if isinstance(body, bytes):
         return validate(body, model)
@@ -78,20 +45,20 @@ def read(body: Source, model: type[B]) -> B:
         return validate(content, model)
 
 
-def check_prompt(question: Request, served: ServedModel, place: str = "messages") -> None:
-    raw_prompt = question.raw_prompt
+def check_prompt(request: Request, served: ServedModel, place: str = "messages") -> None:
+    raw_prompt = request.raw_prompt
     if raw_prompt and isinstance(raw_prompt.content, list):
         _check_ids(raw_prompt.content, served, raw_prompt.place)
-    elif question.characters > served.context_length * _MAX_CHARACTERS_A_TOKEN:
+    elif request.characters > served.context_length * _MAX_CHARACTERS_PER_TOKEN:
         message = (
-            f"the text has {question.characters} characters, far more than fit in the model's "
+            f"the text has {request.characters} characters, far more than fit in the model's "
             f"context of {served.context_length} tokens"
         )
         place = raw_prompt.place if raw_prompt else place
         raise RequestError(message, "context_length_exceeded", param=place)
-    elif question.parts > served.context_length:
+    elif request.parts > served.context_length:
         message = (
-            f"the messages have {question.parts} parts, more than fit in the model's "
+            f"the messages have {request.parts} parts, more than fit in the model's "
             f"context of {served.context_length} tokens"
         )
         raise RequestError(message, "context_length_exceeded", param=place)
@@ -104,7 +71,7 @@ def check_model(name: str, served: ServedModel) -> None:
 
 
 class Sources:
-    """Counts and keeps a request's media. Those of a body that is a file are written beside it."""
+    """Counts a request's media and keeps the inline ones, as files if the body is a file."""
 
     def __init__(self, served: ServedModel, body: Source) -> None:
         self._served = served
@@ -147,53 +114,6 @@ class Sources:
         return Stored(file, digest, len(content))
 
 
-class _Messages(Sources):
-    def of(self, request: ChatRequest) -> tuple[RequestMessage, ...]:
-        order = history.in_order(request.messages)
-        messages = [self._message(request.messages[i], f"messages[{i}]") for i in order]
-        if extra := tuple(self._top_level(request)):
-            users = [index for index, message in enumerate(messages) if message.role == "user"]
-            if not users:
-                raise RequestError("there is no user message to go with this", param=extra[0].place)
-            parts = messages[users[-1]].parts
-            at = next((i for i, part in enumerate(parts) if isinstance(part, str)), len(parts))
-            messages[users[-1]] = RequestMessage("user", parts[:at] + extra + parts[at:])
-        return tuple(messages)
-
-    def _message(self, message: schema.ChatMessage, place: str) -> RequestMessage:
-        history.check_role(message, place)
-        parts = [self._part(p, f"{place}.content[{i}]") for i, p in enumerate(message.content)]
-        if message.audio and not any(parts):
-            parts = [history.transcript_of(message.audio, place)]
-        role = "system" if message.role == "developer" else message.role
-        return RequestMessage(
-            role, tuple(parts), message.reasoning_content, history.calls_of(message)
-        )
-
-    def _part(self, part: schema.Part, place: str) -> str | MediaRef:
-        match part:
-            case schema.TextPart():
-                return part.text
-            case schema.ImagePart():
-                return self.media_ref(place, "image", part.image_url.url, part.image_url.detail)
-            case schema.VideoPart():
-                return self.media_ref(place, "video", part.video_url.url)
-            case schema.AudioPart():
-                return self.media_ref(place, "audio", part.audio_url.url)
-            case schema.InlineAudioPart():
-                return self.media_ref(place, "audio", part.input_audio.data)
-            case schema.FramesPart():
-                frames = enumerate(part.video)
-                origins = (self.origin(f"{place}.video[{i}]", "video", f) for i, f in frames)
-                return MediaRef(place, "video", tuple(origins), as_frames=True)
-
-    def _top_level(self, request: ChatRequest) -> Iterator[MediaRef]:
-        for name, kind in _TOP_LEVEL:
-            sources = getattr(request, name)
-            for index, source in enumerate([] if isinstance(sources, schema.Voice) else sources):
-                yield self.media_ref(f"{name}[{index}]", kind, source)
-
-
 def options(request: schema.MediaFields, served: ServedModel) -> MediaOptions:
     """An option's own name wins over vLLM's spelling, which may stand for two."""
     spelt = request.mm_processor_kwargs.model_dump(exclude_none=True)
@@ -229,6 +149,13 @@ def sampling(
         stop_token_ids=(*model_stops, *request.stop_token_ids),
         top_logprobs=top_logprobs,
     )
+
+
+def constrained(sampling: Sampling, constraint: str | Grammar | None) -> Sampling:
+    """A string is a JSON Schema."""
+    if isinstance(constraint, str):
+        return structs.replace(sampling, json_schema=constraint)
+    return structs.replace(sampling, grammar=constraint)
 
 
 def given(value: T | None, default: T) -> T:

@@ -1,140 +1,147 @@
-"""What every route's reply does with an answer's pieces, whole or streamed."""
+"""What every route's reply does with an answer's deltas, whole or streamed."""
 
 import asyncio
 import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
-
 from omnipipe.preprocessor.api.common.served_model import ReplyOptions, ServedModel
-from omnipipe.preprocessor.api.http.connection import Blob, ClientConnection
+from omnipipe.preprocessor.api.common.shapes import Head, Usage
+from omnipipe.preprocessor.api.http.connection import ClientConnection
 from omnipipe.preprocessor.output.accumulator import Accumulator
 from omnipipe.preprocessor.output.delta import Delta
 from omnipipe.preprocessor.output.detokenizer import TokenBytes
-from omnipipe.protocol.prompt import Prompt
+from omnipipe.prompt.conversation import Plan
 
 KEEP_OPEN_SECONDS = 10.0
 
-_SHAPED_INLINE_SCORES = 256
+_MAX_INLINE_LOGPROBS = 256
 # Threads of their own, so that encoding long answers never holds up the spooling of bodies.
 _shapers = ThreadPoolExecutor(2)
 
-Json = dict[str, object]
+Shape = Mapping[str, object]
+"""Any of the TypedDicts that a route declares for its replies."""
+
+
+@dataclass(eq=False)
+class ReplyChoice:
+    """One generation, as far as it has come."""
+
+    index: int
+    plan: Plan
+    accumulator: Accumulator
+    has_begun: bool = False
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+
+    def so_far(self) -> Delta:
+        return Delta.of(self.accumulator.whole())
 
 
 class Reply(ABC):
-    """A route's own class gives the shapes."""
+    """Each route subclasses it to build its own shapes."""
 
     recalled: ClassVar[tuple[str, ...]] = ()
-    """The keys that a stream needs again after it has sent them."""
+    """The fields of Delta that a stream needs again after it has sent them."""
 
     def __init__(
         self,
         client: ClientConnection,
         served: ServedModel,
         vocabulary: TokenBytes,
-        style: ReplyOptions,
+        options: ReplyOptions,
         hold: Callable[[int], None],
     ) -> None:
         self.client = client
-        self.model = served.name
+        self.served = served
         self.vocabulary = vocabulary
-        self.style = style
+        self.options = options
+        self.hold = hold
         self.id = uuid.uuid4().hex
         self.created = int(time.time())
-        self.prompt: Prompt | None = None
-        self.cached_tokens = 0
-        self.completion_tokens = 0
-        self._answer = Accumulator(
-            served.capabilities.rules, self.recalled if style.stream else None, hold
-        )
-        self.hold = hold
+        self.choices: list[ReplyChoice] = []
         self._is_large = False
 
     async def keep_open(self) -> None:
-        """Never returns. Proxies close a silent stream; until it begins, errors keep a status."""
+        """Never returns. Proxies close a silent stream, so one that waits sends comments."""
         while True:
             await asyncio.sleep(KEEP_OPEN_SECONDS)
-            if self.style.stream and not self.prompt:
+            if self.options.stream and not (len(self.choices) == 1 and self.choices[0].has_begun):
                 await self.client.send_comment()
 
-    async def begin(self, prompt: Prompt, cached_tokens: int) -> None:
-        self.prompt, self.cached_tokens = prompt, cached_tokens
-        if self.style.stream and (event := self.first_event()):
-            await self.client.send_event(event)
+    def expect(self, plans: Sequence[Plan]) -> None:
+        rules, keep = self.served.capabilities.rules, self.recalled if self.options.stream else None
+        self.choices = [
+            ReplyChoice(index, plan, Accumulator(rules, keep, self.hold))
+            for index, plan in enumerate(plans)
+        ]
 
-    async def add(self, delta: Delta) -> None:
-        self.completion_tokens += len(delta.token_ids)
-        self._answer.add(delta.chunks())
-        if not self.style.stream:
-            self._is_large = self._is_large or bool(delta.outputs)
-        elif event := self.event(delta):
-            await self.client.send_event(event)
+    async def begin(self, index: int, cached_tokens: int) -> None:
+        choice = self.choices[index]
+        choice.has_begun, choice.cached_tokens = True, cached_tokens
+        if self.options.stream:
+            await self._send_all(self.first_events(choice))
+
+    async def add(self, index: int, delta: Delta) -> None:
+        choice = self.choices[index]
+        choice.completion_tokens += len(delta.token_ids)
+        choice.accumulator.add(delta.chunks())
+        if self.options.stream:
+            await self._send_all(self.events(choice, delta))
+        elif delta.outputs:
+            self._is_large = True
 
     async def end(self) -> None:
-        if self.style.stream:
-            if event := self.last_event():
-                await self.client.send_event(event)
-            await self.client.end_events()
+        if self.options.stream:
+            await self._send_all(self.last_events())
+            await self.end_stream()
             return
-        scores = self.completion_tokens if self.style.logprobs else 0
-        if self._is_large or scores > _SHAPED_INLINE_SCORES:
-            body = await asyncio.get_running_loop().run_in_executor(_shapers, self._shaped)
+        logprobs = self.usage()["completion_tokens"] if self.options.logprobs else 0
+        if self._is_large or logprobs > _MAX_INLINE_LOGPROBS:
+            body = await asyncio.get_running_loop().run_in_executor(_shapers, self.whole)
         else:
-            body = self._shaped()
+            body = self.whole()
         await self.send_whole(body)
 
-    def first_event(self) -> Json | None:
-        return None
+    def first_events(self, choice: ReplyChoice) -> Iterable[Shape]:
+        return ()
+
+    def events(self, choice: ReplyChoice, delta: Delta) -> Iterable[Shape]:
+        return ()
+
+    def last_events(self) -> Iterable[Shape]:
+        return ()
 
     @abstractmethod
-    def event(self, delta: Delta) -> Json | None: ...
-
-    def last_event(self) -> Json | None:
-        return None
-
-    @abstractmethod
-    def whole(self, answer: Delta) -> Json:
+    def whole(self) -> Shape:
         """It runs in a thread when it may take long."""
 
-    async def send_whole(self, body: Json) -> None:
+    async def send_whole(self, body: Shape) -> None:
         await self.client.send_json(body)
 
-    def so_far(self) -> Delta:
-        return Delta.of(self._answer.whole())
+    async def send_event(self, event: Shape) -> None:
+        await self.client.send_event(event)
 
-    @property
-    def prompt_ids(self) -> list[int]:
-        return self.prompt.token_ids if self.prompt else []
+    async def end_stream(self) -> None:
+        await self.client.end_events()
 
-    @property
-    def prompt_tokens(self) -> int:
-        return self.prompt.length if self.prompt else 0
+    def head(self, prefix: str) -> Head:
+        return {"id": prefix + self.id, "created": self.created, "model": self.served.name}
 
-    def usage(self) -> Json:
+    def usage(self) -> Usage:
+        prompt = sum(choice.plan.prompt.length for choice in self.choices)
+        completion = sum(choice.completion_tokens for choice in self.choices)
         return {
-            "prompt_tokens": self.prompt_tokens,
-            "completion_tokens": self.completion_tokens,
-            "total_tokens": self.prompt_tokens + self.completion_tokens,
-            "prompt_tokens_details": {"cached_tokens": self.cached_tokens},
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": prompt + completion,
+            "prompt_tokens_details": {"cached_tokens": sum(c.cached_tokens for c in self.choices)},
         }
 
-    def _shaped(self) -> Json:
-        return self.whole(self.so_far())
-
-
-def outputs_of(delta: Delta) -> Json:
-    """The field for a piece's outputs other than its sound, if it has any."""
-    others = {k: _packed(v) for k, v in delta.outputs.items() if k not in ("audio", "sample_rate")}
-    return {"outputs": others} if others else {}
-
-
-def _packed(value: object) -> object:
-    if isinstance(value, np.ndarray):
-        content = Blob(value.reshape(-1).view(np.uint8).data)
-        return {"dtype": value.dtype.name, "shape": value.shape, "data": content}
-    return list(map(_packed, value)) if isinstance(value, list) else value
+    async def _send_all(self, events: Iterable[Shape]) -> None:
+        for event in events:
+            await self.send_event(event)

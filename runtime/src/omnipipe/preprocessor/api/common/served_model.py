@@ -1,4 +1,4 @@
-"""What a request is read against, and the shape that its reply is to take."""
+"""The model that requests are checked against, and a request's options for its reply."""
 
 from dataclasses import dataclass, field
 
@@ -27,7 +27,7 @@ class ReplyOptions:
     include_usage: bool = False
     logprobs: bool = False
     token_ids: bool = False
-    sound: Format | None = None
+    audio_format: Format | None = None
     id: str = ""
     """The client's own name for the reply."""
     token_texts: bool = False

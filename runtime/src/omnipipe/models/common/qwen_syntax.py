@@ -1,4 +1,4 @@
-"""Sorting an answer's text into reasoning, content and tool calls, as Qwen's models mark them.
+"""How Qwen3's models write reasoning and tool calls.
 
     <think>
     reasoning
@@ -9,50 +9,77 @@
     {"name": "f", "arguments": {…}}
     </tool_call>
 
-Where the text is cut makes no difference. What is not a well-formed call stays content.
+Text that is not a well-formed call stays content.
 """
 
 import json
 import re
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Sequence
 
-from omnipipe.preprocessor.output.delta import Delta, ToolCallDelta
-from omnipipe.prompt.capabilities import CALL, END_CALL, END_THINK, THINK
+from omnipipe.prompt.conversation import TemplateInputs, ToolCall
+from omnipipe.prompt.syntax import Calls, OutputParser, ParsedText, ToolCallDelta, ToolSchemas
 
-Calls = Literal["none", "one", "many"]
+THINK, END_THINK = "<think>", "</think>"
+CALL, END_CALL = "<tool_call>", "</tool_call>"
 
 _HEAD = re.compile(
     rf'\n*+{CALL}\s*+\{{\s*+"name"\s*+:\s*+"([^"\\<]++)"\s*+,\s*+"arguments"\s*+:\s*+(?=\{{)'
 )
 
 
-class OutputParser:
-    """Each state takes what it can of the held text, and returns whether another follows."""
+class QwenSyntax:
+    def parser(
+        self, reasoning: bool, calls: Calls, opening: str = "", tools: Sequence[str] = ()
+    ) -> OutputParser:
+        return QwenParser(reasoning, calls, opening)
+
+    def open_answer(self, prompt_end: str, inputs: TemplateInputs) -> tuple[str, str]:
+        if prompt_end.endswith((THINK, f"{THINK}\n")):
+            if inputs.begins == "freely" and inputs.thinking is not False:
+                return prompt_end, THINK
+            prompt_end += f"\n{END_THINK}\n\n"
+        return (f"{prompt_end}{CALL}\n", CALL) if inputs.begins == "with_call" else (prompt_end, "")
+
+    def spelling(self, call: ToolCall) -> str:
+        return f'{CALL}\n{{"name": "{call.name}", "arguments": {call.arguments}}}'
+
+    def forced_call(self, tools: ToolSchemas) -> str:
+        calls, definitions = [], {}
+        for index, (name, arguments) in enumerate(tools.items()):
+            home = f"#/$defs/tool{index}"
+            own = {key: value for key, value in arguments.items() if key not in ("$id", "$schema")}
+            definitions[f"tool{index}"] = _moved(own, home)
+            fields = {"name": {"const": name}, "arguments": {"$ref": home}}
+            closed = {"type": "object", "additionalProperties": False}
+            calls.append({**closed, "properties": fields, "required": list(fields)})
+        return json.dumps({"anyOf": calls, "$defs": definitions}, ensure_ascii=False)
+
+
+class QwenParser:
+    """A state machine. Each state consumes held text, and returns True if it changed the state."""
 
     def __init__(self, reasoning: bool, calls: Calls, opening: str = "") -> None:
         self.done = False
-        """Whether the one call that was allowed is complete."""
         self._calls = calls
         self._held = opening
-        self._state: Callable[[Delta], bool] = self._start if reasoning else self._content
+        self._state: Callable[[ParsedText], bool] = self._start if reasoning else self._content
         self._last = False
         self._after_mark = False
         self._number = -1
         self._depth = 0
         self._quoted = self._escaped = False
 
-    def add(self, delta: Delta, text: str, last: bool = False) -> None:
+    def add(self, parsed: ParsedText, text: str, last: bool = False) -> None:
         self._held += text
         self._last = last
-        while not self.done and self._state(delta):
+        while not self.done and self._state(parsed):
             pass
 
     @property
     def in_arguments(self) -> bool:
         return self._state == self._arguments
 
-    def _start(self, _: Delta) -> bool:
+    def _start(self, _: ParsedText) -> bool:
         text = self._held.lstrip()
         if text.startswith(THINK):
             return self._past_mark(text.removeprefix(THINK), self._reasoning)
@@ -61,49 +88,49 @@ class OutputParser:
         self._state = self._content
         return True
 
-    def _reasoning(self, delta: Delta) -> bool:
+    def _reasoning(self, parsed: ParsedText) -> bool:
         self._skip_breaks()
-        delta.reasoning += self._take_until(END_THINK)
+        parsed.reasoning += self._take_until(END_THINK)
         _, found, rest = self._held.partition(END_THINK)
         return bool(found) and self._past_mark(rest, self._content)
 
-    def _content(self, delta: Delta) -> bool:
+    def _content(self, parsed: ParsedText) -> bool:
         self._skip_breaks()
         if self._calls == "none":
-            delta.text += self._held
+            parsed.text += self._held
             self._held = ""
             return False
-        delta.text += self._take_until(CALL)
+        parsed.text += self._take_until(CALL)
         if CALL not in self._held:
             return False
         self._state = self._call
         return True
 
-    def _call(self, delta: Delta) -> bool:
+    def _call(self, parsed: ParsedText) -> bool:
         if head := _HEAD.match(self._held):
-            self._begin_call(delta, head[1], "")
+            self._begin_call(parsed, head[1], "")
             self._held, self._state = self._held[head.end() :], self._arguments
             return True
         text, found, rest = self._held.partition(END_CALL)
         if not found and not self._last:
             return False
         if call := _unusual_call(text.partition(CALL)[2]):
-            self._begin_call(delta, *call)
+            self._begin_call(parsed, *call)
             return self._end_call(rest)
-        delta.text += text + found
+        parsed.text += text + found
         self._held, self._state = rest, self._content
         return True
 
-    def _arguments(self, delta: Delta) -> bool:
+    def _arguments(self, parsed: ParsedText) -> bool:
         end = self._end_of_arguments()
         if text := self._held[:end]:
-            delta.calls.append(ToolCallDelta(self._number, "", text))
+            parsed.calls.append(ToolCallDelta(self._number, "", text))
         self._held = self._held[len(text) :]
         if end is not None:
             self._state = self._closing
         return end is not None
 
-    def _closing(self, _: Delta) -> bool:
+    def _closing(self, _: ParsedText) -> bool:
         self._held = self._held.lstrip("} \t\r\n")
         if self._held.startswith(END_CALL):
             return self._end_call(self._held.removeprefix(END_CALL))
@@ -124,16 +151,16 @@ class OutputParser:
                     return at + 1
         return None
 
-    def _begin_call(self, delta: Delta, name: str, arguments: str) -> None:
+    def _begin_call(self, parsed: ParsedText, name: str, arguments: str) -> None:
         self._number += 1
         self._depth = 0
-        delta.calls.append(ToolCallDelta(self._number, name, arguments))
+        parsed.calls.append(ToolCallDelta(self._number, name, arguments))
 
     def _end_call(self, rest: str) -> bool:
         self.done = self._calls == "one"
         return self._past_mark(rest, self._content)
 
-    def _past_mark(self, rest: str, state: Callable[[Delta], bool]) -> bool:
+    def _past_mark(self, rest: str, state: Callable[[ParsedText], bool]) -> bool:
         self._held, self._state, self._after_mark = rest, state, True
         return True
 
@@ -150,6 +177,18 @@ class OutputParser:
         text = self._held if self._last and not found else text.rstrip("\n")
         self._held = self._held[len(text) :]
         return text
+
+
+def _moved(value: object, home: str) -> object:
+    """The schema with its `#…` references rewritten for its new place, `home`."""
+    if isinstance(value, list):
+        return [_moved(item, home) for item in value]
+    if not isinstance(value, dict):
+        return value
+    moved = {key: _moved(item, home) for key, item in value.items()}
+    if isinstance(target := value.get("$ref"), str) and target.partition("/")[0] == "#":
+        moved["$ref"] = home + target[1:]
+    return moved
 
 
 def _unusual_call(text: str) -> tuple[str, str] | None:
