@@ -1,4 +1,4 @@
-"""The routes."""
+"""The application: every route, and the errors for paths that have none."""
 
 import contextlib
 import time
@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fastapi import APIRouter, Depends, FastAPI, Header, Request, Response
-from fastapi.responses import JSONResponse, PlainTextResponse
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
@@ -16,6 +15,7 @@ from omnipipe.preprocessor.api.common.parsing import check_model
 from omnipipe.preprocessor.api.common.shapes import ModelCard, ModelList
 from omnipipe.preprocessor.api.http.connection import ClientConnection, HungUp
 from omnipipe.preprocessor.api.http.errors import error_body, error_headers
+from omnipipe.preprocessor.api.http.health import health_routes
 from omnipipe.preprocessor.api.http.lifecycle import Lifecycle
 from omnipipe.preprocessor.api.routes import ROUTES, Route
 from omnipipe.protocol.errors import RequestError
@@ -64,20 +64,7 @@ def probes(lifecycle: Lifecycle) -> FastAPI:
     """Health and metrics alone."""
     app = FastAPI(openapi_url=None)
 
-    @app.get("/healthz")
-    async def healthz() -> Response:
-        return PlainTextResponse("ok\n")
-
-    @app.get("/readyz")
-    async def readyz() -> Response:
-        # Ready with no thinker too: a request that waits here is what wakes one.
-        if lifecycle.drain.begun:
-            return PlainTextResponse("draining\n", 503)
-        return PlainTextResponse("ok\n")
-
-    @app.get("/metrics")
-    async def metrics() -> Response:
-        return Response(generate_latest(lifecycle.stats.registry), media_type=CONTENT_TYPE_LATEST)
+    app.include_router(health_routes(lifecycle))
 
     @app.exception_handler(RequestError)
     async def refuse(_: Request, error: RequestError) -> Response:
