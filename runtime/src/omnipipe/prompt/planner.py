@@ -13,7 +13,7 @@ from omnipipe.prompt.chat_template import ChatTemplate
 from omnipipe.prompt.conversation import Attachment, Plan, RawPrompt, TemplateInputs, Turn
 from omnipipe.prompt.placeholders import Placeholders, Sized
 from omnipipe.prompt.replacement import MediaProcessor
-from omnipipe.prompt.tokenizer import PromptTokenizer
+from omnipipe.prompt.tokenizer import PromptTokenizer, TokenizerReader
 from omnipipe.protocol.errors import RequestError
 
 _ANSWER_SHARE = 4
@@ -35,6 +35,7 @@ class Planner:
         processor: MediaProcessor,
         vocab_size: int,
         context_length: int,
+        read_tokenizer: TokenizerReader | None = None,
     ) -> None:
         self.family = family
         self.vocab_size = vocab_size
@@ -42,7 +43,10 @@ class Planner:
         self._fingerprint = checkpoint.fingerprint
         self._processor = processor
         self._vocabulary = PromptTokenizer(
-            checkpoint, processor.placeholders.values(), processor.capabilities.markup
+            checkpoint,
+            processor.placeholders.values(),
+            processor.capabilities.markup,
+            read_tokenizer,
         )
         self._template = ChatTemplate(checkpoint, self._processor, self._vocabulary)
         self._placeholders = Placeholders(self._processor.placeholders, self._vocabulary)
@@ -100,7 +104,7 @@ class Planner:
         default_max_tokens: int,
     ) -> Plan:
         attachments = [medium.attachment for medium in media]
-        budget = Budget([medium.ladder for medium in media])
+        budget = Budget([medium.sizes for medium in media])
 
         def room_for_embeddings(text: int) -> int:
             left = self.context_length - text
