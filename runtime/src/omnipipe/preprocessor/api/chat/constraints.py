@@ -11,8 +11,8 @@ from omnipipe.preprocessor.api.common.served_model import ServedModel
 from omnipipe.preprocessor.api.common.validation import shortened, unsupported
 from omnipipe.preprocessor.output.audio_formats import Format
 from omnipipe.preprocessor.output.detokenizer import DetokenizerOptions
+from omnipipe.prompt.capabilities import ToolSchemas
 from omnipipe.prompt.conversation import TemplateInputs
-from omnipipe.prompt.syntax import ToolSchemas
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.prompt import Grammar, Outputs, Speech
 from omnipipe.protocol.units import MiB
