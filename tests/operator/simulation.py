@@ -8,13 +8,13 @@ import itertools
 from dataclasses import dataclass, replace
 
 from omnipipe.protocol.errors import StartFailure
-from omnipipe_operator.api.pipeline import Pipeline
-from omnipipe_operator.api.status import Status
+from omnipipe_operator.api.pipeline import OmniPipeline
+from omnipipe_operator.api.status import PipelineStatus
 from omnipipe_operator.children import names
 from omnipipe_operator.children.revision import Images
 from omnipipe_operator.cluster import summaries
 from omnipipe_operator.decisions import plan, report
-from omnipipe_operator.decisions.observed import Exit, Observed, Pod, Reading
+from omnipipe_operator.decisions.observed import ContainerExit, Observed, Pod, Reading
 from testbed.cluster.resources import merged, resource
 
 TICK = 2
@@ -45,7 +45,7 @@ class Simulation:
         self.now = 0
         self.manifest = resource(**spec)
         self.manifest["metadata"] |= {"namespace": "ns", "uid": "uid", "generation": 1}
-        self.status = Status()
+        self.status = PipelineStatus()
         self.objects = {}
         self.processes = []
         self.scalers = {}
@@ -89,7 +89,7 @@ class Simulation:
         return self.status.condition("Ready").reason
 
     def _reconcile(self):
-        pipeline = replace(Pipeline.of(self.manifest), status=self.status)
+        pipeline = replace(OmniPipeline.of(self.manifest), status=self.status)
         observed = Observed(
             now=self.now,
             children=tuple(summaries.child(kind, m) for (kind, _), m in self.objects.items()),
@@ -158,7 +158,7 @@ class Simulation:
             if each.started is None:
                 self._schedule(each)
             elif each.pod.live and self.now - each.started >= START[each.pod.tier]:
-                failed = each.failure and Exit(each.failure, "Error", "it cannot")
+                failed = each.failure and ContainerExit(each.failure, "Error", "it cannot")
                 each.pod = replace(each.pod, ready=not failed, running=not failed, exit=failed)
 
     def _schedule(self, process):

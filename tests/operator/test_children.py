@@ -3,7 +3,7 @@ import re
 import pytest
 
 from omnipipe.protocol.units import GiB
-from omnipipe_operator.api.pipeline import TIERS, Pipeline
+from omnipipe_operator.api.pipeline import TIERS, OmniPipeline
 from omnipipe_operator.children import names, pods
 from omnipipe_operator.children.revision import Images, Revision
 from omnipipe_operator.decisions import plan
@@ -14,7 +14,7 @@ IMAGES = Images("r.test", "1.0")
 
 
 def revision(images=IMAGES, **spec):
-    return Revision.of(Pipeline.of(resource(**spec)), images)
+    return Revision.of(OmniPipeline.of(resource(**spec)), images)
 
 
 def pod(tier, **spec):
@@ -64,7 +64,7 @@ def test_with_images_of_its_own_a_pipeline_ignores_the_operators_version():
 )
 def test_a_new_revision_keeps_the_commit_unless_the_model_changes(model, kept):
     old = {"name": "old", "source": "hf://acme/one", "commit": "c" * 40}
-    pipeline = Pipeline.of(resource(model=model) | {"status": {"revisions": [old]}})
+    pipeline = OmniPipeline.of(resource(model=model) | {"status": {"revisions": [old]}})
     wanted = plan.desired(pipeline, Observed(), {}, IMAGES)
     pins = [each["data"] for each in wanted.apply if each["kind"] == "ConfigMap"]
     assert pins == [{"commit": "c" * 40}] * kept
@@ -172,7 +172,7 @@ def test_a_users_mount_or_variable_replaces_the_operators_but_a_label_cannot():
 def test_long_names_that_differ_only_at_the_end_give_distinct_valid_children():
     found = []
     for last in "ab":
-        pipeline = Pipeline.of(resource("x-" * 31 + last))
+        pipeline = OmniPipeline.of(resource("x-" * 31 + last))
         wanted = plan.desired(pipeline, Observed(), {}, IMAGES)
         found += [(each["kind"], each["metadata"]["name"]) for each in wanted.apply]
         found.append(("Secret", wanted.revision.token_secret))

@@ -4,13 +4,13 @@ import time
 import pytest
 
 from omnipipe_operator.children import names
-from omnipipe_operator.cluster.queue import Queue
+from omnipipe_operator.cluster.queue import WorkQueue
 from omnipipe_operator.cluster.readings import parse
-from omnipipe_operator.cluster.store import Key, Store
+from omnipipe_operator.cluster.store import ObjectStore, PipelineKey
 from omnipipe_operator.cluster.summaries import mount_failure
 from omnipipe_operator.decisions.observed import Reading
 
-KEY = Key("ns", "omni")
+KEY = PipelineKey("ns", "omni")
 
 
 def service(version, name="omni", port=1):
@@ -21,7 +21,7 @@ def service(version, name="omni", port=1):
 
 def test_the_store_tells_of_real_changes_only_and_never_goes_back():
     changes = []
-    store = Store(changes.append)
+    store = ObjectStore(changes.append)
     store.record("Service", service(9))
     first = store.of(KEY)
     store.record("Service", service(10))
@@ -34,7 +34,7 @@ def test_the_store_tells_of_real_changes_only_and_never_goes_back():
 
 
 def test_a_list_removes_what_the_watch_missed_but_not_what_is_newer():
-    store = Store(lambda _: None)
+    store = ObjectStore(lambda _: None)
     for version, name in [(1, "kept"), (2, "missed"), (30, "newer")]:
         store.record("Service", service(version, name))
     store.prune("Service", "", 20, {("ns", "kept")})
@@ -45,7 +45,7 @@ def test_a_list_removes_what_the_watch_missed_but_not_what_is_newer():
 
 
 async def test_requests_during_a_pass_merge_into_one_more_and_keys_do_not_wait_for_each_other():
-    queue, passes, go_on, done = Queue(), [], asyncio.Event(), asyncio.Event()
+    queue, passes, go_on, done = WorkQueue(), [], asyncio.Event(), asyncio.Event()
 
     async def work(key):
         passes.append(key)
@@ -64,7 +64,7 @@ async def test_requests_during_a_pass_merge_into_one_more_and_keys_do_not_wait_f
 
 
 async def test_a_failing_pass_backs_off_even_if_it_asks_for_itself():
-    queue, times, done = Queue(), [], asyncio.Event()
+    queue, times, done = WorkQueue(), [], asyncio.Event()
 
     async def work(key):
         times.append(time.monotonic())

@@ -5,15 +5,15 @@ tests/e2e/test_status.py produces the main causes for real; these are the cases 
 
 import pytest
 
-from omnipipe_operator.api.pipeline import Pipeline
+from omnipipe_operator.api.pipeline import OmniPipeline
 from omnipipe_operator.children import names
 from omnipipe_operator.children.revision import Images, Revision
 from omnipipe_operator.cluster import summaries
 from omnipipe_operator.decisions import plan, problems
-from omnipipe_operator.decisions.observed import Child, Exit, Observed, Pod, Reading
+from omnipipe_operator.decisions.observed import Child, ContainerExit, Observed, Pod, Reading
 from testbed.cluster.resources import resource
 
-PIPELINE = Pipeline.of(resource(thinker={"autoscaling": {"maxReplicas": 2}}))
+PIPELINE = OmniPipeline.of(resource(thinker={"autoscaling": {"maxReplicas": 2}}))
 TARGET = Revision.of(PIPELINE, Images())
 DEPLOYED = tuple(
     Child("Deployment", tier, tier=tier, revision=TARGET.name, replicas=1)
@@ -146,6 +146,6 @@ def test_a_deleted_token_is_made_again_and_no_two_tokens_share_a_revision(others
 
 @pytest.mark.parametrize(("running_for", "told"), [(50, True), (51, False)])
 def test_a_failure_is_forgotten_once_the_next_run_has_long_outlasted_it(running_for, told):
-    last = Exit(12, "Error", "the hub is down", seconds=10)
+    last = ContainerExit(12, "Error", "the hub is down", seconds=10)
     again = Pod("t", "thinker", "r", container="thinker", exit=last, running_since=100)
     assert bool(problems.of_exit(again, 100 + running_for)) == told

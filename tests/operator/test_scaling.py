@@ -2,14 +2,14 @@ import pytest
 
 from omnipipe_operator.api.spec import Autoscaling
 from omnipipe_operator.decisions.observed import Observed, Pod, Reading
-from omnipipe_operator.decisions.scaling import Sample, Scaler, sample, scale
+from omnipipe_operator.decisions.scaling import LoadSample, ScalingHistory, sample, scale
 from tests.operator.simulation import Simulation
 
 POLICY = Autoscaling(min_replicas=0, max_replicas=8, target_load=0.7, scale_down_delay=60)
 
 
 def seen(load=0.0, ready=1, requests=0, unread_for=None):
-    return Sample(load, ready, {"a": requests}, unread_for)
+    return LoadSample(load, ready, {"a": requests}, unread_for)
 
 
 # The replicas at time 0, then (time, sample, the replicas expected).
@@ -63,7 +63,7 @@ SCENARIOS = {
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_scaling(name):
     replicas, steps = SCENARIOS[name]
-    scaler, decided = Scaler.starting_at(replicas, 0), []
+    scaler, decided = ScalingHistory.starting_at(replicas, 0), []
     for now, taken, _ in steps:
         scaler = scale(POLICY, scaler, taken, now)
         decided.append(scaler.replicas)
@@ -73,12 +73,12 @@ def test_scaling(name):
 @pytest.mark.parametrize(("bounds", "expected"), [((0, 2), 2), ((7, 9), 7)])
 def test_new_bounds_apply_at_once(bounds, expected):
     policy = Autoscaling(min_replicas=bounds[0], max_replicas=bounds[1])
-    assert scale(policy, Scaler.starting_at(5, 0), seen(), 1).replicas == expected
+    assert scale(policy, ScalingHistory.starting_at(5, 0), seen(), 1).replicas == expected
 
 
 def test_a_pod_that_was_unread_for_a_moment_is_not_taken_for_new_requests():
-    scaler = Scaler.starting_at(0, 0)
-    for now, taken in enumerate([seen(0, 0, 9), Sample(0, 0, {}, 0), seen(0, 0, 9)]):
+    scaler = ScalingHistory.starting_at(0, 0)
+    for now, taken in enumerate([seen(0, 0, 9), LoadSample(0, 0, {}, 0), seen(0, 0, 9)]):
         scaler = scale(POLICY, scaler, taken, now)
     assert scaler.replicas == 0
 
@@ -94,11 +94,11 @@ def test_a_waiting_request_counts_for_thinkers_and_only_ready_pods_must_be_read(
         "b": Reading(load={"thinker": 1.0}),
     }
     observed = Observed(pods=pods, readings=readings)
-    assert sample(observed, "thinker") == Sample(2.5, 1, {"a": 7})
-    assert sample(observed, "preprocessor") == Sample(0.25, 1, {"a": 7})
+    assert sample(observed, "thinker") == LoadSample(2.5, 1, {"a": 7})
+    assert sample(observed, "preprocessor") == LoadSample(0.25, 1, {"a": 7})
 
     readings["b"] = Reading(load={"thinker": 1.0}, error="no answer", failing_for=9)
-    assert sample(observed, "thinker") == Sample(1.5, 1, {"a": 7}, unread_for=9)
+    assert sample(observed, "thinker") == LoadSample(1.5, 1, {"a": 7}, unread_for=9)
     assert sample(observed, "preprocessor").unread_for is None
 
 

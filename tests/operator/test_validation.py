@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from omnipipe_operator.api import crd
-from omnipipe_operator.api.pipeline import InvalidPipelineError, Pipeline
+from omnipipe_operator.api.pipeline import InvalidPipelineError, OmniPipeline
 from testbed import needs
 from testbed.cluster.resources import resource
 
@@ -74,7 +74,7 @@ def test_a_wrong_resource_is_refused_by_the_name_of_its_field(
     assert response.is_client_error
     assert field in response.json()["message"]
     with pytest.raises(InvalidPipelineError) as refusal:
-        Pipeline.of(manifest)
+        OmniPipeline.of(manifest)
     assert field in str(refusal.value)
 
 
@@ -89,13 +89,13 @@ def test_the_api_servers_defaults_are_the_operators(space):
     bare = scaled("thinker", maxReplicas=2)
     filled = submit(space, bare).raise_for_status().json()
     assert filled["spec"]["thinker"]["replicas"] == 1
-    assert Pipeline.of(filled).spec == Pipeline.of(bare).spec
+    assert OmniPipeline.of(filled).spec == OmniPipeline.of(bare).spec
 
 
 @pytest.mark.parametrize("limit", [2, "2"])
 def test_a_gpu_limit_may_repeat_gpus(space, limit):
     repeated = resource(thinker={"gpus": 2, "resources": {"limits": {"nvidia.com/gpu": limit}}})
-    assert Pipeline.of(submit(space, repeated).raise_for_status().json()).spec.thinker.gpus == 2
+    assert OmniPipeline.of(submit(space, repeated).raise_for_status().json()).spec.thinker.gpus == 2
 
 
 def test_scale_works_on_the_bare_resource(space):

@@ -59,7 +59,7 @@ def run(
     log_level: Annotated[LogLevel, typer.Option(help="The least that is logged.")] = LogLevel.INFO,
 ) -> None:
     """Run the operator, with the pod's service account or else the kubeconfig."""
-    import kopf
+    from kubernetes.aio.config import ConfigException
 
     from omnipipe_operator.cluster import process
     from omnipipe_operator.cluster.lease import LeaseLostError
@@ -68,12 +68,12 @@ def run(
     if log_level != LogLevel.DEBUG:  # kopf logs every event that it handles
         logging.getLogger("kopf").setLevel(logging.WARNING)
     images = Images(registry.rstrip("/"), runtime_version)
-    options = process.Options(
+    options = process.RunOptions(
         tuple(watch_namespaces or ()), images, lease_namespace, lease_name, host, metrics_port
     )
     try:
         asyncio.run(process.run(options))
-    except kopf.LoginError:
+    except ConfigException:
         _fail("no cluster: set KUBECONFIG, or run in a pod with a service account")
     except (LeaseLostError, OSError) as error:
         _fail(str(error))

@@ -10,7 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from omnipipe.protocol.metrics import Metric, Tier
-from omnipipe_operator.api.pipeline import TIERS, Pipeline
+from omnipipe_operator.api.pipeline import TIERS, OmniPipeline
 
 _RESULTS = {"result": ("ok", "error")}
 _OF_TIER = dict.fromkeys(("namespace", "pipeline", "tier"), ())
@@ -48,7 +48,7 @@ QUEUE_DEPTH = Metric("omnipipe_operator_queue_depth", "Pipelines in a pass, or w
 LEADER = Metric("omnipipe_operator_leader", "Whether this process holds the Lease.")
 
 
-class Metrics:
+class OperatorMetrics:
     def __init__(self) -> None:
         _no_created_series()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
@@ -66,7 +66,7 @@ class Metrics:
             registry=self.registry,
         )
 
-    def follow(self, pipelines: Callable[[], Iterable[Pipeline]]) -> None:
+    def follow(self, pipelines: Callable[[], Iterable[OmniPipeline]]) -> None:
         self.registry.register(_Pipelines(pipelines))
 
     def _counter(self, metric: Metric) -> Counter:
@@ -79,7 +79,7 @@ class Metrics:
 class _Pipelines(Collector):
     """Reads each status when scraped, so that a deleted pipeline leaves no series behind."""
 
-    def __init__(self, pipelines: Callable[[], Iterable[Pipeline]]) -> None:
+    def __init__(self, pipelines: Callable[[], Iterable[OmniPipeline]]) -> None:
         self._pipelines = pipelines
 
     def collect(self) -> Iterator[GaugeMetricFamily]:

@@ -15,7 +15,7 @@ from omnipipe_operator.api.pipeline import (
     KIND,
     InvalidPipelineError,
     Manifest,
-    Pipeline,
+    OmniPipeline,
 )
 from omnipipe_operator.children.revision import Images
 from omnipipe_operator.decisions import plan
@@ -49,7 +49,7 @@ def render(file: bytes, images: Images) -> str:
     return "---\n".join(parts)
 
 
-def pipelines(file: bytes) -> Iterator[Pipeline]:
+def pipelines(file: bytes) -> Iterator[OmniPipeline]:
     for number, document in enumerate(_documents(file), 1):
         ours = str(document.get("apiVersion")).startswith(f"{GROUP}/")
         if document.get("kind") != KIND and not ours:
@@ -61,7 +61,7 @@ def pipelines(file: bytes) -> Iterator[Pipeline]:
                 raise InvalidPipelineError(f"apiVersion must be {API_VERSION}")
             if unknown := document.keys() - {"apiVersion", "kind", "metadata", "spec", "status"}:
                 raise InvalidPipelineError(f"{min(unknown)}: unknown field")
-            yield Pipeline.of(_without_nulls(document | {"status": None}))
+            yield OmniPipeline.of(_without_nulls(document | {"status": None}))
         except InvalidPipelineError as error:
             raise InvalidPipelineError(f"document {number}: {error}") from None
 

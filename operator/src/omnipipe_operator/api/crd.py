@@ -7,7 +7,7 @@ from omnipipe_operator.api import pipeline
 from omnipipe_operator.api.pipeline import Manifest
 from omnipipe_operator.api.rules import VALIDATIONS
 from omnipipe_operator.api.spec import Spec
-from omnipipe_operator.api.status import Status
+from omnipipe_operator.api.status import PipelineStatus
 
 _READY = '.status.conditions[?(@.type=="Ready")]'
 _COLUMNS = (  # name, path, whether only -o wide shows it
@@ -71,7 +71,7 @@ def spec_schema() -> Manifest:
 
 
 def status_schema() -> Manifest:
-    schema = _schema(Status)
+    schema = _schema(PipelineStatus)
     _describe_defaults(schema, silently=True)
     schema["properties"]["conditions"] |= {
         "x-kubernetes-list-type": "map",

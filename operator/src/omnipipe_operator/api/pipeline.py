@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from omnipipe.protocol.metrics import Tier
 from omnipipe_operator.api.spec import Spec
-from omnipipe_operator.api.status import Status
+from omnipipe_operator.api.status import PipelineStatus
 
 GROUP = "omnipipe.dev"
 VERSION = "v1alpha1"
@@ -47,13 +47,13 @@ class Identity:
 
 
 @dataclass(frozen=True)
-class Pipeline:
+class OmniPipeline:
     id: Identity
     spec: Spec
-    status: Status = field(default_factory=Status)
+    status: PipelineStatus = field(default_factory=PipelineStatus)
 
     @classmethod
-    def of(cls, manifest: Manifest) -> "Pipeline":
+    def of(cls, manifest: Manifest) -> "OmniPipeline":
         meta = manifest.get("metadata")
         name = meta.get("name") if isinstance(meta, dict) else None
         if not (isinstance(name, str) and re.fullmatch(NAME_PATTERN, name)):
@@ -67,8 +67,8 @@ class Pipeline:
         return cls(Identity.of(manifest), spec, status_of(manifest))
 
 
-def status_of(manifest: Manifest) -> Status:
-    return Status.model_validate(manifest.get("status") or {})
+def status_of(manifest: Manifest) -> PipelineStatus:
+    return PipelineStatus.model_validate(manifest.get("status") or {})
 
 
 def _explain(error: ValidationError) -> str:

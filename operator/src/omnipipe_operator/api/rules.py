@@ -16,7 +16,7 @@ from pydantic_core import CoreSchema, core_schema
 
 
 @dataclass(frozen=True)
-class Rule:
+class CelRule:
     message: str
     cel: str
     holds: Callable[[Any], object]
@@ -41,8 +41,8 @@ class Rule:
         return value
 
 
-def matches(pattern: str, message: str) -> Rule:
-    return Rule(message, f"self.matches(r'^(?:{pattern})$')", re.compile(pattern).fullmatch)
+def matches(pattern: str, message: str) -> CelRule:
+    return CelRule(message, f"self.matches(r'^(?:{pattern})$')", re.compile(pattern).fullmatch)
 
 
 VALIDATIONS = "x-kubernetes-validations"

@@ -9,12 +9,12 @@ from omnipipe.protocol.settings import Count, EngineName, MediaSettings, Setting
 from omnipipe.protocol.units import Seconds
 from omnipipe_operator.api.rules import (
     DNS_NAME,
+    CelRule,
     CountOrPercent,
     Native,
     ObjectName,
     Quantity,
     Replicas,
-    Rule,
     matches,
 )
 
@@ -31,7 +31,7 @@ Source = Annotated[
         f"{_HF}|{_PVC}|{_S3}",
         "must be hf://org/name[@revision], pvc://claim/path or s3://bucket/prefix",
     ),
-    Rule(
+    CelRule(
         "must not have .. in its path",
         "!(self + '/').contains('/../')",
         lambda source: "/../" not in source + "/",
@@ -56,7 +56,7 @@ class SecretKeyRef(SecretRef):
     """The one entry to use. Default: all of them."""
 
 
-class Model(Settings):
+class ModelSpec(Settings):
     source: Source
     """Where the checkpoint is: hf://org/name[@revision], pvc://claim/path or s3://bucket/prefix."""
     secret_ref: SecretRef | None = None
@@ -84,7 +84,7 @@ class Autoscaling(Settings):
 
 Bounded = Annotated[
     Autoscaling,
-    Rule(
+    CelRule(
         "must be at least minReplicas",
         "self.maxReplicas >= self.minReplicas",
         lambda policy: policy.max_replicas >= policy.min_replicas,
@@ -93,7 +93,7 @@ Bounded = Annotated[
 ]
 NeverZero = Annotated[
     Bounded,
-    Rule(
+    CelRule(
         "must be at least 1: only thinkers scale to zero",
         "self.minReplicas >= 1",
         lambda policy: policy.min_replicas >= 1,
@@ -177,7 +177,7 @@ class TierSpec(Settings):
     """Additions to the pods."""
 
 
-class Thinker(TierSpec):
+class ThinkerSpec(TierSpec):
     gpus: Annotated[int, Field(ge=0, le=64)] = 1
     """GPUs for each replica, in tensor parallelism; 0 runs the CPU image."""
     engine: EngineName | None = None
@@ -192,7 +192,7 @@ class Thinker(TierSpec):
     """Scales thinkers by their load. Overrides replicas."""
 
 
-class Preprocessor(TierSpec):
+class PreprocessorSpec(TierSpec):
     replicas: Annotated[Replicas, Field(ge=1)] = 2
     """The number of preprocessors."""
     autoscaling: NeverZero | None = None
@@ -215,8 +215,8 @@ class Rollout(Settings):
 
 class Spec(Settings):
     model: Annotated[
-        Model,
-        Rule(
+        ModelSpec,
+        CelRule(
             "is for downloads: a pvc:// source is read in place",
             "!(has(self.cacheClaim) && self.source.startsWith('pvc://'))",
             lambda model: not (model.cache_claim and model.source.startswith("pvc://")),
@@ -227,14 +227,14 @@ class Spec(Settings):
     runtime_version: Tag | None = None
     """The tag of both tiers' images. Default: the operator's, which an upgrade changes."""
     thinker: Annotated[
-        Thinker,
-        Rule(
+        ThinkerSpec,
+        CelRule(
             "must be 0 or 1 with the transformers engine: tensor parallelism needs sglang",
             "!(has(self.engine) && self.engine == 'transformers' && self.gpus > 1)",
             lambda thinker: not (thinker.engine == "transformers" and thinker.gpus > 1),
             "gpus",
         ),
-        Rule(
+        CelRule(
             "must equal the nvidia.com/gpu of resources.limits, which it sets by itself",
             "self.gpus == 0 || !has(self.resources) || !has(self.resources.limits)"
             f" || !('{GPU}' in self.resources.limits)"
@@ -243,9 +243,9 @@ class Spec(Settings):
             lambda t: not t.gpus or str(t.resources.limits.get(GPU, t.gpus)) == str(t.gpus),
             "gpus",
         ),
-    ] = Thinker()
+    ] = ThinkerSpec()
     """The tier that runs the model."""
-    preprocessor: Preprocessor = Preprocessor()
+    preprocessor: PreprocessorSpec = PreprocessorSpec()
     """The CPU tier that serves the API, and fetches and decodes media."""
     media: MediaSettings = MediaSettings()
     """Default options, limits, and where media may come from."""
@@ -254,5 +254,5 @@ class Spec(Settings):
     rollout: Rollout = Rollout()
     """How pods are replaced."""
 
-    def tier(self, tier: Tier) -> Thinker | Preprocessor:
+    def tier(self, tier: Tier) -> ThinkerSpec | PreprocessorSpec:
         return self.thinker if tier == "thinker" else self.preprocessor

@@ -64,7 +64,7 @@ class RevisionStatus(_Reported):
     """Its preprocessors that are ready."""
 
 
-class Status(_Reported):
+class PipelineStatus(_Reported):
     observed_generation: int = 0
     """The generation of the spec that this status is about."""
     conditions: tuple[Condition, ...] = ()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from omnipipe import __version__
 from omnipipe.protocol.metrics import Tier
-from omnipipe_operator.api.pipeline import Identity, Pipeline
+from omnipipe_operator.api.pipeline import Identity, OmniPipeline
 from omnipipe_operator.api.spec import Spec
 from omnipipe_operator.children import names
 
@@ -28,7 +28,7 @@ class Revision:
     token_generation: int
 
     @classmethod
-    def of(cls, pipeline: Pipeline, images: Images) -> "Revision":
+    def of(cls, pipeline: OmniPipeline, images: Images) -> "Revision":
         return cls(pipeline.id, pipeline.spec, images, pipeline.status.token_generation)
 
     @property

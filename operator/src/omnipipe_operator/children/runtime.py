@@ -6,7 +6,7 @@ from omnipipe.protocol import ports
 from omnipipe.protocol.metrics import Tier
 from omnipipe.protocol.settings import ModelSettings, PreprocessorSettings, ThinkerSettings
 from omnipipe_operator.api.pipeline import Manifest
-from omnipipe_operator.api.spec import Model, Spec
+from omnipipe_operator.api.spec import ModelSpec, Spec
 from omnipipe_operator.children import sizes
 from omnipipe_operator.children.revision import Revision
 
@@ -70,7 +70,7 @@ def volumes(spec: Spec, tier: Tier) -> dict[str, Manifest]:
     return found
 
 
-def _model_settings(model: Model, cache: str | None) -> ModelSettings:
+def _model_settings(model: ModelSpec, cache: str | None) -> ModelSettings:
     claim, path = _claim_and_path(model)
     return ModelSettings(
         source=str(PurePosixPath(_MODEL, path)) if claim else model.source,
@@ -80,7 +80,7 @@ def _model_settings(model: Model, cache: str | None) -> ModelSettings:
     )
 
 
-def _claim_and_path(model: Model) -> tuple[str, str]:
+def _claim_and_path(model: ModelSpec) -> tuple[str, str]:
     if not model.source.startswith("pvc://"):
         return "", ""
     claim, _, path = model.source.removeprefix("pvc://").partition("/")

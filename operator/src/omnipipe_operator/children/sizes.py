@@ -38,7 +38,7 @@ def shared(spec: Spec) -> str:
 
 def _thinker(spec: Spec) -> Resources:
     gpus, model = spec.thinker.gpus, spec.model
-    # On a GPU: the embedding cache, the front process and the towers' input, and a process a rank.
+    # On a GPU: the embedding cache, the server with the encoders' input, and a process a rank.
     requests: dict[str, int | str] = {"cpu": "500m", "memory": f"{12 + 4 * gpus if gpus else 2}Gi"}
     if not model.cache_claim and not model.source.startswith("pvc://"):
         requests[_DISK] = "80Gi" if gpus else "4Gi"

@@ -1,14 +1,13 @@
-"""The few calls that the operator makes to the API server."""
+"""The few calls that the operator makes to the API server, on plain manifests."""
 
-import asyncio
-import logging
+import os
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
 
 import aiohttp
-import kopf
 import msgspec
+from kubernetes.aio import client, config
 
 from omnipipe_operator.api import pipeline
 from omnipipe_operator.api.pipeline import Manifest
@@ -20,8 +19,6 @@ JSON_PATCH = "application/json-patch+json"
 
 _PAGE = 100
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ RESOURCES = {
 }
 
 
-class ApiError(Exception):
+class KubeApiError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -63,26 +60,34 @@ class ApiError(Exception):
         return mistyped or self.status in (400, 403, 422)
 
 
-TRANSIENT = (ApiError, aiohttp.ClientError, TimeoutError)
+TRANSIENT = (KubeApiError, aiohttp.ClientError, TimeoutError)
 """What a call may raise."""
 
 
-def login() -> kopf.ConnectionInfo:
-    """The pod's service account, or else the kubeconfig. Blocking."""
-    found = kopf.login_via_client(logger=log, settings=kopf.OperatorSettings())
-    assert found is not None
-    return found
+async def connect() -> client.ApiClient:
+    """With the pod's service account, or else the kubeconfig."""
+    # No limit: a burst of writes must not keep the Lease waiting for a connection.
+    found = client.Configuration()
+    found.connection_pool_maxsize = 0
+    await _log_in(found)
+    return client.ApiClient(found, "User-Agent", OPERATOR)
 
 
-class Api:
-    def __init__(self, session: aiohttp.ClientSession, credentials: kopf.ConnectionInfo) -> None:
-        self._session = session
-        self._use(credentials)
+async def _log_in(found: client.Configuration) -> None:
+    if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
+        config.load_incluster_config(found)
+    else:
+        await config.load_kube_config(client_configuration=found)
+
+
+class KubeApi:
+    def __init__(self, connection: client.ApiClient) -> None:
+        self._client = connection
 
     async def get(self, kind: str, namespace: str, name: str) -> Manifest | None:
         try:
             return await self._call("GET", RESOURCES[kind].path(namespace, name))
-        except ApiError as error:
+        except KubeApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 return None
             raise
@@ -118,14 +123,9 @@ class Api:
         options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
         try:
             await self._call("DELETE", RESOURCES[kind].path(namespace, name), body=options)
-        except ApiError as error:
+        except KubeApiError as error:
             if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
                 raise
-
-    def _use(self, credentials: kopf.ConnectionInfo) -> None:
-        self._server = credentials.server.rstrip("/")
-        self._headers = credentials.as_http_headers() | {"User-Agent": OPERATOR}
-        self._ssl = credentials.as_ssl_context()
 
     async def _call(
         self,
@@ -135,24 +135,20 @@ class Api:
         body: object = None,
         style: str = "application/json",
     ) -> Manifest:
-        async def send() -> tuple[int, bytes]:
-            async with self._session.request(
-                method,
-                self._server + path,
-                params=query,
-                data=None if body is None else msgspec.json.encode(body),
-                headers=self._headers | {"Content-Type": style, "Accept": "application/json"},
-                ssl=self._ssl,
-                timeout=_TIMEOUT,
-            ) as response:
-                return response.status, await response.read()
-
-        status, answer = await send()
-        if status == HTTPStatus.UNAUTHORIZED:  # tokens expire
-            self._use(await asyncio.to_thread(login))
-            status, answer = await send()
-        if status >= HTTPStatus.BAD_REQUEST:
-            raise ApiError(status, _message(answer))
+        request = await self._client.param_serialize(
+            method,
+            path,
+            query_params=list((query or {}).items()),
+            header_params={"Content-Type": style, "Accept": "application/json"},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        response = await self._client.call_api(*request, _request_timeout=_TIMEOUT)
+        answer = await response.read()
+        if response.status == HTTPStatus.UNAUTHORIZED:  # tokens expire; the caller tries again
+            await _log_in(self._client.configuration)
+        if response.status >= HTTPStatus.BAD_REQUEST:
+            raise KubeApiError(response.status, _message(answer))
         return msgspec.json.decode(answer, type=Manifest)
 
 

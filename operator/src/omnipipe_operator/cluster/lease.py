@@ -6,7 +6,7 @@ import time
 from datetime import UTC, datetime
 
 from omnipipe_operator.api.pipeline import Manifest
-from omnipipe_operator.cluster.api import TRANSIENT, Api
+from omnipipe_operator.cluster.api import TRANSIENT, KubeApi
 
 DURATION_SECONDS = 12
 # The leader gives up before a standby may take over.
@@ -20,8 +20,8 @@ class LeaseLostError(Exception):
     pass
 
 
-class Lease:
-    def __init__(self, api: Api, namespace: str, name: str, identity: str) -> None:
+class LeaderLease:
+    def __init__(self, api: KubeApi, namespace: str, name: str, identity: str) -> None:
         self._api = api
         self._namespace = namespace
         self._name = name

@@ -14,13 +14,13 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from omnipipe_operator.children.revision import Images
 from omnipipe_operator.cluster import watches
-from omnipipe_operator.cluster.api import Api, login
-from omnipipe_operator.cluster.lease import Lease
-from omnipipe_operator.cluster.queue import Queue
-from omnipipe_operator.cluster.readings import Reader
+from omnipipe_operator.cluster.api import KubeApi, connect
+from omnipipe_operator.cluster.lease import LeaderLease
+from omnipipe_operator.cluster.queue import WorkQueue
+from omnipipe_operator.cluster.readings import PodScraper
 from omnipipe_operator.cluster.reconciler import Reconciler
-from omnipipe_operator.cluster.store import Key, Store
-from omnipipe_operator.metrics import Metrics
+from omnipipe_operator.cluster.store import ObjectStore, PipelineKey
+from omnipipe_operator.metrics import OperatorMetrics
 
 _RESYNC_SECONDS = 300
 
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Options:
+class RunOptions:
     namespaces: tuple[str, ...]
     images: Images
     lease_namespace: str
@@ -37,16 +37,17 @@ class Options:
     metrics_port: int
 
 
-async def run(options: Options) -> None:
+async def run(options: RunOptions) -> None:
     """Returns on a signal. Raises LeaseLostError, so that the process restarts as a standby."""
-    metrics, stop = Metrics(), asyncio.Event()
+    metrics, stop = OperatorMetrics(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
-    # No limit: a pod that does not answer must not keep the Lease waiting for a connection.
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
-        api = Api(session, login())
-        lease = Lease(api, options.lease_namespace, options.lease_name, identity)
+    # No limit: pods that do not answer must not keep the others from being read.
+    pods = aiohttp.TCPConnector(limit=0)
+    async with aiohttp.ClientSession(connector=pods) as session, await connect() as connection:
+        api = KubeApi(connection)
+        lease = LeaderLease(api, options.lease_namespace, options.lease_name, identity)
         server = await _serve(options, metrics, lease)
         try:
             log.info("standing by for the Lease %s/%s", options.lease_namespace, options.lease_name)
@@ -54,16 +55,18 @@ async def run(options: Options) -> None:
             if not stop.is_set():
                 log.info("leading as %s", identity)
                 metrics.leader.set(1)
-                leading = _lead(options, api, Reader(session, metrics), metrics, identity)
+                leading = _lead(options, api, PodScraper(session, metrics), metrics, identity)
                 await _until_first(leading, lease.hold(), stop.wait())
         finally:
             await lease.release()
             await server.cleanup()
 
 
-async def _lead(options: Options, api: Api, reader: Reader, metrics: Metrics, name: str) -> None:
-    queue: Queue[Key] = Queue()
-    store = Store(queue.add)
+async def _lead(
+    options: RunOptions, api: KubeApi, reader: PodScraper, metrics: OperatorMetrics, name: str
+) -> None:
+    queue: WorkQueue[PipelineKey] = WorkQueue()
+    store = ObjectStore(queue.add)
     metrics.follow(store.pipelines)
     metrics.queue_depth.set_function(queue.__len__)
 
@@ -96,7 +99,9 @@ async def _until_first(*coroutines: Coroutine[object, object, object]) -> None:
         task.result()
 
 
-async def _serve(options: Options, metrics: Metrics, lease: Lease) -> web.AppRunner:
+async def _serve(
+    options: RunOptions, metrics: OperatorMetrics, lease: LeaderLease
+) -> web.AppRunner:
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 

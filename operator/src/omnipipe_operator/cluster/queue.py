@@ -16,7 +16,7 @@ _LONGEST_RETRY = 30.0
 log = logging.getLogger(__name__)
 
 
-class Queue(Generic[K]):
+class WorkQueue(Generic[K]):
     def __init__(self) -> None:
         self._due: dict[K, None] = {}
         self._running: set[K] = set()

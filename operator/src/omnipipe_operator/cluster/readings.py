@@ -13,7 +13,7 @@ from yarl import URL
 
 from omnipipe.protocol import metrics, ports
 from omnipipe_operator.decisions.observed import Pod, Reading
-from omnipipe_operator.metrics import Metrics
+from omnipipe_operator.metrics import OperatorMetrics
 
 _FRESH_SECONDS = 1.0
 _TIMEOUT = aiohttp.ClientTimeout(total=3)
@@ -24,7 +24,7 @@ _WANTED = re.compile(rf"^(?:{_NAMES})[{{ ].*\n".encode(), re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Taken:
+class Scrape:
     reading: Reading
     at: float
     restarts: int
@@ -34,14 +34,14 @@ class Taken:
 class Readings:
     """Of one pipeline's pods, by name."""
 
-    taken: dict[str, Taken] = field(default_factory=dict)
+    taken: dict[str, Scrape] = field(default_factory=dict)
 
     def latest(self) -> dict[str, Reading]:
         return {name: each.reading for name, each in self.taken.items()}
 
 
-class Reader:
-    def __init__(self, session: aiohttp.ClientSession, counters: Metrics) -> None:
+class PodScraper:
+    def __init__(self, session: aiohttp.ClientSession, counters: OperatorMetrics) -> None:
         self._session = session
         self._counters = counters
 
@@ -53,7 +53,7 @@ class Reader:
         taken = await asyncio.gather(*(self._take(pod, before[pod], load) for pod in pods))
         readings.taken = {pod.name: each for pod, each in zip(pods, taken, strict=True)}
 
-    async def _take(self, pod: Pod, last: Taken | None, load: bool) -> Taken:
+    async def _take(self, pod: Pod, last: Scrape | None, load: bool) -> Scrape:
         if last and last.restarts != pod.restarts:
             last = None
         if last and time.monotonic() - last.at < _FRESH_SECONDS:
@@ -65,7 +65,7 @@ class Reader:
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             reading = _failed(last, error)
         self._counters.load_reads.labels("error" if reading.error else "ok").inc()
-        return Taken(reading, time.monotonic(), pod.restarts)
+        return Scrape(reading, time.monotonic(), pod.restarts)
 
     async def _fetch(self, pod: Pod) -> bytes:
         url = URL.build(scheme="http", host=pod.address, port=ports.METRICS, path="/metrics")
@@ -102,7 +102,7 @@ def parse(page: bytes) -> Reading:
     return Reading(info.get("fingerprint", ""), commit, load, requests)
 
 
-def _failed(last: Taken | None, error: Exception) -> Reading:
+def _failed(last: Scrape | None, error: Exception) -> Reading:
     """Keeps what is known of the model. The words are stable, since they go into the status."""
     words = str(error)
     if isinstance(error, TimeoutError):

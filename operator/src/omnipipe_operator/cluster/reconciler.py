@@ -6,18 +6,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from omnipipe.protocol.metrics import Tier
-from omnipipe_operator.api.pipeline import TIERS, Identity, Pipeline
-from omnipipe_operator.api.status import Status
+from omnipipe_operator.api.pipeline import TIERS, Identity, OmniPipeline
+from omnipipe_operator.api.status import PipelineStatus
 from omnipipe_operator.children.revision import Images
-from omnipipe_operator.cluster.api import Api
-from omnipipe_operator.cluster.readings import Reader, Readings
-from omnipipe_operator.cluster.store import Key, Store
+from omnipipe_operator.cluster.api import KubeApi
+from omnipipe_operator.cluster.readings import PodScraper, Readings
+from omnipipe_operator.cluster.store import ObjectStore, PipelineKey
 from omnipipe_operator.cluster.summaries import Unusable, mount_failure
-from omnipipe_operator.cluster.writer import Applied, Writer
+from omnipipe_operator.cluster.writer import Applied, ClusterWriter
 from omnipipe_operator.decisions import plan, report
 from omnipipe_operator.decisions.observed import Child, Observed, Pod
-from omnipipe_operator.decisions.scaling import Scaler
-from omnipipe_operator.metrics import Metrics
+from omnipipe_operator.decisions.scaling import ScalingHistory
+from omnipipe_operator.metrics import OperatorMetrics
 
 _PASSES_AT_ONCE = 8
 _LOAD_SECONDS = 2.0
@@ -31,7 +31,7 @@ class _Memory:
     """Losing it is safe: children are applied once more, and scale-downs wait a whole delay."""
 
     uid: str
-    scalers: Mapping[Tier, Scaler] = field(default_factory=dict)
+    scalers: Mapping[Tier, ScalingHistory] = field(default_factory=dict)
     readings: Readings = field(default_factory=Readings)
     applied: Applied = field(default_factory=dict)
     mounts: dict[str, tuple[float, str]] = field(default_factory=dict)
@@ -40,18 +40,23 @@ class _Memory:
 
 class Reconciler:
     def __init__(
-        self, api: Api, store: Store, reader: Reader, metrics: Metrics, images: Images
+        self,
+        api: KubeApi,
+        store: ObjectStore,
+        reader: PodScraper,
+        metrics: OperatorMetrics,
+        images: Images,
     ) -> None:
         self._api = api
         self._store = store
         self._reader = reader
         self._metrics = metrics
         self._images = images
-        self._writer = Writer(api, store, metrics)
-        self._memories: dict[Key, _Memory] = {}
+        self._writer = ClusterWriter(api, store, metrics)
+        self._memories: dict[PipelineKey, _Memory] = {}
         self._turns = asyncio.Semaphore(_PASSES_AT_ONCE)
 
-    async def __call__(self, key: Key) -> float | None:
+    async def __call__(self, key: PipelineKey) -> float | None:
         """Returns the seconds until another pass is due even if nothing changes."""
         try:
             # Outside the turn, so that pods that do not answer hold up no other pipeline.
@@ -65,9 +70,9 @@ class Reconciler:
         self._metrics.reconciles.labels("ok").inc()
         return delay
 
-    async def _reconcile(self, key: Key) -> float | None:
+    async def _reconcile(self, key: PipelineKey) -> float | None:
         pipeline = self._resource(key)
-        if not isinstance(pipeline, Pipeline):
+        if not isinstance(pipeline, OmniPipeline):
             self._memories.pop(key, None)
             if pipeline:
                 status = report.invalid(pipeline.id, pipeline.status, pipeline.message, time.time())
@@ -88,15 +93,17 @@ class Reconciler:
         ageing = any(not pod.live or (pod.exit and not pod.ready) for pod in observed.pods)
         return _DEADLINE_SECONDS if ageing else None
 
-    def _resource(self, key: Key) -> Pipeline | Unusable | None:
-        return next((s for s in self._store.of(key) if isinstance(s, Pipeline | Unusable)), None)
+    def _resource(self, key: PipelineKey) -> OmniPipeline | Unusable | None:
+        return next(
+            (s for s in self._store.of(key) if isinstance(s, OmniPipeline | Unusable)), None
+        )
 
-    def _memory(self, key: Key, pipeline: Pipeline) -> _Memory:
+    def _memory(self, key: PipelineKey, pipeline: OmniPipeline) -> _Memory:
         if key not in self._memories or self._memories[key].uid != pipeline.id.uid:
             self._memories[key] = _Memory(pipeline.id.uid)
         return self._memories[key]
 
-    def _observe(self, key: Key, memory: _Memory) -> Observed:
+    def _observe(self, key: PipelineKey, memory: _Memory) -> Observed:
         known = self._store.of(key)
         return Observed(
             now=time.time(),
@@ -109,8 +116,8 @@ class Reconciler:
             mount_failures={pod: failure for pod, (_, failure) in memory.mounts.items()},
         )
 
-    async def _read_pods(self, key: Key) -> None:
-        if isinstance(pipeline := self._resource(key), Pipeline):
+    async def _read_pods(self, key: PipelineKey) -> None:
+        if isinstance(pipeline := self._resource(key), OmniPipeline):
             memory = self._memory(key, pipeline)
             autoscaled = any(pipeline.spec.tier(tier).autoscaling for tier in TIERS)
             pods = self._observe(key, memory).pods
@@ -121,7 +128,9 @@ class Reconciler:
                 if pod.live and pod.mounting
             }
 
-    async def _mount(self, key: Key, pod: Pod, last: tuple[float, str] | None) -> tuple[float, str]:
+    async def _mount(
+        self, key: PipelineKey, pod: Pod, last: tuple[float, str] | None
+    ) -> tuple[float, str]:
         now = time.monotonic()
         if last is None or now - last[0] < _POLL_SECONDS:  # most pods are past it by then
             return last or (now, "")
@@ -129,7 +138,9 @@ class Reconciler:
         pages = self._api.pages("Event", key.namespace, fieldSelector=selector)
         return now, mount_failure([event async for page in pages for event in page["items"]])
 
-    async def _publish(self, owner: Identity, before: Status, after: Status) -> None:
+    async def _publish(
+        self, owner: Identity, before: PipelineStatus, after: PipelineStatus
+    ) -> None:
         if after == before:
             return
         await self._writer.report(owner, after)

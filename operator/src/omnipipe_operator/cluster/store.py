@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from omnipipe_operator.api.pipeline import KIND, Manifest, Pipeline
+from omnipipe_operator.api.pipeline import KIND, Manifest, OmniPipeline
 from omnipipe_operator.children import names
 from omnipipe_operator.cluster.summaries import Summary, summarise
 
 
-class Key(NamedTuple):
+class PipelineKey(NamedTuple):
     namespace: str
     pipeline: str
 
@@ -22,23 +22,23 @@ class _Entry(NamedTuple):
     """None once deleted, so that a slower source cannot bring the object back."""
 
 
-class Store:
-    def __init__(self, changed: Callable[[Key], None]) -> None:
+class ObjectStore:
+    def __init__(self, changed: Callable[[PipelineKey], None]) -> None:
         self._changed = changed
-        self._entries: dict[Key, dict[tuple[str, str], _Entry]] = {}
+        self._entries: dict[PipelineKey, dict[tuple[str, str], _Entry]] = {}
         self._listed: dict[tuple[str, str], int] = {}
 
-    def __iter__(self) -> Iterator[Key]:
+    def __iter__(self) -> Iterator[PipelineKey]:
         return iter(list(self._entries))
 
-    def of(self, key: Key) -> list[Summary]:
+    def of(self, key: PipelineKey) -> list[Summary]:
         entries = sorted(self._entries.get(key, {}).items())
         return [entry.summary for _, entry in entries if entry.summary]
 
-    def pipelines(self) -> Iterator[Pipeline]:
+    def pipelines(self) -> Iterator[OmniPipeline]:
         for key, entries in self._entries.items():
             entry = entries.get((KIND, key.pipeline))
-            if entry and isinstance(entry.summary, Pipeline):
+            if entry and isinstance(entry.summary, OmniPipeline):
                 yield entry.summary
 
     def record(self, kind: str, manifest: Manifest, *, deleted: bool = False) -> None:
@@ -46,7 +46,7 @@ class Store:
         pipeline = meta["name"] if kind == KIND else meta.get("labels", {}).get(names.PIPELINE)
         if not pipeline:
             return
-        key, version = Key(meta["namespace"], pipeline), int(meta["resourceVersion"])
+        key, version = PipelineKey(meta["namespace"], pipeline), int(meta["resourceVersion"])
         known = self._entries.get(key, {}).get((kind, meta["name"]))
         # What was gone by the last list may have been forgotten since.
         latest = known.version if known else self._listed.get((kind, key.namespace), 0)
@@ -69,7 +69,7 @@ class Store:
             if not entries:
                 del self._entries[key]
 
-    def _set(self, key: Key, kind: str, name: str, entry: _Entry) -> None:
+    def _set(self, key: PipelineKey, kind: str, name: str, entry: _Entry) -> None:
         entries = self._entries.setdefault(key, {})
         before = entries.get((kind, name))
         entries[kind, name] = entry

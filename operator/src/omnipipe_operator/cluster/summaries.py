@@ -8,12 +8,12 @@ from omnipipe_operator.api.pipeline import (
     Identity,
     InvalidPipelineError,
     Manifest,
-    Pipeline,
+    OmniPipeline,
     status_of,
 )
-from omnipipe_operator.api.status import Status
+from omnipipe_operator.api.status import PipelineStatus
 from omnipipe_operator.children import names, pods
-from omnipipe_operator.decisions.observed import Child, Exit, Pod
+from omnipipe_operator.decisions.observed import Child, ContainerExit, Pod
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,11 @@ class Unusable:
     """A resource that the CRD let through and the operator cannot read."""
 
     id: Identity
-    status: Status
+    status: PipelineStatus
     message: str
 
 
-Summary = Pipeline | Unusable | Child | Pod
+Summary = OmniPipeline | Unusable | Child | Pod
 
 
 def summarise(kind: str, manifest: Manifest) -> Summary | None:
@@ -35,7 +35,7 @@ def summarise(kind: str, manifest: Manifest) -> Summary | None:
     if manifest["metadata"].get("deletionTimestamp"):
         return None
     try:
-        return Pipeline.of(manifest)
+        return OmniPipeline.of(manifest)
     except InvalidPipelineError as error:
         return Unusable(Identity.of(manifest), status_of(manifest), str(error))
 
@@ -96,10 +96,12 @@ def pod(manifest: Manifest) -> Pod:
     )
 
 
-def _exit(ended: Manifest) -> Exit:
+def _exit(ended: Manifest) -> ContainerExit:
     began, finished = ended.get("startedAt"), ended.get("finishedAt")
     seconds = _time(finished) - _time(began) if began and finished else 0
-    return Exit(ended["exitCode"], ended.get("reason", ""), ended.get("message", ""), seconds)
+    return ContainerExit(
+        ended["exitCode"], ended.get("reason", ""), ended.get("message", ""), seconds
+    )
 
 
 def mount_failure(events: list[Manifest]) -> str:

@@ -10,8 +10,8 @@ import kopf
 
 from omnipipe_operator.api.pipeline import KIND
 from omnipipe_operator.children import names
-from omnipipe_operator.cluster.api import RESOURCES, TRANSIENT, Api, ApiError, login
-from omnipipe_operator.cluster.store import Store
+from omnipipe_operator.cluster.api import RESOURCES, TRANSIENT, KubeApi, KubeApiError
+from omnipipe_operator.cluster.store import ObjectStore
 
 WATCHED = (
     KIND,
@@ -29,10 +29,10 @@ _RETRY_SECONDS = 2
 log = logging.getLogger(__name__)
 
 
-async def watch(store: Store, namespaces: Sequence[str], identity: str) -> None:
+async def watch(store: ObjectStore, namespaces: Sequence[str], identity: str) -> None:
     """Runs kopf, which takes over the signals, until one comes. Event handlers add no finalizer."""
     registry, settings = kopf.OperatorRegistry(), _settings()
-    kopf.on.login(registry=registry)(lambda **_: login())
+    kopf.on.login(registry=registry)(kopf.login_via_client)
     for kind in WATCHED:
         resource = RESOURCES[kind]
         selector = (resource.group, resource.version, resource.plural)
@@ -50,7 +50,7 @@ async def watch(store: Store, namespaces: Sequence[str], identity: str) -> None:
     )
 
 
-async def relist(api: Api, store: Store, namespaces: Sequence[str]) -> None:
+async def relist(api: KubeApi, store: ObjectStore, namespaces: Sequence[str]) -> None:
     """Returns once everything has been listed, however long that takes."""
     for kind in WATCHED:
         for namespace in namespaces or [""]:
@@ -59,13 +59,15 @@ async def relist(api: Api, store: Store, namespaces: Sequence[str]) -> None:
                     await _list(api, store, kind, namespace)
                     break
                 except TRANSIENT as error:
-                    absent = isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND
+                    absent = (
+                        isinstance(error, KubeApiError) and error.status == HTTPStatus.NOT_FOUND
+                    )
                     cause = "its CRD is not installed" if absent else repr(error)
                     log.warning("cannot list %s: %s", kind, cause)
                     await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def _list(api: Api, store: Store, kind: str, namespace: str) -> None:
+async def _list(api: KubeApi, store: ObjectStore, kind: str, namespace: str) -> None:
     listed, version = set(), 0
     selectors = {} if kind == KIND else {"labelSelector": _OURS}
     async for page in api.pages(kind, namespace, **selectors):

@@ -9,16 +9,16 @@ from http import HTTPStatus
 from itertools import groupby
 
 from omnipipe_operator.api.pipeline import API_VERSION, KIND, Identity, Manifest
-from omnipipe_operator.api.status import Status
+from omnipipe_operator.api.status import PipelineStatus
 from omnipipe_operator.children import manifests, names
 from omnipipe_operator.cluster import summaries
-from omnipipe_operator.cluster.api import JSON_PATCH, MERGE, Api, ApiError
-from omnipipe_operator.cluster.store import Store
+from omnipipe_operator.cluster.api import JSON_PATCH, MERGE, KubeApi, KubeApiError
+from omnipipe_operator.cluster.store import ObjectStore
 from omnipipe_operator.decisions.observed import Child, Observed
-from omnipipe_operator.decisions.plan import Plan
+from omnipipe_operator.decisions.plan import DesiredState
 from omnipipe_operator.decisions.problems import Problem, problem
-from omnipipe_operator.decisions.report import Event
-from omnipipe_operator.metrics import Metrics
+from omnipipe_operator.decisions.report import KubeEvent
+from omnipipe_operator.metrics import OperatorMetrics
 
 Applied = dict[tuple[str, str], tuple[str, str]]
 """By kind and name: digests of what was last sent, and of what the API server made of it."""
@@ -26,13 +26,15 @@ Applied = dict[tuple[str, str], tuple[str, str]]
 log = logging.getLogger(__name__)
 
 
-class Writer:
-    def __init__(self, api: Api, store: Store, metrics: Metrics) -> None:
+class ClusterWriter:
+    def __init__(self, api: KubeApi, store: ObjectStore, metrics: OperatorMetrics) -> None:
         self._api = api
         self._store = store
         self._metrics = metrics
 
-    async def carry_out(self, plan: Plan, observed: Observed, applied: Applied) -> list[Problem]:
+    async def carry_out(
+        self, plan: DesiredState, observed: Observed, applied: Applied
+    ) -> list[Problem]:
         """Returns the writes that were refused. One that may work next time raises instead."""
         owner = plan.revision.owner
         outcomes = []
@@ -51,7 +53,7 @@ class Writer:
             applied.pop((child.kind, child.name), None)
         return [outcome for outcome in outcomes if outcome]
 
-    async def report(self, owner: Identity, status: Status) -> None:
+    async def report(self, owner: Identity, status: PipelineStatus) -> None:
         value = status.model_dump(mode="json", by_alias=True, exclude_none=True)
         patch = [
             {"op": "test", "path": "/metadata/uid", "value": owner.uid},
@@ -63,7 +65,7 @@ class Writer:
             KIND, await self._api.patch(KIND, owner.namespace, path, patch, JSON_PATCH)
         )
 
-    async def announce(self, owner: Identity, event: Event) -> None:
+    async def announce(self, owner: Identity, event: KubeEvent) -> None:
         level = logging.WARNING if event.warning else logging.INFO
         log.log(level, "%s/%s: %s: %s", owner.namespace, owner.name, event.reason, event.message)
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
@@ -89,7 +91,7 @@ class Writer:
         self._count(manifest["kind"])
         try:
             await self._api.create(manifest)
-        except ApiError as error:
+        except KubeApiError as error:
             if error.status != HTTPStatus.CONFLICT:
                 raise
 
@@ -152,7 +154,7 @@ async def _together(writes: Iterable[Awaitable[Problem | None]]) -> list[Problem
 async def _refusal(what: str, write: Awaitable[Problem | None]) -> Problem | None:
     try:
         return await write
-    except ApiError as error:
+    except KubeApiError as error:
         if not error.terminal:
             raise
         return problem("ChildRefused", f"{what} was refused", str(error))

@@ -27,7 +27,7 @@ class Child:
 
 
 @dataclass(frozen=True, slots=True)
-class Exit:
+class ContainerExit:
     code: int
     reason: str = ""
     message: str = ""
@@ -55,7 +55,7 @@ class Pod:
     """On a node, with no sandbox yet. What holds it up shows only in Events."""
     waiting: str = ""
     waiting_message: str = ""
-    exit: Exit | None = None
+    exit: ContainerExit | None = None
     """How the container that holds the pod up last ended."""
     container: str = ""
     """That container's name."""
@@ -74,7 +74,7 @@ class Pod:
         return self.live and f'secret "{name}" not found' in self.waiting_message
 
     def occupies(self, now: float) -> bool:
-        """Whether it holds a place. One on a lost node stays listed for ever, and does not."""
+        """Whether it takes up room. A pod on a lost node stays listed for ever, but takes none."""
         return not self.ended and (self.stop_by is None or now < self.stop_by + 30)
 
 

@@ -4,23 +4,30 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from omnipipe.protocol.metrics import Tier
-from omnipipe_operator.api.pipeline import TIERS, Manifest, Pipeline
+from omnipipe_operator.api.pipeline import TIERS, Manifest, OmniPipeline
 from omnipipe_operator.children import manifests, names
 from omnipipe_operator.children.revision import Images, Revision
 from omnipipe_operator.decisions import problems, rollout, scaling
 from omnipipe_operator.decisions.observed import Child, Observed, Pod
-from omnipipe_operator.decisions.rollout import ALL, Goal, Group, RevisionState, Size, Step
-from omnipipe_operator.decisions.scaling import Scaler
+from omnipipe_operator.decisions.rollout import (
+    ALL,
+    PodCounts,
+    ReplicaCounts,
+    RevisionState,
+    RolloutGoal,
+    RolloutStep,
+)
+from omnipipe_operator.decisions.scaling import ScalingHistory
 
 
 @dataclass(frozen=True)
-class Plan:
+class DesiredState:
     revision: Revision
-    size: Size
-    scalers: Mapping[Tier, Scaler]
+    size: ReplicaCounts
+    scalers: Mapping[Tier, ScalingHistory]
     states: tuple[RevisionState, ...]
     """The spec's revision first."""
-    step: Step
+    step: RolloutStep
     commits: Mapping[str, str]
     templates: set[str]
     """The template labels of pods that match the spec."""
@@ -33,19 +40,24 @@ class Plan:
 
 
 def desired(
-    pipeline: Pipeline, observed: Observed, scalers: Mapping[Tier, Scaler], images: Images
-) -> Plan:
+    pipeline: OmniPipeline,
+    observed: Observed,
+    scalers: Mapping[Tier, ScalingHistory],
+    images: Images,
+) -> DesiredState:
     spec = pipeline.spec
     revision = _revision(pipeline, observed, images)
     scalers = _scale(pipeline, observed, scalers)
-    size = Size(*(scalers[t].replicas if t in scalers else spec.tier(t).replicas for t in TIERS))
+    size = ReplicaCounts(
+        *(scalers[t].replicas if t in scalers else spec.tier(t).replicas for t in TIERS)
+    )
     new, *olds = states = _states(pipeline, observed, revision.name)
-    goal = Goal(size, spec.rollout.max_surge, wakes="thinker" in scalers)
+    goal = RolloutGoal(size, spec.rollout.max_surge, wakes="thinker" in scalers)
     step = rollout.step(goal, new, olds)
     commits = {name: _commit(pipeline, observed, name) for name in step.sizes}
     commits[new.name] = commits[new.name] or _inherited_commit(pipeline)
     deployments = [_deployment(revision, observed, new, step, tier) for tier in TIERS]
-    return Plan(
+    return DesiredState(
         revision=revision,
         size=size,
         scalers=scalers,
@@ -60,7 +72,7 @@ def desired(
     )
 
 
-def _revision(pipeline: Pipeline, observed: Observed, images: Images) -> Revision:
+def _revision(pipeline: OmniPipeline, observed: Observed, images: Images) -> Revision:
     """A lost token cannot be made again for pods that hold it, so it takes a new revision."""
     revision = Revision.of(pipeline, images)
     pods = observed.pods_of(revision=revision.name)
@@ -82,12 +94,12 @@ def _holds_token(pod: Pod) -> bool:
 
 
 def _scale(
-    pipeline: Pipeline, observed: Observed, before: Mapping[Tier, Scaler]
-) -> dict[Tier, Scaler]:
-    scalers: dict[Tier, Scaler] = {}
+    pipeline: OmniPipeline, observed: Observed, before: Mapping[Tier, ScalingHistory]
+) -> dict[Tier, ScalingHistory]:
+    scalers: dict[Tier, ScalingHistory] = {}
     for tier in TIERS:
         if policy := pipeline.spec.tier(tier).autoscaling:
-            scaler = before.get(tier) or Scaler.starting_at(
+            scaler = before.get(tier) or ScalingHistory.starting_at(
                 _replicas_so_far(pipeline, observed, tier), observed.now
             )
             sample = scaling.sample(observed, tier)
@@ -95,20 +107,20 @@ def _scale(
     return scalers
 
 
-def _replicas_so_far(pipeline: Pipeline, observed: Observed, tier: Tier) -> int:
+def _replicas_so_far(pipeline: OmniPipeline, observed: Observed, tier: Tier) -> int:
     reported = pipeline.status.tier(tier)
     deployed = [c.replicas for c in observed.children if (c.kind, c.tier) == ("Deployment", tier)]
     # A new pipeline starts a thinker even if it may idle at zero: that shows whether it can.
     return reported.desired_replicas if reported else max(deployed, default=1)
 
 
-def _states(pipeline: Pipeline, observed: Observed, new: str) -> tuple[RevisionState, ...]:
+def _states(pipeline: OmniPipeline, observed: Observed, new: str) -> tuple[RevisionState, ...]:
     by_age = [child.revision for child in sorted(observed.children, key=lambda c: c.created)]
     found = dict.fromkeys([new, *by_age, *(pod.revision for pod in observed.pods)])
     return tuple(_state(pipeline, observed, name) for name in found if name)
 
 
-def _state(pipeline: Pipeline, observed: Observed, name: str) -> RevisionState:
+def _state(pipeline: OmniPipeline, observed: Observed, name: str) -> RevisionState:
     thinkers, preprocessors = (_group(observed, tier, name) for tier in TIERS)
     before = pipeline.status.of_revision(name)
     if service := observed.child("Service", pipeline.id.name):
@@ -121,9 +133,9 @@ def _state(pipeline: Pipeline, observed: Observed, name: str) -> RevisionState:
     return RevisionState(name, thinkers, preprocessors, serving, before.proven, paired, failed)
 
 
-def _group(observed: Observed, tier: Tier, revision: str) -> Group:
+def _group(observed: Observed, tier: Tier, revision: str) -> PodCounts:
     deployment, pods = observed.deployment(tier, revision), observed.pods_of(tier, revision)
-    return Group(
+    return PodCounts(
         wanted=deployment.replicas if deployment else 0,
         ready=sum(pod.serves for pod in pods),
         present=sum(pod.occupies(observed.now) for pod in pods),
@@ -137,7 +149,7 @@ def _all_fail(pods: list[Pod], now: float) -> bool:
     return bool(pods) and all(not pod.ready and problems.of_exit(pod, now) for pod in pods)
 
 
-def _commit(pipeline: Pipeline, observed: Observed, revision: str) -> str:
+def _commit(pipeline: OmniPipeline, observed: Observed, revision: str) -> str:
     """The first that any pod of the revision reported."""
     pinned = observed.child("ConfigMap", names.child(pipeline.id.name, "commit", revision))
     reported = (reading.commit for reading in observed.readings_of(revision))
@@ -145,7 +157,7 @@ def _commit(pipeline: Pipeline, observed: Observed, revision: str) -> str:
     return recorded or next(filter(None, reported), "")
 
 
-def _inherited_commit(pipeline: Pipeline) -> str:
+def _inherited_commit(pipeline: OmniPipeline) -> str:
     """A new runtime or context length must not bring new weights with it."""
     model = pipeline.spec.model
     wanted = (model.source, model.version or "")
@@ -153,7 +165,9 @@ def _inherited_commit(pipeline: Pipeline) -> str:
     return next(filter(None, same), "")
 
 
-def _surroundings(revision: Revision, step: Step, commits: Mapping[str, str]) -> list[Manifest]:
+def _surroundings(
+    revision: Revision, step: RolloutStep, commits: Mapping[str, str]
+) -> list[Manifest]:
     owner = revision.owner
     return [
         manifests.api_service(owner, step.front),
@@ -165,7 +179,7 @@ def _surroundings(revision: Revision, step: Step, commits: Mapping[str, str]) ->
 
 
 def _deployment(
-    revision: Revision, observed: Observed, state: RevisionState, step: Step, tier: Tier
+    revision: Revision, observed: Observed, state: RevisionState, step: RolloutStep, tier: Tier
 ) -> Manifest:
     replicas = step.sizes[state.name].of(tier)
     rolling = manifests.deployment(revision, tier, replicas)
@@ -183,7 +197,7 @@ def _template_label(deployment: Manifest) -> str:
 
 
 def _resizes(
-    observed: Observed, step: Step, olds: list[RevisionState]
+    observed: Observed, step: RolloutStep, olds: list[RevisionState]
 ) -> tuple[tuple[Child, int], ...]:
     return tuple(
         (deployment, step.sizes[old.name].of(tier))

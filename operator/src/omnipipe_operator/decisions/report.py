@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 
 from omnipipe.protocol import ports
 from omnipipe.protocol.metrics import Tier
-from omnipipe_operator.api.pipeline import TIERS, Identity, Pipeline
-from omnipipe_operator.api.status import Condition, RevisionStatus, Status, TierStatus
+from omnipipe_operator.api.pipeline import TIERS, Identity, OmniPipeline
+from omnipipe_operator.api.status import Condition, PipelineStatus, RevisionStatus, TierStatus
 from omnipipe_operator.children import names
 from omnipipe_operator.decisions import problems
 from omnipipe_operator.decisions.observed import Observed
-from omnipipe_operator.decisions.plan import Plan
+from omnipipe_operator.decisions.plan import DesiredState
 from omnipipe_operator.decisions.problems import Problem
 from omnipipe_operator.decisions.rollout import RevisionState
 
@@ -26,22 +26,22 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Event:
+class KubeEvent:
     reason: str
     message: str
     warning: bool = False
 
 
 def status(
-    pipeline: Pipeline, observed: Observed, plan: Plan, refusals: Sequence[Problem] = ()
-) -> Status:
+    pipeline: OmniPipeline, observed: Observed, plan: DesiredState, refusals: Sequence[Problem] = ()
+) -> PipelineStatus:
     """`refusals` are the writes of `plan` that could not be made."""
     owner = pipeline.id
     staying = [state for state in plan.states if state.name in plan.step.sizes]
     revisions = tuple(_revision(pipeline, observed, plan, state) for state in staying)
     trouble = next(iter(refusals), None) or next(_problems(pipeline, observed, plan), None)
     verdicts = _verdicts(pipeline, observed, plan, trouble)
-    return Status(
+    return PipelineStatus(
         observed_generation=owner.generation,
         conditions=_conditions(owner, pipeline.status, verdicts, observed.now),
         url=f"http://{owner.name}.{owner.namespace}.svc:{ports.API}/v1",
@@ -54,7 +54,7 @@ def status(
     )
 
 
-def invalid(owner: Identity, before: Status, message: str, now: float) -> Status:
+def invalid(owner: Identity, before: PipelineStatus, message: str, now: float) -> PipelineStatus:
     """For a spec that got past the CRD but cannot be used. What runs is left as it is."""
     verdicts = {
         "Ready": Verdict(False, "InvalidSpec", message),
@@ -67,19 +67,19 @@ def invalid(owner: Identity, before: Status, message: str, now: float) -> Status
     )
 
 
-def events(before: Status, after: Status) -> Iterator[Event]:
+def events(before: PipelineStatus, after: PipelineStatus) -> Iterator[KubeEvent]:
     for tier, was, now in scalings(before, after):
-        yield Event("Scaled", f"Scaled {tier}s from {was} to {now}.")
+        yield KubeEvent("Scaled", f"Scaled {tier}s from {was} to {now}.")
     old, ready = before.condition("Ready"), after.condition("Ready")
     stalled = after.condition("Stalled")
     if ready and stalled and (old is None or old.reason != ready.reason):
-        yield Event(ready.reason, ready.message, warning=stalled.status == "True")
+        yield KubeEvent(ready.reason, ready.message, warning=stalled.status == "True")
     old, busy = before.condition("Reconciling"), after.condition("Reconciling")
     if old and busy and busy.status == "True" and old.reason != busy.reason in _NO_ROOM:
-        yield Event(busy.reason, busy.message, warning=True)
+        yield KubeEvent(busy.reason, busy.message, warning=True)
 
 
-def scalings(before: Status, after: Status) -> Iterator[tuple[Tier, int, int]]:
+def scalings(before: PipelineStatus, after: PipelineStatus) -> Iterator[tuple[Tier, int, int]]:
     """The autoscaler's decisions between two statuses: the tier, from, to."""
     for tier in TIERS:
         was, now = before.tier(tier), after.tier(tier)
@@ -89,7 +89,7 @@ def scalings(before: Status, after: Status) -> Iterator[tuple[Tier, int, int]]:
             yield tier, was.desired_replicas, now.desired_replicas
 
 
-def _problems(pipeline: Pipeline, observed: Observed, plan: Plan) -> Iterator[Problem]:
+def _problems(pipeline: OmniPipeline, observed: Observed, plan: DesiredState) -> Iterator[Problem]:
     new, *olds = plan.states
     yield from problems.of_revision(plan.revision, observed, new.name, plan.templates)
     if new.failed and olds:
@@ -102,7 +102,7 @@ def _problems(pipeline: Pipeline, observed: Observed, plan: Plan) -> Iterator[Pr
 
 
 def _verdicts(
-    pipeline: Pipeline, observed: Observed, plan: Plan, trouble: Problem | None
+    pipeline: OmniPipeline, observed: Observed, plan: DesiredState, trouble: Problem | None
 ) -> dict[str, Verdict]:
     available = _available(plan)
     ready = _ready(pipeline, observed, plan)
@@ -121,7 +121,7 @@ def _verdicts(
     return {"Ready": ready, "Available": available, "Reconciling": reconciling, "Stalled": stalled}
 
 
-def _available(plan: Plan) -> Verdict:
+def _available(plan: DesiredState) -> Verdict:
     serving = [state for state in plan.states if plan.step.serves(state.name)]
     if any(state.able for state in serving):
         return Verdict(True, "Serving", "Requests are answered.")
@@ -132,7 +132,9 @@ def _available(plan: Plan) -> Verdict:
     return Verdict(False, "NoThinker", "No thinker can take work: requests wait.")
 
 
-def _fallback(pipeline: Pipeline, observed: Observed, plan: Plan, available: bool) -> str:
+def _fallback(
+    pipeline: OmniPipeline, observed: Observed, plan: DesiredState, available: bool
+) -> str:
     """Says so when a change is stuck and what was there before goes on serving."""
     olds = [state.name for state in plan.states[1:] if plan.step.serves(state.name)]
     if available and olds:
@@ -143,7 +145,7 @@ def _fallback(pipeline: Pipeline, observed: Observed, plan: Plan, available: boo
     return ""
 
 
-def _ready(pipeline: Pipeline, observed: Observed, plan: Plan) -> Verdict:
+def _ready(pipeline: OmniPipeline, observed: Observed, plan: DesiredState) -> Verdict:
     new = plan.states[0]
     pods = observed.pods_of(revision=new.name)
     outdated = any(pod.live and pod.template not in plan.templates for pod in pods)
@@ -159,7 +161,7 @@ def _ready(pipeline: Pipeline, observed: Observed, plan: Plan) -> Verdict:
     return Verdict(True, "Serving", f"Serving {pipeline.spec.model.source}.{notes}")
 
 
-def _reconciling(observed: Observed, plan: Plan, ready: Verdict) -> Verdict:
+def _reconciling(observed: Observed, plan: DesiredState, ready: Verdict) -> Verdict:
     if not ready.holds:
         return Verdict(True, ready.reason, ready.message)
     if len(plan.step.sizes) > 1:
@@ -169,18 +171,18 @@ def _reconciling(observed: Observed, plan: Plan, ready: Verdict) -> Verdict:
     return Verdict(False, ready.reason)
 
 
-def _current(observed: Observed, plan: Plan, tier: Tier) -> int:
+def _current(observed: Observed, plan: DesiredState, tier: Tier) -> int:
     return sum(pod.serves and pod.template in plan.templates for pod in observed.pods_of(tier))
 
 
-def _fewest(pipeline: Pipeline, plan: Plan, tier: Tier) -> int:
+def _fewest(pipeline: OmniPipeline, plan: DesiredState, tier: Tier) -> int:
     """Ready does not flicker as the autoscaler adds replicas."""
     policy = pipeline.spec.tier(tier).autoscaling
     return min(plan.size.of(tier), max(1, policy.min_replicas)) if policy else plan.size.of(tier)
 
 
 def _conditions(
-    owner: Identity, before: Status, verdicts: dict[str, Verdict], now: float
+    owner: Identity, before: PipelineStatus, verdicts: dict[str, Verdict], now: float
 ) -> tuple[Condition, ...]:
     stamp = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     conditions = []
@@ -200,7 +202,7 @@ def _conditions(
     return tuple(conditions)
 
 
-def _tier(pipeline: Pipeline, observed: Observed, plan: Plan, tier: Tier) -> TierStatus:
+def _tier(pipeline: OmniPipeline, observed: Observed, plan: DesiredState, tier: Tier) -> TierStatus:
     pods = observed.pods_of(tier)
     ready, automatic = sum(pod.serves for pod in pods), tier in plan.scalers
     selector = names.selector(pipeline.id.name, tier)
@@ -214,7 +216,7 @@ def _tier(pipeline: Pipeline, observed: Observed, plan: Plan, tier: Tier) -> Tie
     )
 
 
-def _failure(pipeline: Pipeline, observed: Observed, plan: Plan) -> str:
+def _failure(pipeline: OmniPipeline, observed: Observed, plan: DesiredState) -> str:
     """Of the new revision's thinker, once it holds a GPU that an old revision may need."""
     new, *olds = plan.states
     if not olds or new.worked:
@@ -229,7 +231,7 @@ def _failure(pipeline: Pipeline, observed: Observed, plan: Plan) -> str:
 
 
 def _revision(
-    pipeline: Pipeline, observed: Observed, plan: Plan, state: RevisionState
+    pipeline: OmniPipeline, observed: Observed, plan: DesiredState, state: RevisionState
 ) -> RevisionStatus:
     is_new, serving = state is plan.states[0], plan.step.serves(state.name)
     model = pipeline.spec.model if is_new else pipeline.status.of_revision(state.name)

@@ -1,4 +1,21 @@
-"""The next step from the revisions that exist to the one that the spec describes."""
+"""The next step from the revisions that exist to the one that the spec describes.
+
+These rules hold at every step:
+
+- A new revision gets no traffic until it has a ready thinker and a ready preprocessor that agree.
+- An old thinker stops only when a new one has replaced it. With maxSurge 0, one goes first.
+- There are never more thinkers than the wanted number plus maxSurge.
+- The Service spreads requests evenly over preprocessors, so a revision's share of the
+  preprocessors follows its share of the thinkers.
+- A revision's last thinker outlives its preprocessors, which may hold requests that need it.
+
+A rollout passes through four phases. No phase is stored: each follows from the pods.
+
+1. Start: the new revision starts beside the old one, which has all the traffic.
+2. Shift: both serve. Each new thinker that gets ready replaces an old one.
+3. Drain: the new revision has all the traffic, and the old pods finish their requests.
+4. Done: the old revision has no pods left, and is deleted.
+"""
 
 import math
 from collections import Counter
@@ -15,25 +32,29 @@ _FINEST_SPLIT = 8
 
 
 @dataclass(frozen=True)
-class Group:
+class PodCounts:
     """The pods of one tier of one revision."""
 
     wanted: int = 0
     ready: int = 0
     present: int = 0
-    """Those that hold a place, which includes the ones that are starting or draining."""
+    """Those that take up room on a node, which includes the ones that are starting or draining."""
     deployed: bool = False
     failing: bool = False
     """Whether it has pods, and every one of them fails to start."""
     waiting: bool = False
     """Whether one of its pods finds no node."""
 
+    @property
+    def exist(self) -> bool:
+        return bool(self.wanted or self.present)
+
 
 @dataclass(frozen=True)
 class RevisionState:
     name: str
-    thinkers: Group = Group()
-    preprocessors: Group = Group()
+    thinkers: PodCounts = PodCounts()
+    preprocessors: PodCounts = PodCounts()
     serving: bool = False
     proven: bool = False
     paired: bool = True
@@ -51,7 +72,7 @@ class RevisionState:
 
 
 @dataclass(frozen=True)
-class Size:
+class ReplicaCounts:
     thinkers: int
     preprocessors: int
 
@@ -60,18 +81,18 @@ class Size:
 
 
 @dataclass(frozen=True)
-class Goal:
-    size: Size
+class RolloutGoal:
+    size: ReplicaCounts
     max_surge: int
     wakes: bool = False
     """Whether requests wake thinkers, so that even an idle revision must show that one starts."""
 
 
 @dataclass(frozen=True)
-class Step:
+class RolloutStep:
     front: str
     """The revision that the Service leads to, or ALL."""
-    sizes: dict[str, Size]
+    sizes: dict[str, ReplicaCounts]
     """For each revision that stays. One that is left out is deleted."""
 
     def serves(self, revision: str) -> bool:
@@ -80,45 +101,72 @@ class Step:
         return self.front == revision
 
 
-def step(goal: Goal, new: RevisionState, olds: Sequence[RevisionState]) -> Step:
+def step(goal: RolloutGoal, new: RevisionState, olds: Sequence[RevisionState]) -> RolloutStep:
     """`olds` are in order of age, the oldest first."""
     kept = [old for old in olds if _worth_keeping(old)]
     needed = max(goal.size.thinkers, int(goal.wakes)) if kept else goal.size.thinkers
-    moved = _moved(goal, new, crowded=len(kept) > 1)
-    complete = new.preprocessors.ready >= goal.size.preprocessors and new.paired
-    if moved >= needed and complete:
+    replaced = _replaced(goal, new, crowded=len(kept) > 1)
+    if replaced >= needed and new.preprocessors.ready >= goal.size.preprocessors and new.paired:
         kept = []
 
     # While an old revision has traffic it keeps a thinker, unless the pipeline is at zero.
-    left = min(goal.size.thinkers, max(1, goal.size.thinkers - moved))
-    shares = _shares(kept, left)
+    shares = _shares(kept, min(goal.size.thinkers, max(1, goal.size.thinkers - replaced)))
     split = len(shares) + new.able > 1
-    imminent = new.preprocessors.ready > 0
+    sizes = _shift_old(goal, new, kept, shares, split) | _drain_old(goal, olds, shares)
+    thinkers = 0 if kept and _held_back(goal, new) else _surge(goal, new, olds, sizes, needed)
+    sharing = bool(shares) and replaced < needed
+    sizes[new.name] = ReplicaCounts(thinkers, _new_preprocessors(goal, new, split, sharing))
+    return RolloutStep(ALL if split else next(iter(shares), new.name), sizes)
 
+
+def _shift_old(
+    goal: RolloutGoal,
+    new: RevisionState,
+    kept: Sequence[RevisionState],
+    shares: dict[str, int],
+    split: bool,
+) -> dict[str, ReplicaCounts]:
+    """The sizes of the old revisions that still have traffic."""
+    imminent = new.preprocessors.ready > 0
     sizes = {}
-    for old in olds:
-        if old.name in shares:
-            share = shares[old.name]
+    for old in kept:
+        if (share := shares.get(old.name)) is not None:
             # Thinkers that only crash make way, and queue behind the new one for their GPUs.
             yields = old.thinkers.failing and new.thinkers.waiting and imminent
-            sizes[old.name] = Size(
-                0 if yields else share, _preprocessors(goal, share, split or imminent)
-            )
-        elif any(group.wanted or group.present for group in (old.thinkers, old.preprocessors)):
-            sizes[old.name] = _retiring(old, goal)
+            preprocessors = _preprocessors(goal, share, split or imminent)
+            sizes[old.name] = ReplicaCounts(0 if yields else share, preprocessors)
+    return sizes
 
-    taken = sum(max(old.thinkers.present, _thinkers_in(sizes, old.name)) for old in olds)
-    thinkers = min(needed, max(new.thinkers.wanted, needed + goal.max_surge - taken))
-    if kept and _held_back(goal, new):
-        thinkers = 0
+
+def _drain_old(
+    goal: RolloutGoal, olds: Sequence[RevisionState], shares: dict[str, int]
+) -> dict[str, ReplicaCounts]:
+    """The sizes of the old revisions that have pods and no traffic: preprocessors stop first."""
+    return {
+        old.name: ReplicaCounts(
+            min(1, goal.size.thinkers) if old.worked and old.preprocessors.exist else 0, 0
+        )
+        for old in olds
+        if old.name not in shares and (old.thinkers.exist or old.preprocessors.exist)
+    }
+
+
+def _surge(
+    goal: RolloutGoal,
+    new: RevisionState,
+    olds: Sequence[RevisionState],
+    sizes: dict[str, ReplicaCounts],
+    needed: int,
+) -> int:
+    """As many new thinkers as fit beside the old ones, draining ones included."""
+    taken = sum(max(o.thinkers.present, sizes[o.name].thinkers) for o in olds if o.name in sizes)
+    return min(needed, max(new.thinkers.wanted, needed + goal.max_surge - taken))
+
+
+def _new_preprocessors(goal: RolloutGoal, new: RevisionState, split: bool, sharing: bool) -> int:
     if split and not new.thinkers.ready:
-        preprocessors = 0  # the Service would send them requests at once
-    elif not shares or moved >= needed:
-        preprocessors = goal.size.preprocessors
-    else:
-        preprocessors = _preprocessors(goal, max(1, new.thinkers.ready), split=True)
-    sizes[new.name] = Size(thinkers, preprocessors)
-    return Step(ALL if split else next(iter(shares), new.name), sizes)
+        return 0  # the Service would send them requests at once
+    return _preprocessors(goal, max(1, new.thinkers.ready), sharing)
 
 
 def _worth_keeping(old: RevisionState) -> bool:
@@ -126,12 +174,12 @@ def _worth_keeping(old: RevisionState) -> bool:
     return whole and old.serving and old.worked
 
 
-def _held_back(goal: Goal, new: RevisionState) -> bool:
+def _held_back(goal: RolloutGoal, new: RevisionState) -> bool:
     """An idle pipeline lends its GPU to a model that exists, and takes it back from a failure."""
     return new.failed if goal.size.thinkers else not new.preprocessors.ready
 
 
-def _moved(goal: Goal, new: RevisionState, *, crowded: bool) -> int:
+def _replaced(goal: RolloutGoal, new: RevisionState, *, crowded: bool) -> int:
     """How many old thinkers may go: one for each new one that works."""
     moved = new.thinkers.ready if new.able else 0
     # With no surge one goes ahead, once a preprocessor has shown that the model exists.
@@ -153,18 +201,8 @@ def _shares(kept: Sequence[RevisionState], thinkers: int) -> dict[str, int]:
     return Counter([*ready, *starting, *[oldest] * thinkers][:thinkers]) or {oldest: 0}
 
 
-def _preprocessors(goal: Goal, thinkers: int, split: bool) -> int:
+def _preprocessors(goal: RolloutGoal, thinkers: int, split: bool) -> int:
     if not split or not goal.size.thinkers:
         return goal.size.preprocessors
     total = max(goal.size.preprocessors, min(goal.size.thinkers, _FINEST_SPLIT))
     return min(total, math.ceil(total * thinkers / goal.size.thinkers))
-
-
-def _retiring(old: RevisionState, goal: Goal) -> Size:
-    """Its last thinker outlives its preprocessors, which may hold requests that need one."""
-    draining = old.worked and (old.preprocessors.wanted or old.preprocessors.present)
-    return Size(min(1, goal.size.thinkers) if draining else 0, 0)
-
-
-def _thinkers_in(sizes: dict[str, Size], revision: str) -> int:
-    return sizes[revision].thinkers if revision in sizes else 0

@@ -18,7 +18,7 @@ _ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
-class Sample:
+class LoadSample:
     load: float = 0
     ready: int = 0
     """Pods of the tier that are ready."""
@@ -29,7 +29,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Scaler:
+class ScalingHistory:
     """All that is remembered of one tier between samples."""
 
     peaks: tuple[tuple[float, int], ...]
@@ -39,7 +39,7 @@ class Scaler:
     """When the tier last had no pod ready."""
 
     @classmethod
-    def starting_at(cls, replicas: int, now: float) -> "Scaler":
+    def starting_at(cls, replicas: int, now: float) -> "ScalingHistory":
         """Nothing is known of the time before, so a whole delay passes before any scale-down."""
         return cls(((now, replicas),))
 
@@ -48,7 +48,9 @@ class Scaler:
         return self.peaks[0][1]
 
 
-def scale(policy: Autoscaling, scaler: Scaler, sample: Sample, now: float) -> Scaler:
+def scale(
+    policy: Autoscaling, scaler: ScalingHistory, sample: LoadSample, now: float
+) -> ScalingHistory:
     cold_at = scaler.cold_at if sample.ready else now
     called_for = _called_for(policy, scaler, sample, cold=now - cold_at < _COLD_SECONDS)
     recent = [peak for peak in scaler.peaks if now - peak[0] < policy.scale_down_delay]
@@ -57,10 +59,12 @@ def scale(policy: Autoscaling, scaler: Scaler, sample: Sample, now: float) -> Sc
     requests = sample.requests
     if sample.unread_for is not None and requests is not None:
         requests = {**(scaler.requests or {}), **requests}
-    return Scaler(tuple(bounded), requests, cold_at)
+    return ScalingHistory(tuple(bounded), requests, cold_at)
 
 
-def _called_for(policy: Autoscaling, scaler: Scaler, sample: Sample, *, cold: bool) -> int:
+def _called_for(
+    policy: Autoscaling, scaler: ScalingHistory, sample: LoadSample, *, cold: bool
+) -> int:
     by_load = math.ceil(sample.load / policy.target_load - _ROUNDING)
     # If no request can be seen, a pipeline at zero would never wake.
     blind = (sample.unread_for or 0) >= PATIENCE_SECONDS
@@ -72,13 +76,13 @@ def _called_for(policy: Autoscaling, scaler: Scaler, sample: Sample, *, cold: bo
     return max(wanted, by_load)
 
 
-def _requested(scaler: Scaler, sample: Sample) -> bool:
+def _requested(scaler: ScalingHistory, sample: LoadSample) -> bool:
     if scaler.requests is None or sample.requests is None:
         return False
     return any(count != scaler.requests.get(pod, 0) for pod, count in sample.requests.items())
 
 
-def sample(observed: Observed, tier: Tier) -> Sample:
+def sample(observed: Observed, tier: Tier) -> LoadSample:
     """Preprocessors count towards both tiers: a request that waits for a thinker is its load."""
     pods = observed.pods_of(None if tier == "thinker" else tier)
     unread = Reading(error="not read yet")
@@ -86,7 +90,7 @@ def sample(observed: Observed, tier: Tier) -> Sample:
     read = {pod: reading for pod, reading in readings.items() if not reading.error}
     failing = [readings[pod].failing_for for pod in pods if pod.serves and pod not in read]
     requests = {pod.name: each.requests for pod, each in read.items() if pod.tier == "preprocessor"}
-    return Sample(
+    return LoadSample(
         load=sum(reading.load.get(tier, 0) for reading in read.values()),
         ready=sum(pod.serves for pod in pods if pod.tier == tier),
         requests=requests,
