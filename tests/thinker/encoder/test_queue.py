@@ -7,7 +7,7 @@ import torch
 
 from omnipipe.protocol.exchange import End, Failed
 from omnipipe.protocol.prompt import Medium, Span
-from omnipipe.thinker.encoder import queue as tower_queue
+from omnipipe.thinker.encoder import queue as encoder_queue
 from omnipipe.thinker.encoder.encoding import Encoding
 from tests.thinker.client import Request, until
 from tests.thinker.local import TEXT, key_of, local, picture
@@ -18,38 +18,38 @@ PAIR_BYTES = 2 * 64 * 64 * 3
 
 @pytest.fixture(autouse=True)
 def passes_bounded_by_tokens_alone(monkeypatch):
-    monkeypatch.setattr(tower_queue, "PASS_SECONDS", 10**6)
+    monkeypatch.setattr(encoder_queue, "PASS_SECONDS", 10**6)
 
 
 @contextlib.asynccontextmanager
-async def queued_behind_a_pass(here, questions):
-    """Calls whose data have all arrived while the towers were busy with something else."""
+async def queued_behind_a_pass(here, requests):
+    """Calls whose data have all arrived while the encoders were busy with something else."""
     await here.wire.ask(picture())
     here.hold_towers()
     here.passes.clear()
     async with contextlib.AsyncExitStack() as stack:
         calls = []
-        for question in (picture(32), *questions):
-            calls.append(await stack.enter_async_context(here.wire.offer(question)))
+        for request in (picture(32), *requests):
+            calls.append(await stack.enter_async_context(here.wire.offer(request)))
             await calls[-1].send_missing()
             await until(lambda: here.passes and here.thinker.workload.level >= len(calls) / 8)
         here.free_towers()
         yield calls[1:]
 
 
-async def test_slices_are_encoded_as_they_arrive():
-    question = picture(frames=6)
-    async with local() as here, here.wire.offer(question) as call:
-        await call.send(key_of(question), stop=PAIR_BYTES + 7)
+async def test_segments_are_encoded_as_they_arrive():
+    request = picture(frames=6)
+    async with local() as here, here.wire.offer(request) as call:
+        await call.send(key_of(request), stop=PAIR_BYTES + 7)
         assert await until(lambda: here.passes) == [[(2, 64, 64, 3)]]
-        await call.send(key_of(question), start=PAIR_BYTES + 7)
+        await call.send(key_of(request), start=PAIR_BYTES + 7)
         assert (await call.finish()).last == LENGTH
 
 
 @pytest.mark.parametrize(
     ("frames", "cuts"), [(10, [10]), (1599, [1599]), (1600, [800, 800]), (2410, [800, 800, 810])]
 )
-async def test_pieces_give_the_rows_of_the_whole_medium(frames, cuts):
+async def test_segments_give_the_embeddings_of_the_whole_medium(frames, cuts):
     data = torch.randn(frames, 128, generator=torch.Generator().manual_seed(0))
     async with local() as here:
         encoders = here.thinker.model.encoders
@@ -57,24 +57,24 @@ async def test_pieces_give_the_rows_of_the_whole_medium(frames, cuts):
     medium = Medium(bytes(32), "audio", (frames, 128), (Span(0, len(whole), 0),))
     encoding = Encoding(medium, encoders, torch.empty_like(whole), lambda: None)
     chunks = np.array_split(data.numpy().view(np.uint8).ravel(), 7)
-    pieces = [piece for chunk in chunks for piece in encoding.feed(memoryview(chunk))]
-    assert [len(piece.data) for piece in pieces] == cuts
-    for piece in pieces:
-        piece.embeddings.copy_(encoders.encode("audio", [piece.data])[0])
+    segments = [segment for chunk in chunks for segment in encoding.feed(memoryview(chunk))]
+    assert [len(segment.data) for segment in segments] == cuts
+    for segment in segments:
+        segment.embeddings.copy_(encoders.encode("audio", [segment.data])[0])
     torch.testing.assert_close(encoding.embeddings, whole, atol=1e-4, rtol=0)
 
 
 async def test_requests_share_passes_within_the_token_budget():
-    questions = [picture(64), picture(96), picture(64), picture(160)]
-    async with local(tower_batch_tokens=16) as here, queued_behind_a_pass(here, questions) as calls:
+    requests = [picture(64), picture(96), picture(64), picture(160)]
+    async with local(tower_batch_tokens=16) as here, queued_behind_a_pass(here, requests) as calls:
         for call in calls:
             assert (await call.finish()).last == LENGTH
         sides = [[shape[1] for shape in shapes] for shapes in here.passes[1:]]
         assert sides == [[64, 96], [64], [160]]
 
 
-async def test_slow_towers_take_one_piece_a_pass(monkeypatch):
-    monkeypatch.setattr(tower_queue, "PASS_SECONDS", 1e-9)
+async def test_slow_encoders_take_one_segment_a_pass(monkeypatch):
+    monkeypatch.setattr(encoder_queue, "PASS_SECONDS", 1e-9)
     async with local() as here, queued_behind_a_pass(here, [picture(), picture()]) as calls:
         for call in calls:
             await call.finish()
@@ -99,7 +99,7 @@ async def test_a_photo_waits_for_one_pass_of_a_long_video_and_text_for_none():
             assert (await video.finish()).last == LENGTH
 
 
-async def test_the_engine_keeps_stepping_throughout_a_pass_of_the_towers():
+async def test_the_engine_keeps_stepping_throughout_a_pass_of_the_encoders():
     async with local() as here, here.wire.offer(TEXT, 60_000) as stream:
         here.hold_towers()
         async with here.wire.offer(picture(frames=40)) as video:
@@ -112,13 +112,13 @@ async def test_the_engine_keeps_stepping_throughout_a_pass_of_the_towers():
             assert len(here.passes) == 1
 
 
-async def test_data_that_awaits_the_towers_is_bounded_but_a_newcomer_gets_in(monkeypatch):
-    monkeypatch.setattr(tower_queue, "QUEUED_BYTES", 2 * PAIR_BYTES)
-    question = picture(frames=40)
-    async with local() as here, here.wire.offer(question) as video:
+async def test_data_that_awaits_the_encoders_is_bounded_but_a_newcomer_gets_in(monkeypatch):
+    monkeypatch.setattr(encoder_queue, "QUEUED_BYTES", 2 * PAIR_BYTES)
+    request = picture(frames=40)
+    async with local() as here, here.wire.offer(request) as video:
         queue = here.thinker.encoders
         here.hold_towers()
-        sending = asyncio.create_task(video.send(key_of(question), chunk_bytes=PAIR_BYTES))
+        sending = asyncio.create_task(video.send(key_of(request), chunk_bytes=PAIR_BYTES))
         await until(lambda: queue.queued_bytes >= 2 * PAIR_BYTES)
         async with here.wire.offer(picture()) as photo:
             await photo.send_missing()
@@ -129,7 +129,7 @@ async def test_data_that_awaits_the_towers_is_bounded_but_a_newcomer_gets_in(mon
         assert (await video.finish()).last == LENGTH
 
 
-async def test_a_hang_up_takes_its_pieces_out_of_the_queue():
+async def test_a_hang_up_takes_its_segments_out_of_the_queue():
     async with local() as here:
         here.hold_towers()
         async with here.wire.offer(picture(frames=40)) as call:
@@ -142,12 +142,12 @@ async def test_a_hang_up_takes_its_pieces_out_of_the_queue():
         assert here.thinker.cache.evictable_bytes == 0
 
 
-async def test_a_piece_that_breaks_a_pass_fails_only_its_own_requests():
+async def test_a_segment_that_breaks_a_pass_fails_only_its_own_requests():
     bad = picture(96)
-    questions = [picture(), bad, Request(bad.prompt), picture()]
+    requests = [picture(), bad, Request(bad.prompt), picture()]
     async with local() as here:
-        here.fails = lambda piece: piece.shape[1] == 96
-        async with queued_behind_a_pass(here, questions) as calls:
+        here.fails = lambda segment: segment.shape[1] == 96
+        async with queued_behind_a_pass(here, requests) as calls:
             failed = Failed("engine_error", "the image tower failed: a planted failure")
             assert [(await call.finish()).last for call in calls] == [
                 LENGTH,
@@ -156,13 +156,13 @@ async def test_a_piece_that_breaks_a_pass_fails_only_its_own_requests():
                 LENGTH,
             ]
         await until(lambda: [(100, 128)] in here.passes)  # the warm-up request, run again
-        here.fails = lambda piece: False
+        here.fails = lambda segment: False
         assert (await here.wire.ask(bad)).last == LENGTH
         assert not here.thinker.dead
 
 
-async def test_towers_that_fail_everything_fail_liveness():
+async def test_encoders_that_fail_everything_fail_liveness():
     async with local() as here:
-        here.fails = lambda piece: True
+        here.fails = lambda segment: True
         assert (await here.wire.ask(picture())).last.code == "engine_error"
         assert "a planted failure" in await until(lambda: here.thinker.dead)

@@ -1,4 +1,4 @@
-"""The torch half of a family, as the thinker uses it."""
+"""The interfaces of a family's torch modules, as the thinker uses them."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -22,64 +22,66 @@ Arrangement = tuple[int, ...]
 class Encoders(Protocol):
     """Turn media into embeddings for the language model.
 
-    An embedding is the language model's hidden size wide. Where the model has deepstack, a visual embedding
-    goes on with one more such block for each of the first decoder layers.
+    An embedding is as wide as the language model's hidden size. With deepstack, a visual
+    embedding has one more block of that width for each of the first decoder layers.
     """
 
     def width(self, kind: Kind) -> int:
         """The length of one embedding."""
 
     def num_embeddings(self, kind: Kind, shape: tuple[int, ...]) -> int:
-        """How many embeddings data of this shape gives. Raises ValueError if no encoder takes it."""
+        """How many embeddings such data gives. Raises ValueError if no encoder takes it."""
 
     def split_multiple(self, kind: Kind) -> int:
-        """Data cut along its first axis at multiples of this gives the same embeddings, piece by piece.
+        """Data may be cut into segments along its first axis at multiples of this.
 
-        The last piece must take the remainder, so that none is shorter than this.
+        The last segment must take the remainder, so that none is shorter than this.
         """
 
     def warm_up_shapes(self) -> dict[Kind, tuple[int, ...]]:
         """A small valid shape of data for each kind that the encoders take."""
 
     def largest_picture(self) -> tuple[int, ...]:
-        """The shape of the largest piece of an image, with the checkpoint's own media options."""
+        """The shape of the largest segment of an image, with the checkpoint's own media options."""
 
-    def encode(self, kind: Kind, pieces: Sequence[Tensor]) -> list[Tensor]:
-        """Each piece's embeddings, on the host, from one batched pass. Pieces are as on the wire."""
+    def encode(self, kind: Kind, segments: Sequence[Tensor]) -> list[Tensor]:
+        """Each segment's embeddings, from one batched pass. Segments are as on the wire."""
 
 
 @runtime_checkable
 class Arranger(Protocol):
     """Encoders whose embeddings are put in order afterwards, as a medium's `arrangement` says.
 
-    An image that has one is encoded as one piece. Of a video, only the last piece has it.
+    An image that has one is encoded as one segment. Of a video, only the last segment has it.
     """
 
     def num_arranged_embeddings(
         self, kind: Kind, shape: tuple[int, ...], arrangement: Arrangement
     ) -> int:
-        """How many embeddings `arrange` gives. Raises ValueError if the arrangement does not fit."""
+        """How many embeddings `arrange` gives. Raises ValueError if it cannot be arranged so."""
 
-    def arrange(self, kind: Kind, rows: Tensor, arrangement: Arrangement) -> Tensor:
-        """From what `encode` gave for a piece, which it may have left on the device."""
+    def arrange(self, kind: Kind, embeddings: Tensor, arrangement: Arrangement) -> Tensor:
+        """Put what `encode` gave for a segment in order."""
 
 
 def count_embeddings(
     encoders: Encoders, kind: Kind, shape: tuple[int, ...], arrangement: Arrangement
 ) -> int:
     """Raises ValueError for data or an arrangement that the encoders do not take."""
-    rows = encoders.num_embeddings(kind, shape)
+    count = encoders.num_embeddings(kind, shape)
     if not arrangement:
-        return rows
+        return count
     if not isinstance(encoders, Arranger):
         raise ValueError(f"this model's {kind} takes no arrangement, but has {arrangement}")
     return encoders.num_arranged_embeddings(kind, shape, arrangement)
 
 
-def arranged(encoders: Encoders, kind: Kind, rows: Tensor, arrangement: Arrangement) -> Tensor:
+def arranged(
+    encoders: Encoders, kind: Kind, embeddings: Tensor, arrangement: Arrangement
+) -> Tensor:
     if arrangement and isinstance(encoders, Arranger):
-        return encoders.arrange(kind, rows, arrangement)
-    return rows
+        return encoders.arrange(kind, embeddings, arrangement)
+    return embeddings
 
 
 class LanguageModel(Protocol):
@@ -93,7 +95,10 @@ class LanguageModel(Protocol):
     def new_cache(self) -> Cache: ...
 
     def tapped(self, layers: int, tap: Callable[[Tensor], None]) -> AbstractContextManager[object]:
-        """Meanwhile `tap` is given the output of the first `layers`, of (tokens, hidden)."""
+        """Inside the context, `tap` gets the (tokens, hidden) output of the first `layers`."""
+
+    def scoring(self, tap: Callable[[Tensor], None]) -> AbstractContextManager[object]:
+        """Inside the context, `tap` gets a window's logits, of (tokens, vocabulary)."""
 
     def forward(
         self, embeddings: Tensor, positions: Tensor, deepstack: Tensor | None, cache: Cache

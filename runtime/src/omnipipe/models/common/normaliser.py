@@ -1,4 +1,4 @@
-"""uint8 pixels from the wire, as a vision encoder takes them."""
+"""Normalising uint8 pixels for a vision encoder."""
 
 import torch
 from torch import Tensor

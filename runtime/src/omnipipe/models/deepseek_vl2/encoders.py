@@ -1,6 +1,5 @@
 """DeepSeek-VL2's encoder and projector as SGLang has them, and the order of their embeddings."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -39,7 +38,7 @@ class Parts(nn.Module):
         )
         self.projector = DeepseekVL2MlpProjector(projector)
         self.image_newline = nn.Parameter(torch.empty(projector.n_embed))
-        self.view_seperator = nn.Parameter(torch.empty(projector.n_embed))  # so spelt there
+        self.view_seperator = nn.Parameter(torch.empty(projector.n_embed))  # sic
 
 
 class DeepseekVL2Encoders(TileEncoders):
@@ -63,8 +62,8 @@ class DeepseekVL2Encoders(TileEncoders):
         super().__init__(vision.image_size, self._model.tile_lines**2, projector.n_embed, normalise)
 
     def num_embeddings(self, kind: Kind, shape: tuple[int, ...]) -> int:
-        rows = super().num_embeddings(kind, shape)
-        return shape[0] * self._model.num_embeddings(1, 1) if kind == "video" else rows
+        embeddings = super().num_embeddings(kind, shape)
+        return shape[0] * self._model.num_embeddings(1, 1) if kind == "video" else embeddings
 
     def num_arranged_embeddings(
         self, kind: Kind, shape: tuple[int, ...], arrangement: Arrangement
@@ -79,31 +78,24 @@ class DeepseekVL2Encoders(TileEncoders):
     def largest_picture(self) -> tuple[int, ...]:
         return (self._most_tiles, *self._tile)
 
-    def encode(self, kind: Kind, pieces: Sequence[Tensor]) -> list[Tensor]:
-        encoded = super().encode(kind, pieces)
-        if kind != "video":
-            return encoded
-        return [
-            torch.cat([self.arrange(kind, frame, (1, 1)) for frame in rows.split(self._tile_rows)])
-            for rows in encoded
-        ]
-
     @torch.inference_mode()
-    def arrange(self, kind: Kind, rows: Tensor, arrangement: Arrangement) -> Tensor:
+    def arrange(self, kind: Kind, embeddings: Tensor, arrangement: Arrangement) -> Tensor:
         across, down = arrangement
-        whole, grid = rows[: self._tile_rows], rows[-across * down * self._tile_rows :]
-        views = [self._lined(whole, 1), self._lined(grid, across)]
+        whole, grid = embeddings[: self._per_tile], embeddings[-across * down * self._per_tile :]
+        views = [self._as_lines(whole, 1), self._as_lines(grid, across)]
         first, last = views if self._model.global_view_pos == "head" else reversed(views)
-        return torch.cat([first, self.parts.view_seperator.to(rows.device)[None], last])
+        return torch.cat([first, self.parts.view_seperator.to(embeddings.device)[None], last])
 
-    def _see(self, tiles: Tensor) -> Tensor:
-        rows: Tensor = self.parts.projector(self.parts.vision.forward_features(tiles))
-        return rows
+    def _encode_tiles(self, kind: Kind, tiles: Tensor) -> Tensor:
+        embeddings: Tensor = self.parts.projector(self.parts.vision.forward_features(tiles))
+        if kind == "video":
+            return torch.stack([self.arrange(kind, frame, (1, 1)) for frame in embeddings])
+        return embeddings
 
-    def _lined(self, rows: Tensor, across: int) -> Tensor:
-        """From tile after tile to line after line of the picture, each with its newline."""
+    def _as_lines(self, embeddings: Tensor, across: int) -> Tensor:
+        """Reorder from tile by tile to line by line, and end each line with a newline."""
         side, width = self._model.tile_lines, self._width
-        lines = rows.view(-1, across, side, side, width).transpose(1, 2)
+        lines = embeddings.view(-1, across, side, side, width).transpose(1, 2)
         lines = lines.reshape(-1, across * side, width)
-        ends = self.parts.image_newline.to(rows.device).expand(len(lines), 1, width)
+        ends = self.parts.image_newline.to(embeddings.device).expand(len(lines), 1, width)
         return torch.cat([lines, ends], 1).flatten(0, 1)

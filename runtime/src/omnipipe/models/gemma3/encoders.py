@@ -10,6 +10,7 @@ from omnipipe.models.common.normaliser import Normaliser
 from omnipipe.models.common.tiles.encoders import TileEncoders
 from omnipipe.models.common.weights.loading import load, prefix_in
 from omnipipe.models.gemma3 import config
+from omnipipe.protocol.prompt import Kind
 
 _VISION = (
     *("vision_tower.vision_model", "vision_tower"),
@@ -44,6 +45,6 @@ class Gemma3Encoders(TileEncoders):
             lambda: Gemma3MultiModalProjector(whole), checkpoint, projector, device, dtype
         )
 
-    def _see(self, tiles: Tensor) -> Tensor:
-        rows: Tensor = self._projector(self._vision(tiles).last_hidden_state)
-        return rows
+    def _encode_tiles(self, kind: Kind, tiles: Tensor) -> Tensor:
+        embeddings: Tensor = self._projector(self._vision(tiles).last_hidden_state)
+        return embeddings

@@ -10,6 +10,7 @@ from omnipipe.models.common.normaliser import Normaliser
 from omnipipe.models.common.tiles.encoders import TileEncoders
 from omnipipe.models.common.weights.loading import load
 from omnipipe.models.janus import config
+from omnipipe.protocol.prompt import Kind
 
 
 def whole_config(checkpoint: Checkpoint) -> JanusConfig:
@@ -38,6 +39,6 @@ class JanusEncoders(TileEncoders):
             lambda: JanusVisionAlignerMLP(vision), checkpoint, "model.aligner", device, dtype
         )
 
-    def _see(self, tiles: Tensor) -> Tensor:
-        rows: Tensor = self._aligner(self._vision(tiles).last_hidden_state)
-        return rows
+    def _encode_tiles(self, kind: Kind, tiles: Tensor) -> Tensor:
+        embeddings: Tensor = self._aligner(self._vision(tiles).last_hidden_state)
+        return embeddings

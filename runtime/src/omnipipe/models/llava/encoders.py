@@ -1,8 +1,8 @@
-"""LLaVA's one encoder, and putting its embeddings in the order that the language model reads them."""
+"""LLaVA's one encoder, and the order in which the language model reads its embeddings."""
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from transformers.models.llava_next_video.modeling_llava_next_video import Llava
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.normaliser import Normaliser
+from omnipipe.models.common.tiles.encoders import TileEncoders
 from omnipipe.models.common.weights.loading import M, load, load_tensor, prefix_in
 from omnipipe.models.interfaces import Arrangement
 from omnipipe.models.llava import config
@@ -26,19 +27,18 @@ def whole_config(checkpoint: Checkpoint) -> PreTrainedConfig:
     return whole
 
 
-class LlavaEncoders:
+class LlavaEncoders(TileEncoders):
     def __init__(
         self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
     ) -> None:
         self._model = model = config.model(checkpoint)
-        self._tile = (model.side, model.side, 3)
         images = config.image_processor(checkpoint)
         watches = isinstance(model, NextVideo | OneVision)
         videos = config.video_processor(checkpoint) if watches else images
-        self._normalisers = {
-            kind: Normaliser(processor.image_mean, processor.image_std, device, dtype)
-            for kind, processor in (("image", images), ("video", videos))
-        }
+        normalisers = (
+            Normaliser(each.image_mean, each.image_std, device, dtype) for each in (images, videos)
+        )
+        super().__init__(model.side, model.tile_rows, model.text_config.hidden_size, *normalisers)
 
         def part(build: Callable[[], M], *names: str) -> M:
             prefixes = [start + name for name in names for start in ("", "model.")]
@@ -47,7 +47,7 @@ class LlavaEncoders:
         whole = whole_config(checkpoint)
         self._layers = _feature_layers(whole)
         self._vision = part(
-            lambda: _tower(whole.vision_config, max(self._layers)),
+            lambda: _truncated_encoder(whole.vision_config, max(self._layers)),
             "vision_tower.vision_model",
             "vision_tower",
         )
@@ -58,15 +58,9 @@ class LlavaEncoders:
             name = prefix_in(checkpoint, ("image_newline", "model.image_newline"))
             self._newline = load_tensor((self.width("image"),), checkpoint, name, device, dtype)
 
-    def width(self, kind: Kind) -> int:
-        return self._model.text_config.hidden_size
-
     def num_embeddings(self, kind: Kind, shape: tuple[int, ...]) -> int:
-        if kind == "audio":
-            raise ValueError("LLaVA has no tower for audio")
-        if shape[1:] != self._tile:
-            raise ValueError(f"LLaVA takes tiles of {self._tile}, not {kind} data of {shape}")
-        return shape[0] * (self._model.tile_rows if kind == "image" else self._model.frame_rows)
+        count = super().num_embeddings(kind, shape)
+        return shape[0] * self._model.frame_rows if kind == "video" else count
 
     def num_arranged_embeddings(
         self, kind: Kind, shape: tuple[int, ...], arrangement: Arrangement
@@ -80,40 +74,30 @@ class LlavaEncoders:
                     return mosaic.num_embeddings(model)
         raise ValueError(f"this LLaVA cannot arrange {kind} data of {shape} as {arrangement}")
 
-    def split_multiple(self, kind: Kind) -> int:
-        return 1
-
-    def warm_up_shapes(self) -> dict[Kind, tuple[int, ...]]:
-        return {"image": (1, *self._tile), "video": (1, *self._tile)}
-
     def largest_picture(self) -> tuple[int, ...]:
-        return (
-            1 + max((grid.merged_patches for grid in self._model.grids), default=0),
-            *self._tile,
+        tiles = max((grid.merged_patches for grid in self._model.grids), default=0)
+        return (1 + tiles, *self._tile)
+
+    def _encode_tiles(self, kind: Kind, tiles: Tensor) -> Tensor:
+        features = self._features(tiles)[:, self._model.skipped_rows :]
+        embeddings: Tensor = (
+            self._projector(features) if kind == "image" else self._frames(features)
         )
+        return embeddings
 
     @torch.inference_mode()
-    def encode(self, kind: Kind, pieces: Sequence[Tensor]) -> list[Tensor]:
-        pixels = self._normalisers[kind](torch.cat(list(pieces))).permute(0, 3, 1, 2)
-        features = self._features(pixels)[:, self._model.skipped_rows :]
-        rows = self._projector(features) if kind == "image" else self._frames(features)
-        return list(
-            rows.flatten(0, 1).split([self.num_embeddings(kind, piece.shape) for piece in pieces])
-        )
-
-    @torch.inference_mode()
-    def arrange(self, kind: Kind, rows: Tensor, arrangement: Arrangement) -> Tensor:
+    def arrange(self, kind: Kind, embeddings: Tensor, arrangement: Arrangement) -> Tensor:
         if arrangement == ENDED:
-            return self._ended(rows[None])[0]
+            return self._with_newlines(embeddings[None])[0]
         mosaic, patches = Mosaic(*arrangement), self._model.patches
-        whole, grid = rows[: patches**2], rows[patches**2 :]
+        whole, grid = embeddings[: patches**2], embeddings[patches**2 :]
         grid = grid.view(mosaic.down, mosaic.across, patches, patches, -1).transpose(1, 2)
         lines = grid.flatten(2, 3).flatten(0, 1)
         for axis, kept in enumerate((mosaic.kept_lines, mosaic.kept_columns)):
             lines = lines.narrow(axis, (lines.shape[axis] - kept) // 2, kept)
         if lines.shape[:2] != (mosaic.lines, mosaic.columns):
             lines = _scaled(lines[None], mosaic.lines, mosaic.columns)[0]
-        return torch.cat([whole, self._ended(lines).flatten(0, 1)])
+        return torch.cat([whole, self._with_newlines(lines).flatten(0, 1)])
 
     def _features(self, pixels: Tensor) -> Tensor:
         if len(self._layers) == 1:  # without holding on to every layer's output
@@ -124,17 +108,17 @@ class LlavaEncoders:
 
     def _frames(self, features: Tensor) -> Tensor:
         model = self._model
-        rows: Tensor
+        embeddings: Tensor
         if isinstance(model, NextVideo):
-            rows = self._projector(self._pooler(features))
-            return rows
-        rows = self._projector(features)
+            embeddings = self._projector(self._pooler(features))
+            return embeddings
+        embeddings = self._projector(features)
         if isinstance(model, OneVision):
             side = math.isqrt(model.frame_rows)
-            return _scaled(rows.unflatten(1, (model.patches, -1)), side, side).flatten(1, 2)
-        return self._ended(rows) if isinstance(model, Next) else rows
+            return _scaled(embeddings.unflatten(1, (model.patches, -1)), side, side).flatten(1, 2)
+        return self._with_newlines(embeddings) if isinstance(model, Next) else embeddings
 
-    def _ended(self, lines: Tensor) -> Tensor:
+    def _with_newlines(self, lines: Tensor) -> Tensor:
         return torch.cat([lines, self._newline.expand(len(lines), 1, -1)], dim=1)
 
 
@@ -145,17 +129,17 @@ def _feature_layers(whole: PreTrainedConfig) -> list[int]:
     return [depths[layer] for layer in (layers if isinstance(layers, list) else [layers])]
 
 
-def _tower(vision: PreTrainedConfig, depth: int) -> nn.Module:
-    """Only as much of it as LLaVA reads."""
+def _truncated_encoder(vision: PreTrainedConfig, depth: int) -> nn.Module:
+    """The vision encoder without the layers after the last one that LLaVA reads."""
     vision = copy.deepcopy(vision)
     vision.update({"num_hidden_layers": depth, "vision_use_head": False})
-    tower: nn.Module = AutoModel.from_config(vision, trust_remote_code=False)
-    tower.post_layernorm = nn.Identity()
-    return tower
+    encoder: nn.Module = AutoModel.from_config(vision, trust_remote_code=False)
+    encoder.post_layernorm = nn.Identity()
+    return encoder
 
 
 def _scaled(pictures: Tensor, lines: int, columns: int) -> Tensor:
-    """Of (pictures, lines, columns, width), before and after."""
+    """Resize a tensor of shape (pictures, lines, columns, width)."""
     planes = pictures.movedim(-1, 1)
     scaled: Tensor = nn.functional.interpolate(planes, (lines, columns), mode="bilinear")
     return scaled.movedim(1, -1)

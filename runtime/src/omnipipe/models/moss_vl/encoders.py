@@ -44,24 +44,22 @@ class MossVLEncoders(PatchEncoders):
     def num_embeddings(self, kind: Kind, shape: tuple[int, ...]) -> int:
         return super().num_embeddings(kind, shape) + shape[0]  # and a separator for each frame
 
-    def _encode(self, kind: Kind, pieces: Sequence[Tensor]) -> list[Tensor]:
-        patch = self._seeing.patch_size
-        grids = [(len(p), p.shape[1] // patch, p.shape[2] // patch) for p in pieces]
+    def _encode(self, kind: Kind, segments: Sequence[Tensor]) -> list[Tensor]:
+        patch = self._config.patch_size
+        grids = [(len(p), p.shape[1] // patch, p.shape[2] // patch) for p in segments]
         normalise = self._normalise_frames if kind == "video" else self._normalise
-        patches = normalise(torch.cat([self._patches(piece, 1) for piece in pieces]))
+        patches = normalise(torch.cat([self._patches(segment, 1) for segment in segments]))
         seen = self.vision(patches.flatten(1), torch.tensor(grids, device=self._device))
         taps = zip(self.merger.norms, (seen.pooler_output, *seen.deepstack_features), strict=True)
-        merged_patches = self.merger(torch.cat([norm(tap) for norm, tap in taps], dim=1))
-        parts = merged_patches.split(
-            [self.num_embeddings(kind, piece.shape) - len(piece) for piece in pieces]
+        merged = self.merger(torch.cat([norm(tap) for norm, tap in taps], dim=1))
+        parts = merged.split(
+            [self.num_embeddings(kind, segment.shape) - len(segment) for segment in segments]
         )
-        return [self._separated(part, len(p)) for part, p in zip(parts, pieces, strict=True)]
+        return [self._separated(part, len(p)) for part, p in zip(parts, segments, strict=True)]
 
-    def _separated(self, merged_patches: Tensor, frames: int) -> Tensor:
+    def _separated(self, merged: Tensor, frames: int) -> Tensor:
         separators = self._separator.expand(frames, 1, -1)
-        return torch.cat([merged_patches.unflatten(0, (frames, -1)), separators], dim=1).flatten(
-            0, 1
-        )
+        return torch.cat([merged.unflatten(0, (frames, -1)), separators], dim=1).flatten(0, 1)
 
 
 def _trunk(vision: Qwen3VLVisionConfig) -> Qwen3VLVisionModel:

@@ -26,7 +26,7 @@ class Qwen3OmniEncoders(PatchEncoders):
         self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
     ) -> None:
         thinker = config.thinker(checkpoint)
-        self._hearing = thinker.audio_config
+        self._audio_config = thinker.audio_config
         self._hidden_size = thinker.text_config.hidden_size
         whole = Qwen3OmniMoeThinkerConfig(**checkpoint.json("config.json")["thinker_config"])
         vision = load(
@@ -47,36 +47,40 @@ class Qwen3OmniEncoders(PatchEncoders):
     def num_embeddings(self, kind: Kind, shape: tuple[int, ...]) -> int:
         if kind != "audio":
             return super().num_embeddings(kind, shape)
-        bins = self._hearing.num_mel_bins
+        bins = self._audio_config.num_mel_bins
         if shape[1:] != (bins,):
             raise ValueError(f"Qwen3-Omni takes audio of (frames, {bins}), not {shape}")
-        return self._hearing.num_embeddings(shape[0])
+        return self._audio_config.num_embeddings(shape[0])
 
     def split_multiple(self, kind: Kind) -> int:
-        return self._hearing.n_window_infer if kind == "audio" else super().split_multiple(kind)
+        return (
+            self._audio_config.n_window_infer if kind == "audio" else super().split_multiple(kind)
+        )
 
     def warm_up_shapes(self) -> dict[Kind, tuple[int, ...]]:
-        sound = self._hearing.chunk, self._hearing.num_mel_bins
+        sound = self._audio_config.chunk, self._audio_config.num_mel_bins
         return {**super().warm_up_shapes(), "audio": sound}
 
-    def _encode(self, kind: Kind, pieces: Sequence[Tensor]) -> list[Tensor]:
-        return self._hear(pieces) if kind == "audio" else super()._encode(kind, pieces)
+    def _encode(self, kind: Kind, segments: Sequence[Tensor]) -> list[Tensor]:
+        return self._encode_audio(segments) if kind == "audio" else super()._encode(kind, segments)
 
-    def _hear(self, pieces: Sequence[Tensor]) -> list[Tensor]:
+    def _encode_audio(self, segments: Sequence[Tensor]) -> list[Tensor]:
         # In a batch, a clip shorter than a chunk would be padded, which changes its last embedding.
-        long = [piece for piece in pieces if len(piece) >= self._hearing.chunk]
+        long = [segment for segment in segments if len(segment) >= self._audio_config.chunk]
         batched = iter(self._hear_together(long) if long else ())
         return [
-            next(batched) if len(piece) >= self._hearing.chunk else self._hear_together([piece])[0]
-            for piece in pieces
+            next(batched)
+            if len(segment) >= self._audio_config.chunk
+            else self._hear_together([segment])[0]
+            for segment in segments
         ]
 
-    def _hear_together(self, pieces: Sequence[Tensor]) -> list[Tensor]:
-        lengths = [len(piece) for piece in pieces]
+    def _hear_together(self, segments: Sequence[Tensor]) -> list[Tensor]:
+        lengths = [len(segment) for segment in segments]
         heard = self.audio(
-            torch.cat(list(pieces)).to(self._device).T,
+            torch.cat(list(segments)).to(self._device).T,
             feature_lens=torch.tensor(lengths, device=self._device),
         )
         return list(
-            heard.last_hidden_state.split([self._hearing.num_embeddings(n) for n in lengths])
+            heard.last_hidden_state.split([self._audio_config.num_embeddings(n) for n in lengths])
         )

@@ -23,9 +23,9 @@ class Qwen3VLEncoders(PatchEncoders):
     def __init__(
         self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
     ) -> None:
-        seeing, whole = config.model(checkpoint).vision_config, whole_config(checkpoint)
+        ours, whole = config.model(checkpoint).vision_config, whole_config(checkpoint)
         # The two architectures have the same encoder.
         vision = load(
             lambda: Qwen3VLVisionModel(whole.vision_config), checkpoint, VISION, device, dtype
         )
-        super().__init__(vision, seeing, image_processor(checkpoint))
+        super().__init__(vision, ours, image_processor(checkpoint))

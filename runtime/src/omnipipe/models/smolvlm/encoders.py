@@ -10,6 +10,7 @@ from omnipipe.models.common.normaliser import Normaliser
 from omnipipe.models.common.tiles.encoders import TileEncoders
 from omnipipe.models.common.weights.loading import load
 from omnipipe.models.smolvlm import config
+from omnipipe.protocol.prompt import Kind
 
 
 def whole_config(checkpoint: Checkpoint) -> SmolVLMConfig:
@@ -41,6 +42,6 @@ class SmolVLMEncoders(TileEncoders):
             lambda: SmolVLMConnector(whole), checkpoint, "model.connector", device, dtype
         )
 
-    def _see(self, tiles: Tensor) -> Tensor:
-        rows: Tensor = self._connector(self._vision(tiles).last_hidden_state)
-        return rows
+    def _encode_tiles(self, kind: Kind, tiles: Tensor) -> Tensor:
+        embeddings: Tensor = self._connector(self._vision(tiles).last_hidden_state)
+        return embeddings

@@ -13,7 +13,7 @@ from omnipipe.thinker.errors import PromptError
 
 @dataclass(frozen=True)
 class Segment:
-    """The least of a medium that the encoders can encode by itself."""
+    """The smallest part of a medium that can be encoded by itself, such as a pair of frames."""
 
     encoding: "Encoding"
     data: torch.Tensor
@@ -22,33 +22,35 @@ class Segment:
     arrangement: Arrangement = ()
 
 
-def piece_bytes(medium: Medium, encoders: Encoders) -> int:
-    if (
-        medium.arrangement and medium.kind == "image"
-    ):  # a line of embeddings runs through several tiles
-        return medium.nbytes
-    return (
-        medium.nbytes
-        // medium.shape[0]
-        * min(encoders.split_multiple(medium.kind), medium.shape[0])
-    )
+def segment_bytes(medium: Medium, encoders: Encoders) -> int:
+    if medium.arrangement and medium.kind == "image":
+        return medium.nbytes  # a line of its embeddings runs through several tiles
+    length = min(encoders.split_multiple(medium.kind), medium.shape[0])
+    return medium.nbytes // medium.shape[0] * length
+
+
+piece_bytes = segment_bytes
 
 
 class Encoding:
     def __init__(
-        self, medium: Medium, encoders: Encoders, rows: torch.Tensor, changed: Callable[[], None]
+        self,
+        medium: Medium,
+        encoders: Encoders,
+        embeddings: torch.Tensor,
+        changed: Callable[[], None],
     ) -> None:
         self.medium = medium
-        self.embeddings = rows
+        self.embeddings = embeddings
         self.error: Exception | None = None
         self.abandoned = False
         self._encoders = encoders
         self._changed = changed
-        self._piece_bytes = piece_bytes(medium, encoders)
+        self._segment_bytes = segment_bytes(medium, encoders)
         self._buffer = self._unfilled = np.empty(0, np.uint8)
         self._bytes_received = 0
-        self._rows_cut = 0
-        self._rows_made = 0
+        self._num_cut = 0
+        self._num_encoded = 0
 
     @property
     def arrived(self) -> bool:
@@ -56,28 +58,28 @@ class Encoding:
 
     @property
     def ready(self) -> bool:
-        return self.arrived and self._rows_made == len(self.embeddings)
+        return self.arrived and self._num_encoded == len(self.embeddings)
 
     def feed(self, chunk: memoryview) -> list[Segment]:
-        """Take the next bytes, and return the pieces that they complete."""
+        """Take the next bytes, and return the segments that they complete."""
         if self._bytes_received + len(chunk) > self.medium.nbytes:
             raise PromptError(f"more data came than {self.medium.kind} of {self.medium.shape} has")
-        pieces = []
+        segments = []
         while chunk:
             if not len(self._unfilled):
-                self._buffer = self._unfilled = np.empty(self._next_piece_bytes(), np.uint8)
+                self._buffer = self._unfilled = np.empty(self._next_segment_bytes(), np.uint8)
             count = min(len(chunk), len(self._unfilled))
             self._unfilled[:count] = np.frombuffer(chunk, np.uint8, count)
             self._unfilled, chunk = self._unfilled[count:], chunk[count:]
             self._bytes_received += count
             if not len(self._unfilled):
-                pieces.append(self._cut())
+                segments.append(self._cut())
         if self.arrived:
             self._changed()
-        return pieces
+        return segments
 
-    def made(self, piece: Segment) -> None:
-        self._rows_made += len(piece.embeddings)
+    def mark_encoded(self, segment: Segment) -> None:
+        self._num_encoded += len(segment.embeddings)
         if self.ready:
             self._changed()
 
@@ -86,19 +88,17 @@ class Encoding:
         self.abandoned = True
         self._changed()
 
-    def _next_piece_bytes(self) -> int:
-        # The last piece takes the remainder: an encoder may treat a short piece as a whole medium.
+    def _next_segment_bytes(self) -> int:
+        # The last segment takes the remainder, as an encoder may treat a short one differently.
         left = self.medium.nbytes - self._bytes_received
-        return left if left < 2 * self._piece_bytes else self._piece_bytes
+        return left if left < 2 * self._segment_bytes else self._segment_bytes
 
     def _cut(self) -> Segment:
         data = self._buffer.view(self.medium.dtype).reshape(-1, *self.medium.shape[1:])
         self._buffer = self._unfilled = np.empty(0, np.uint8)
-        first = self._rows_cut
+        first = self._num_cut
         arrangement = self.medium.arrangement if self.arrived else ()
-        self._rows_cut += count_embeddings(
-            self._encoders, self.medium.kind, data.shape, arrangement
-        )
+        self._num_cut += count_embeddings(self._encoders, self.medium.kind, data.shape, arrangement)
         return Segment(
-            self, torch.from_numpy(data), self.embeddings[first : self._rows_cut], arrangement
+            self, torch.from_numpy(data), self.embeddings[first : self._num_cut], arrangement
         )

@@ -1,4 +1,4 @@
-"""The pieces that await the encoders, and the passes that encode them on a thread of their own."""
+"""The queue of segments that wait for the encoders, which run on a thread of their own."""
 
 import asyncio
 import itertools
@@ -25,38 +25,36 @@ from omnipipe.thinker.watchdog import StepThread
 log = logging.getLogger(__name__)
 
 QUEUED_BYTES = 256 * MiB
-"""Past this, senders that have a piece in the queue are made to wait."""
+"""Past this, senders that have a segment in the queue are made to wait."""
 PASS_SECONDS = 0.25
 """A pass cannot be interrupted, so this is about the longest that a newcomer waits."""
 _NICENESS = 5
-"""On Linux it holds for one thread: on a core that it shares, the engine's steps go first."""
-
-Lanes = Mapping[Hashable, Sequence[Segment]]
+"""On Linux this applies to one thread, so the engine's steps go first on a shared core."""
 
 
 class EncoderQueue:
-    """Each request has a lane, and lanes take turns, so a photo does not wait for a whole video."""
+    """Requests take turns, a segment each, so a photo does not wait for a whole video."""
 
     def __init__(self, encoders: Encoders, batch_tokens: int, instruments: Instruments) -> None:
         self._encoders = encoders
         self._batch_tokens = batch_tokens
-        self._made = instruments.counter(metrics.TOWER_TOKENS)
+        self._tokens = instruments.counter(metrics.TOWER_TOKENS)
         self.thread = StepThread("encoders", partial(os.nice, _NICENESS))
-        self._lanes: dict[Hashable, deque[Segment]] = {}
+        self._waiting: dict[Hashable, deque[Segment]] = {}
         self._affordable = dict.fromkeys(KINDS, 0)
-        """The embeddings that fit in PASS_SECONDS, by the last pass of each kind."""
+        """How many embeddings of each kind fit in PASS_SECONDS, judged by the last pass."""
         self._filled = asyncio.Event()
         self._drained = asyncio.Event()
         self.queued_bytes = 0
 
-    def add(self, lane: Hashable, pieces: Iterable[Segment]) -> None:
-        for piece in pieces:
-            self._lanes.setdefault(lane, deque()).append(piece)
-            self.queued_bytes += piece.data.nbytes
+    def add(self, request: Hashable, segments: Iterable[Segment]) -> None:
+        for segment in segments:
+            self._waiting.setdefault(request, deque()).append(segment)
+            self.queued_bytes += segment.data.nbytes
             self._filled.set()
 
-    async def room(self, lane: Hashable) -> None:
-        while self.queued_bytes > QUEUED_BYTES and self._lanes.get(lane):
+    async def room(self, request: Hashable) -> None:
+        while self.queued_bytes > QUEUED_BYTES and self._waiting.get(request):
             self._drained.clear()
             await self._drained.wait()
 
@@ -64,51 +62,56 @@ class EncoderQueue:
         self,
         kind: Kind,
         data: Sequence[torch.Tensor],
-        rows: Sequence[torch.Tensor],
+        embeddings: Sequence[torch.Tensor],
         arrangements: Sequence[Arrangement] = (),
     ) -> None:
         """One pass, which fills `embeddings`."""
-        step = partial(_encode, self._encoders, kind, data, rows, arrangements or [()] * len(data))
-        await self.thread.run(step, sum(map(len, rows)))
+        step = partial(
+            _encode, self._encoders, kind, data, embeddings, arrangements or [()] * len(data)
+        )
+        await self.thread.run(step, sum(map(len, embeddings)))
 
     async def run(self) -> None:
         while True:
             self._drop_abandoned()
-            if self._lanes:
+            if self._waiting:
                 await self._next_pass()
             else:
                 self._filled.clear()
                 await self._filled.wait()
 
     async def _next_pass(self) -> None:
-        kind = next(iter(self._lanes.values()))[0].encoding.medium.kind
-        served = take_turns(self._lanes, kind, min(self._batch_tokens, self._affordable[kind]))
-        batch = [self._lanes[lane].popleft() for lane in served]
+        kind = next(iter(self._waiting.values()))[0].encoding.medium.kind
+        served = take_turns(self._waiting, kind, min(self._batch_tokens, self._affordable[kind]))
+        batch = [self._waiting[request].popleft() for request in served]
         await self._pass(kind, batch)
-        for lane in served:  # to the back, behind those that came during the pass
-            self._lanes[lane] = self._lanes.pop(lane)
+        for request in served:  # to the back, behind those that came during the pass
+            self._waiting[request] = self._waiting.pop(request)
 
     async def _pass(self, kind: Kind, batch: list[Segment]) -> None:
         began = time.perf_counter()
-        data, places = [piece.data for piece in batch], [piece.embeddings for piece in batch]
+        data, outputs = (
+            [segment.data for segment in batch],
+            [segment.embeddings for segment in batch],
+        )
         try:
-            await self.encode(kind, data, places, [piece.arrangement for piece in batch])
+            await self.encode(kind, data, outputs, [segment.arrangement for segment in batch])
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # they hold the pass's device memory
-            await self._blame(kind, batch, error)
+            await self._isolate_failure(kind, batch, error)
             return
-        rows = sum(len(piece.embeddings) for piece in batch)
-        self._affordable[kind] = int(rows * PASS_SECONDS / (time.perf_counter() - began))
-        self._made.labels(kind).inc(rows)
-        for piece in batch:
-            piece.encoding.made(piece)
+        embeddings = sum(len(segment.embeddings) for segment in batch)
+        self._affordable[kind] = int(embeddings * PASS_SECONDS / (time.perf_counter() - began))
+        self._tokens.labels(kind).inc(embeddings)
+        for segment in batch:
+            segment.encoding.mark_encoded(segment)
 
-    async def _blame(self, kind: Kind, batch: list[Segment], error: Exception) -> None:
-        """Fail only the medium whose piece also fails alone."""
+    async def _isolate_failure(self, kind: Kind, batch: list[Segment], error: Exception) -> None:
+        """Fail only the medium whose segment also fails alone."""
         if len(batch) > 1:
-            for piece in batch:
-                if not piece.encoding.abandoned:
-                    await self._pass(kind, [piece])
+            for segment in batch:
+                if not segment.encoding.abandoned:
+                    await self._pass(kind, [segment])
         elif isinstance(error, PromptError):
             batch[0].encoding.fail(error)
         else:
@@ -121,29 +124,35 @@ class EncoderQueue:
 
     def _drop_abandoned(self) -> None:
         wanted = {
-            lane: deque(piece for piece in pieces if not piece.encoding.abandoned)
-            for lane, pieces in self._lanes.items()
+            request: deque(segment for segment in segments if not segment.encoding.abandoned)
+            for request, segments in self._waiting.items()
         }
-        self._lanes = {lane: pieces for lane, pieces in wanted.items() if pieces}
-        self.queued_bytes = sum(piece.data.nbytes for piece in itertools.chain(*wanted.values()))
+        self._waiting = {request: segments for request, segments in wanted.items() if segments}
+        self.queued_bytes = sum(
+            segment.data.nbytes for segment in itertools.chain(*wanted.values())
+        )
         self._drained.set()
 
 
-def take_turns(lanes: Lanes, kind: Kind, budget: int) -> list[Hashable]:
-    """The lane of each piece of the next pass. The first piece is taken whatever its size."""
+def take_turns(
+    waiting: Mapping[Hashable, Sequence[Segment]], kind: Kind, budget: int
+) -> list[Hashable]:
+    """The request of each segment of the next pass. The first is taken whatever its size."""
     served: list[Hashable] = []
     taken: Counter[Hashable] = Counter()
-    turns = deque(lanes)
+    turns = deque(waiting)
     while turns:
-        lane = turns.popleft()
-        if taken[lane] == len(lanes[lane]):
+        request = turns.popleft()
+        if taken[request] == len(waiting[request]):
             continue
-        piece = lanes[lane][taken[lane]]
-        if piece.encoding.medium.kind == kind and (len(piece.embeddings) <= budget or not served):
-            budget -= len(piece.embeddings)
-            taken[lane] += 1
-            served.append(lane)
-            turns.append(lane)
+        segment = waiting[request][taken[request]]
+        if segment.encoding.medium.kind == kind and (
+            len(segment.embeddings) <= budget or not served
+        ):
+            budget -= len(segment.embeddings)
+            taken[request] += 1
+            served.append(request)
+            turns.append(request)
     return served
 
 
@@ -152,13 +161,13 @@ def _encode(
     encoders: Encoders,
     kind: Kind,
     data: Sequence[torch.Tensor],
-    rows: Sequence[torch.Tensor],
+    embeddings: Sequence[torch.Tensor],
     arrangements: Sequence[Arrangement],
 ) -> None:
-    if not all(piece.isfinite().all() for piece in data if piece.is_floating_point()):
+    if not all(segment.isfinite().all() for segment in data if segment.is_floating_point()):
         raise PromptError(f"the {kind} data has values that are not finite")
     encoded = encoders.encode(kind, data)
-    for place, own, arrangement in zip(rows, encoded, arrangements, strict=True):
+    for place, own, arrangement in zip(embeddings, encoded, arrangements, strict=True):
         made = arranged(encoders, kind, own, arrangement)
         if made.shape != place.shape:
             raise ValueError(f"it gave rows of {tuple(made.shape)}, not {tuple(place.shape)}")

@@ -1,4 +1,4 @@
-"""One request's hidden states and speech, sent beside its tokens."""
+"""One request's hidden states and speech, which are sent along with its tokens."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ Send = Callable[[Arrays], Awaitable[None]]
 
 
 class ExtraOutputs:
-    """Making it raises PromptError for what this thinker cannot give."""
+    """The constructor raises PromptError for an output that this thinker cannot give."""
 
     def __init__(self, offer: Offer, model: LoadedModel) -> None:
         self._wanted = wanted = offer.outputs
@@ -34,7 +34,9 @@ class ExtraOutputs:
         self._model = model
         self._utterance = _utterance(offer, model) if wanted.audio or wanted.codec_frames else None
         captures = wanted.hidden_states or self._utterance
-        self._rows = sum(medium.num_embeddings for medium in offer.prompt.media) if captures else 0
+        self._hidden_tokens = (
+            sum(medium.num_embeddings for medium in offer.prompt.media) if captures else 0
+        )
         self._hidden = torch.empty(0, model.dimensions.hidden_size)
         self._started = asyncio.Event()
         self._text: asyncio.Queue[int | None] = asyncio.Queue()
@@ -46,14 +48,14 @@ class ExtraOutputs:
         spoken = self._utterance
         return Needs(
             speech_tokens=spoken.prompt_tokens + spoken.speech.max_frames if spoken else 0,
-            hidden_bytes=self._rows * self._hidden.shape[1] * self._model.dtype.itemsize,
+            hidden_bytes=self._hidden_tokens * self._hidden.shape[1] * self._model.dtype.itemsize,
         )
 
     def hidden_memory(self) -> torch.Tensor | None:
         """For the engine to fill; None if there is nothing to capture."""
-        if not self._rows:
+        if not self._hidden_tokens:
             return None
-        memory = self._model.engine.allocate_output(self._rows, self._hidden.shape[1])
+        memory = self._model.engine.allocate_output(self._hidden_tokens, self._hidden.shape[1])
         self._hidden = hidden_states.mark_unfilled(memory)
         return self._hidden
 
@@ -76,11 +78,11 @@ class ExtraOutputs:
 
     async def send(self, send: Send) -> None:
         await self._started.wait()
-        if self._rows:
+        if self._hidden_tokens:
             hidden_states.check_filled(self._hidden)
         if self._wanted.hidden_states:
-            rows = max(DATA_CHUNK_BYTES // (4 * self._hidden.shape[1]), 1)
-            for part in self._hidden.split(rows):
+            tokens = max(DATA_CHUNK_BYTES // (4 * self._hidden.shape[1]), 1)
+            for part in self._hidden.split(tokens):
                 await send(Arrays({"hidden_states": _array(part.float().numpy())}))
                 await asyncio.sleep(0)  # a send does not yield while the peer keeps up
         if self._utterance and self._model.speaker:
@@ -90,7 +92,9 @@ class ExtraOutputs:
         return End("length") if self._cut_short else of_text
 
     async def _speak(self, speaker: TalkerRunner, utterance: Utterance, send: Send) -> None:
-        chunks = speaker.speak(utterance, self._hidden, self._spoken(), audio=self._wanted.audio)
+        chunks = speaker.speak(
+            utterance, self._hidden, self._answer_tokens(), audio=self._wanted.audio
+        )
         frames = 0
         async with contextlib.aclosing(chunks):
             async for chunk in chunks:
@@ -105,7 +109,7 @@ class ExtraOutputs:
                 await send(Arrays(values))
         self._cut_short = frames == utterance.speech.max_frames
 
-    async def _spoken(self) -> AsyncIterator[int]:
+    async def _answer_tokens(self) -> AsyncIterator[int]:
         while (token := await self._text.get()) is not None:
             yield token
 

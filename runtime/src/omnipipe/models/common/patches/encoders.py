@@ -1,4 +1,4 @@
-"""Qwen3's vision encoder, which gives an embedding with deepstack for each cell of a picture."""
+"""Qwen3's vision encoder, which gives an embedding with deepstack for each merged patch."""
 
 import math
 from collections.abc import Sequence
@@ -14,13 +14,13 @@ from omnipipe.protocol.prompt import Kind
 
 class PatchEncoders:
     def __init__(
-        self, vision: Any, seeing: PatchVisionConfig, processor: PatchProcessorConfig
+        self, vision: Any, config: PatchVisionConfig, processor: PatchProcessorConfig
     ) -> None:
         """`vision` is transformers' module, already loaded."""
         convolution = vision.patch_embed.proj
         self.vision = vision
         self.vision.patch_embed = PatchProjection(convolution)
-        self._seeing = seeing
+        self._config = config
         self._most_pixels = processor.most_pixels
         self._device, dtype = convolution.weight.device, convolution.weight.dtype
         self._normalise = Normaliser(processor.image_mean, processor.image_std, self._device, dtype)
@@ -30,48 +30,45 @@ class PatchEncoders:
         return hidden_size * (1 + len(self.vision.deepstack_visual_indexes))
 
     def num_embeddings(self, kind: Kind, shape: tuple[int, ...]) -> int:
-        merged_patch_size, group = self._seeing.merged_patch_size, self.split_multiple(kind)
-        if (
-            shape[3:] != (3,)
-            or shape[0] % group
-            or shape[1] % merged_patch_size
-            or shape[2] % merged_patch_size
-        ):
+        side, group = self._config.merged_patch_size, self.split_multiple(kind)
+        if shape[3:] != (3,) or shape[0] % group or shape[1] % side or shape[2] % side:
             raise ValueError(
-                f"the vision tower takes {kind} data in multiples of ({group}, {merged_patch_size}, {merged_patch_size}) "
+                f"the vision tower takes {kind} data in multiples of ({group}, {side}, {side}) "
                 f"RGB pixels, not {shape}"
             )
-        return shape[0] // group * (shape[1] // merged_patch_size) * (shape[2] // merged_patch_size)
+        return shape[0] // group * (shape[1] // side) * (shape[2] // side)
 
     def split_multiple(self, kind: Kind) -> int:
-        return self._seeing.temporal_patch_size if kind == "video" else 1
+        return self._config.temporal_patch_size if kind == "video" else 1
 
     def warm_up_shapes(self) -> dict[Kind, tuple[int, ...]]:
-        side = 2 * self._seeing.merged_patch_size
+        side = 2 * self._config.merged_patch_size
         return {"image": (1, side, side, 3), "video": (self.split_multiple("video"), side, side, 3)}
 
     def largest_picture(self) -> tuple[int, ...]:
-        merged_patch_size = self._seeing.merged_patch_size
+        merged_patch_size = self._config.merged_patch_size
         side = math.ceil(math.sqrt(self._most_pixels) / merged_patch_size) * merged_patch_size
         return (1, side, side, 3)
 
     @torch.inference_mode()
-    def encode(self, kind: Kind, pieces: Sequence[Tensor]) -> list[Tensor]:
-        return [part.to("cpu", copy=True) for part in self._encode(kind, pieces)]
+    def encode(self, kind: Kind, segments: Sequence[Tensor]) -> list[Tensor]:
+        return [part.to("cpu", copy=True) for part in self._encode(kind, segments)]
 
-    def _encode(self, kind: Kind, pieces: Sequence[Tensor]) -> list[Tensor]:
-        patch, group = self._seeing.patch_size, self.split_multiple(kind)
-        grids = [(len(p) // group, p.shape[1] // patch, p.shape[2] // patch) for p in pieces]
-        patches = torch.cat([self._patches(piece, group) for piece in pieces])
+    def _encode(self, kind: Kind, segments: Sequence[Tensor]) -> list[Tensor]:
+        patch, group = self._config.patch_size, self.split_multiple(kind)
+        grids = [(len(p) // group, p.shape[1] // patch, p.shape[2] // patch) for p in segments]
+        patches = torch.cat([self._patches(segment, group) for segment in segments])
         sizes = torch.tensor(grids, device=self._device)
         seen = self.vision(self._normalise(patches).flatten(1), sizes)
-        rows = torch.cat([seen.pooler_output, *seen.deepstack_features], dim=1)
-        return list(rows.split([self.num_embeddings(kind, piece.shape) for piece in pieces]))
+        embeddings = torch.cat([seen.pooler_output, *seen.deepstack_features], dim=1)
+        return list(
+            embeddings.split([self.num_embeddings(kind, segment.shape) for segment in segments])
+        )
 
     def _patches(self, pixels: Tensor, group: int) -> Tensor:
-        """Patches cell by cell, each of (frame, y, x) pixels; cut while they are still bytes."""
-        patch, merge = self._seeing.patch_size, self._seeing.spatial_merge_size
-        down, across = (side // self._seeing.merged_patch_size for side in pixels.shape[1:3])
+        """Cut uint8 pixels into patches of (frame, y, x), in the order that they are merged."""
+        patch, merge = self._config.patch_size, self._config.spatial_merge_size
+        down, across = (side // self._config.merged_patch_size for side in pixels.shape[1:3])
         cut = pixels.to(self._device).reshape(
             -1, group, down, merge, patch, across, merge, patch * 3
         )
@@ -79,7 +76,7 @@ class PatchEncoders:
 
 
 class PatchProjection(nn.Module):
-    """The patch embedding as the matrix product that it is, which is far faster than Conv3d.
+    """The patch embedding as a matrix product, which is far faster than Conv3d.
 
     Its weights are put in the pixels' order, which saves reordering every picture.
     """
@@ -88,7 +85,7 @@ class PatchProjection(nn.Module):
         super().__init__()
         self.proj = convolution
         by_frame = convolution.weight.detach().movedim(1, -1).flatten(2)
-        # An image stands for every frame of its group, so one frame meets the sum of their weights.
+        # An image counts as a group of equal frames, so it needs the sum of the frames' weights.
         self._weights = {each.shape[1]: each for each in (by_frame.flatten(1), by_frame.sum(1))}
 
     def forward(self, patches: Tensor) -> Tensor:

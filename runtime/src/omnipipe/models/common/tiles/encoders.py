@@ -1,4 +1,4 @@
-"""Encoders that give the same number of embeddings for each square tile, of an image or of a video."""
+"""Encoders that give a fixed number of embeddings for each square tile or video frame."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,15 +11,22 @@ from omnipipe.protocol.prompt import Kind
 
 
 class TileEncoders(ABC):
-    def __init__(self, side: int, rows: int, width: int, normalise: Normaliser) -> None:
+    def __init__(
+        self,
+        side: int,
+        per_tile: int,
+        width: int,
+        normalise: Normaliser,
+        normalise_frames: Normaliser | None = None,
+    ) -> None:
         self._tile = (side, side, 3)
-        self._tile_rows = rows
+        self._per_tile = per_tile
         self._width = width
-        self._normalise = normalise
+        self._normalisers = {"image": normalise, "video": normalise_frames or normalise}
 
     @abstractmethod
-    def _see(self, tiles: Tensor) -> Tensor:
-        """(tiles, 3, side, side), normalised, to (tiles, embeddings, width)."""
+    def _encode_tiles(self, kind: Kind, tiles: Tensor) -> Tensor:
+        """From normalised pixels of (tiles, 3, side, side) to (tiles, embeddings, width)."""
 
     def width(self, kind: Kind) -> int:
         return self._width
@@ -29,7 +36,7 @@ class TileEncoders(ABC):
             raise ValueError("this model has no tower for audio")
         if shape[1:] != self._tile:
             raise ValueError(f"this model takes tiles of {self._tile}, not {kind} data of {shape}")
-        return shape[0] * self._tile_rows
+        return shape[0] * self._per_tile
 
     def split_multiple(self, kind: Kind) -> int:
         return 1
@@ -41,8 +48,8 @@ class TileEncoders(ABC):
         return (1, *self._tile)
 
     @torch.inference_mode()
-    def encode(self, kind: Kind, pieces: Sequence[Tensor]) -> list[Tensor]:
-        tiles = self._normalise(torch.cat(list(pieces))).permute(0, 3, 1, 2)
-        rows = self._see(tiles).flatten(0, 1)
-        counts = [len(piece) * self._tile_rows for piece in pieces]
-        return [part.to("cpu", copy=True) for part in rows.split(counts)]
+    def encode(self, kind: Kind, segments: Sequence[Tensor]) -> list[Tensor]:
+        tiles = self._normalisers[kind](torch.cat(list(segments))).permute(0, 3, 1, 2)
+        embeddings = self._encode_tiles(kind, tiles).flatten(0, 1)
+        counts = [self.num_embeddings(kind, segment.shape) for segment in segments]
+        return [part.to("cpu", copy=True) for part in embeddings.split(counts)]

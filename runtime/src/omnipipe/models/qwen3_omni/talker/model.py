@@ -24,7 +24,7 @@ from omnipipe.models.qwen3_omni.config import dimensions
 from omnipipe.models.qwen3_omni.language_model import TEXT
 from omnipipe.models.qwen3_omni.talker.batching import TOP_K, Replayed, Together, choose, gumbel
 from omnipipe.models.qwen3_omni.talker.kv_slots import Lane, Lanes
-from omnipipe.models.qwen3_omni.talker.prompt import Markers, Script, script_of
+from omnipipe.models.qwen3_omni.talker.prompt import MarkerTokens, TalkerPrompt, talker_prompt
 from omnipipe.models.qwen3_omni.talker.vocoder import Qwen3OmniVocoder
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.prompt import Prompt, Speech
@@ -41,7 +41,7 @@ _PLAINLY_CAUSAL = {"full_attention": None}
 
 @dataclass(eq=False)
 class Qwen3OmniUtterance:
-    script: Script
+    script: TalkerPrompt
     speech: Speech
     generator: torch.Generator
     cache: DynamicCache
@@ -98,7 +98,7 @@ class Qwen3OmniTalker:
         codes = torch.arange(ours.vocab_size, device=device)
         control = codes >= ours.vocab_size - _CONTROL_CODES
         self._unspeakable = control & (codes != config.codec_eos_token_id)
-        self._markers = Markers(
+        self._markers = MarkerTokens(
             whole.im_start_token_id,
             whole.user_token_id,
             whole.assistant_token_id,
@@ -128,7 +128,7 @@ class Qwen3OmniTalker:
             )
 
     def begin(self, prompt: Prompt, speech: Speech, seed: int | None) -> Qwen3OmniUtterance:
-        script = script_of(prompt, self._markers)
+        script = talker_prompt(prompt, self._markers)
         generator = torch.Generator()
         if seed is None:
             generator.seed()
@@ -145,7 +145,7 @@ class Qwen3OmniTalker:
             return True
         window = slice(utterance.prefilled, utterance.prefilled + _PREFILL_TOKENS)
         embeddings = self._text(script.ids[window].tolist())
-        rows = torch.from_numpy(script.hidden_rows[window])
+        rows = torch.from_numpy(script.hidden_indices[window])
         if (media := rows >= 0).any():
             states = hidden[rows[media]].to(self._device)
             embeddings[media] = self._talker.hidden_projection(states)

@@ -12,26 +12,26 @@ _HEAD = 3
 
 
 @dataclass(frozen=True)
-class Markers:
+class MarkerTokens:
     turn: int
     user: int
     assistant: int
-    picture: int
+    vision_start: int
 
 
 @dataclass(frozen=True)
-class Script:
+class TalkerPrompt:
     ids: NDArray[np.int64]
     """The tokens of the user's turns."""
-    hidden_rows: NDArray[np.int64]
-    """For each of them, its embedding among the thinker's hidden states; -1 for text."""
+    hidden_indices: NDArray[np.int64]
+    """For each of them, its index in the thinker's hidden states; -1 for text."""
     positions: NDArray[np.float32]
     head: list[int]
     begun: list[int]
     """What the prompt already has of the answer."""
 
 
-def script_of(prompt: Prompt, markers: Markers) -> Script:
+def talker_prompt(prompt: Prompt, markers: MarkerTokens) -> TalkerPrompt:
     ids = np.array(prompt.token_ids, np.int64)
     turns = np.flatnonzero(ids[:-1] == markers.turn)
     if not len(turns) or ids[turns[-1] + 1] != markers.assistant or turns[-1] + _HEAD > len(ids):
@@ -45,14 +45,16 @@ def script_of(prompt: Prompt, markers: Markers) -> Script:
     for medium in prompt.media:
         for span in medium.spans:
             is_medium[span.start : span.start + span.length] = True
-    hidden_rows = np.where(is_medium, is_medium.cumsum() - 1, -1)
+    hidden_indices = np.where(is_medium, is_medium.cumsum() - 1, -1)
     answer = prompt.token_ids[turns[-1] :]
     positions = _positions(prompt, kept, markers)
-    return Script(ids[kept], hidden_rows[kept], positions, answer[:_HEAD], answer[_HEAD:])
+    return TalkerPrompt(ids[kept], hidden_indices[kept], positions, answer[:_HEAD], answer[_HEAD:])
 
 
-def _positions(prompt: Prompt, kept: NDArray[np.int64], markers: Markers) -> NDArray[np.float32]:
-    """The thinker's, with the gaps closed that the other turns leave."""
+def _positions(
+    prompt: Prompt, kept: NDArray[np.int64], markers: MarkerTokens
+) -> NDArray[np.float32]:
+    """The thinker's positions, without the gaps that the other turns leave."""
     if prompt.positions is None or not len(kept):
         return np.tile(np.arange(len(kept), dtype=np.float32), (3, 1))
     positions = np.frombuffer(prompt.positions, "<f4").reshape(3, -1)[:, kept].astype(np.float64)
@@ -64,7 +66,7 @@ def _positions(prompt: Prompt, kept: NDArray[np.int64], markers: Markers) -> NDA
         span.start + span.length
         for medium in prompt.media
         for span in medium.spans
-        if prompt.token_ids[span.start - 1] == markers.picture
+        if prompt.token_ids[span.start - 1] == markers.vision_start
     ]
     if (flat := np.searchsorted(kept, max(silent_ends, default=0))) < len(kept):
         positions[:, flat:] = positions[0, flat] + np.arange(len(kept) - flat)
