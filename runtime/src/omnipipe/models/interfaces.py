@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers import Cache
 
+from omnipipe.models.common.device import DeviceStream
 from omnipipe.protocol.prompt import Kind, Prompt, Speech
 
 MAX_UTTERANCES = 8
@@ -25,6 +26,8 @@ class Encoders(Protocol):
     An embedding is as wide as the language model's hidden size. With deepstack, a visual
     embedding has one more block of that width for each of the first decoder layers.
     """
+
+    stream: DeviceStream
 
     def width(self, kind: Kind) -> int:
         """The length of one embedding."""
@@ -45,7 +48,7 @@ class Encoders(Protocol):
         """The shape of the largest segment of an image, with the checkpoint's own media options."""
 
     def encode(self, kind: Kind, segments: Sequence[Tensor]) -> list[Tensor]:
-        """Each segment's embeddings, from one batched pass. Segments are as on the wire."""
+        """Each segment's embeddings, left on the device. Segments are as on the wire."""
 
 
 @runtime_checkable

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from omnipipe.models.common.configs import Channels
+from omnipipe.models.common.device import upload
 
 
 class Normaliser:
@@ -15,10 +16,11 @@ class Normaliser:
         self._mean = torch.tensor(mean, device=device) * 255
         self._std = torch.tensor(std, device=device) * 255
         self._dtype = dtype
+        self.device = device
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """Channels are last, before and after."""
         # Whole lines at a time, since arithmetic along an axis of three cannot be vectorised.
         mean, std = (each.repeat(pixels.shape[-2]) for each in (self._mean, self._std))
-        lines = pixels.to(mean.device).flatten(-2).float().sub_(mean).div_(std)
+        lines = upload(pixels, self.device).flatten(-2).float().sub_(mean).div_(std)
         return lines.to(self._dtype).view(pixels.shape)

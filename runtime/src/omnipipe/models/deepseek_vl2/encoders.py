@@ -84,7 +84,7 @@ class DeepseekVL2Encoders(TileEncoders):
         whole, grid = embeddings[: self._per_tile], embeddings[-across * down * self._per_tile :]
         views = [self._as_lines(whole, 1), self._as_lines(grid, across)]
         first, last = views if self._model.global_view_pos == "head" else reversed(views)
-        return torch.cat([first, self.parts.view_seperator.to(embeddings.device)[None], last])
+        return torch.cat([first, self.parts.view_seperator[None], last])
 
     def _encode_tiles(self, kind: Kind, tiles: Tensor) -> Tensor:
         embeddings: Tensor = self.parts.projector(self.parts.vision.forward_features(tiles))
@@ -97,5 +97,5 @@ class DeepseekVL2Encoders(TileEncoders):
         side, width = self._model.tile_lines, self._width
         lines = embeddings.view(-1, across, side, side, width).transpose(1, 2)
         lines = lines.reshape(-1, across * side, width)
-        ends = self.parts.image_newline.to(embeddings.device).expand(len(lines), 1, width)
+        ends = self.parts.image_newline.expand(len(lines), 1, width)
         return torch.cat([lines, ends], 1).flatten(0, 1)

@@ -38,7 +38,9 @@ class LlavaEncoders(TileEncoders):
         normalisers = (
             Normaliser(each.image_mean, each.image_std, device, dtype) for each in (images, videos)
         )
-        super().__init__(model.side, model.tile_rows, model.text_config.hidden_size, *normalisers)
+        super().__init__(
+            model.side, model.tile_embeddings, model.text_config.hidden_size, *normalisers
+        )
 
         def part(build: Callable[[], M], *names: str) -> M:
             prefixes = [start + name for name in names for start in ("", "model.")]
@@ -60,7 +62,7 @@ class LlavaEncoders(TileEncoders):
 
     def num_embeddings(self, kind: Kind, shape: tuple[int, ...]) -> int:
         count = super().num_embeddings(kind, shape)
-        return shape[0] * self._model.frame_rows if kind == "video" else count
+        return shape[0] * self._model.frame_embeddings if kind == "video" else count
 
     def num_arranged_embeddings(
         self, kind: Kind, shape: tuple[int, ...], arrangement: Arrangement
@@ -75,11 +77,11 @@ class LlavaEncoders(TileEncoders):
         raise ValueError(f"this LLaVA cannot arrange {kind} data of {shape} as {arrangement}")
 
     def largest_picture(self) -> tuple[int, ...]:
-        tiles = max((grid.merged_patches for grid in self._model.grids), default=0)
+        tiles = max((grid.area for grid in self._model.grids), default=0)
         return (1 + tiles, *self._tile)
 
     def _encode_tiles(self, kind: Kind, tiles: Tensor) -> Tensor:
-        features = self._features(tiles)[:, self._model.skipped_rows :]
+        features = self._features(tiles)[:, self._model.skipped_embeddings :]
         embeddings: Tensor = (
             self._projector(features) if kind == "image" else self._frames(features)
         )
@@ -114,7 +116,7 @@ class LlavaEncoders(TileEncoders):
             return embeddings
         embeddings = self._projector(features)
         if isinstance(model, OneVision):
-            side = math.isqrt(model.frame_rows)
+            side = math.isqrt(model.frame_embeddings)
             return _scaled(embeddings.unflatten(1, (model.patches, -1)), side, side).flatten(1, 2)
         return self._with_newlines(embeddings) if isinstance(model, Next) else embeddings
 

@@ -45,12 +45,8 @@ class MossVLEncoders(PatchEncoders):
         return super().num_embeddings(kind, shape) + shape[0]  # and a separator for each frame
 
     def _encode(self, kind: Kind, segments: Sequence[Tensor]) -> list[Tensor]:
-        patch = self._config.patch_size
-        grids = [(len(p), p.shape[1] // patch, p.shape[2] // patch) for p in segments]
         normalise = self._normalise_frames if kind == "video" else self._normalise
-        patches = normalise(torch.cat([self._patches(segment, 1) for segment in segments]))
-        seen = self.vision(patches.flatten(1), torch.tensor(grids, device=self._device))
-        taps = zip(self.merger.norms, (seen.pooler_output, *seen.deepstack_features), strict=True)
+        taps = zip(self.merger.norms, self._run_vision(segments, 1, normalise), strict=True)
         merged = self.merger(torch.cat([norm(tap) for norm, tap in taps], dim=1))
         parts = merged.split(
             [self.num_embeddings(kind, segment.shape) - len(segment) for segment in segments]

@@ -25,7 +25,7 @@ class SmolVLMEncoders(TileEncoders):
         model, processor = config.model(checkpoint), config.processor(checkpoint)
         super().__init__(
             model.vision_config.image_size,
-            model.tile_rows,
+            model.tile_embeddings,
             model.text_config.hidden_size,
             Normaliser(processor.image_mean, processor.image_std, device, dtype),
         )

@@ -12,12 +12,13 @@ from functools import partial
 
 import torch
 
-from omnipipe.models.interfaces import Arrangement, Encoders, arranged
+from omnipipe.models.interfaces import Arrangement, Encoders
 from omnipipe.pod.instruments import Instruments
 from omnipipe.protocol import metrics
 from omnipipe.protocol.prompt import KINDS, Kind
 from omnipipe.protocol.units import MiB
 from omnipipe.thinker.encoder.encoding import Segment
+from omnipipe.thinker.encoder.passes import run_pass
 from omnipipe.thinker.errors import EngineError, PromptError
 from omnipipe.thinker.hardware import is_out_of_memory
 from omnipipe.thinker.watchdog import StepThread
@@ -62,14 +63,12 @@ class EncoderQueue:
         self,
         kind: Kind,
         data: Sequence[torch.Tensor],
-        embeddings: Sequence[torch.Tensor],
+        outputs: Sequence[torch.Tensor],
         arrangements: Sequence[Arrangement] = (),
     ) -> None:
-        """One pass, which fills `embeddings`."""
-        step = partial(
-            _encode, self._encoders, kind, data, embeddings, arrangements or [()] * len(data)
-        )
-        await self.thread.run(step, sum(map(len, embeddings)))
+        """One pass, which fills `outputs`."""
+        step = partial(_encode, self._encoders, kind, data, outputs, arrangements)
+        await self.thread.run(step, sum(map(len, outputs)))
 
     async def run(self) -> None:
         while True:
@@ -161,17 +160,10 @@ def _encode(
     encoders: Encoders,
     kind: Kind,
     data: Sequence[torch.Tensor],
-    embeddings: Sequence[torch.Tensor],
+    outputs: Sequence[torch.Tensor],
     arrangements: Sequence[Arrangement],
 ) -> None:
-    if not all(segment.isfinite().all() for segment in data if segment.is_floating_point()):
-        raise PromptError(f"the {kind} data has values that are not finite")
-    encoded = encoders.encode(kind, data)
-    for place, own, arrangement in zip(embeddings, encoded, arrangements, strict=True):
-        made = arranged(encoders, kind, own, arrangement)
-        if made.shape != place.shape:
-            raise ValueError(f"it gave rows of {tuple(made.shape)}, not {tuple(place.shape)}")
-        # One NaN would reach the engine's sampler, which fails the whole batch or worse.
-        if not made.sum(dtype=torch.float32).isfinite():
-            raise FloatingPointError("it gave rows that are not finite; try a wider --dtype")
-        place.copy_(made)
+    for output, result in zip(outputs, run_pass(encoders, kind, data, arrangements), strict=True):
+        if result.shape != output.shape:
+            raise ValueError(f"it gave rows of {tuple(result.shape)}, not {tuple(output.shape)}")
+        output.copy_(result)

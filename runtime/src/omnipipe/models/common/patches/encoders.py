@@ -6,7 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers import vision_utils
 
+from omnipipe.models.common.attention import delegate_attention, grouped_windows, one_sequence
+from omnipipe.models.common.device import DeviceStream, upload
 from omnipipe.models.common.normaliser import Normaliser
 from omnipipe.models.common.patches.config import PatchProcessorConfig, PatchVisionConfig
 from omnipipe.protocol.prompt import Kind
@@ -20,9 +23,11 @@ class PatchEncoders:
         convolution = vision.patch_embed.proj
         self.vision = vision
         self.vision.patch_embed = PatchProjection(convolution)
+        delegate_attention(vision)
         self._config = config
         self._most_pixels = processor.most_pixels
         self._device, dtype = convolution.weight.device, convolution.weight.dtype
+        self.stream = DeviceStream(self._device)
         self._normalise = Normaliser(processor.image_mean, processor.image_std, self._device, dtype)
 
     def width(self, kind: Kind) -> int:
@@ -52,24 +57,48 @@ class PatchEncoders:
 
     @torch.inference_mode()
     def encode(self, kind: Kind, segments: Sequence[Tensor]) -> list[Tensor]:
-        return [part.to("cpu", copy=True) for part in self._encode(kind, segments)]
+        # Frames of equal area then lie side by side, and share a call of attention.
+        order = sorted(range(len(segments)), key=lambda at: math.prod(segments[at].shape[1:]))
+        encoded = dict(zip(order, self._encode(kind, [segments[at] for at in order]), strict=True))
+        return [encoded[at] for at in range(len(segments))]
 
     def _encode(self, kind: Kind, segments: Sequence[Tensor]) -> list[Tensor]:
-        patch, group = self._config.patch_size, self.split_multiple(kind)
-        grids = [(len(p) // group, p.shape[1] // patch, p.shape[2] // patch) for p in segments]
-        patches = torch.cat([self._patches(segment, group) for segment in segments])
-        sizes = torch.tensor(grids, device=self._device)
-        seen = self.vision(self._normalise(patches).flatten(1), sizes)
-        embeddings = torch.cat([seen.pooler_output, *seen.deepstack_features], dim=1)
-        return list(
-            embeddings.split([self.num_embeddings(kind, segment.shape) for segment in segments])
+        taps = self._run_vision(segments, self.split_multiple(kind), self._normalise)
+        counts = [self.num_embeddings(kind, segment.shape) for segment in segments]
+        return list(torch.cat(taps, dim=1).split(counts))
+
+    def _run_vision(
+        self, segments: Sequence[Tensor], group: int, normalise: Normaliser
+    ) -> list[Tensor]:
+        """The encoder's output, and then its deepstack outputs. `group` frames make a patch."""
+        patch, merge = self._config.patch_size, self._config.spatial_merge_size
+        grids = [(len(s) // group, s.shape[1] // patch, s.shape[2] // patch) for s in segments]
+        patches = normalise(torch.cat([self._patches(segment, group) for segment in segments]))
+        # Left to itself, transformers derives these on the device, and waits for it many times.
+        grid = torch.tensor(grids)
+        indices, weights = vision_utils.get_vision_interpolation_indices_and_weights(
+            grid,
+            self.vision.num_grid_per_side,
+            self.vision.interpolation_mode,
+            self.vision.interpolation_align_corners,
+            merge,
         )
+        output = self.vision(
+            patches.flatten(1),
+            grid,
+            interp_indices=upload(indices, self._device),
+            interp_weights=upload(weights, self._device),
+            position_ids=upload(vision_utils.get_vision_position_ids(grid, merge), self._device),
+            cu_seqlens=one_sequence(len(patches)),
+            attend=grouped_windows([h * w for frames, h, w in grids for _ in range(frames)]),
+        )
+        return [output.pooler_output, *output.deepstack_features]
 
     def _patches(self, pixels: Tensor, group: int) -> Tensor:
         """Cut uint8 pixels into patches of (frame, y, x), in the order that they are merged."""
         patch, merge = self._config.patch_size, self._config.spatial_merge_size
         down, across = (side // self._config.merged_patch_size for side in pixels.shape[1:3])
-        cut = pixels.to(self._device).reshape(
+        cut = upload(pixels, self._device).reshape(
             -1, group, down, merge, patch, across, merge, patch * 3
         )
         return cut.permute(0, 2, 5, 3, 6, 1, 4, 7).reshape(-1, group * patch**2, 3)

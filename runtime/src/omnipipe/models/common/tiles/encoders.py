@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from omnipipe.models.common.device import DeviceStream
 from omnipipe.models.common.normaliser import Normaliser
 from omnipipe.protocol.prompt import Kind
 
@@ -19,6 +20,7 @@ class TileEncoders(ABC):
         normalise: Normaliser,
         normalise_frames: Normaliser | None = None,
     ) -> None:
+        self.stream = DeviceStream(normalise.device)
         self._tile = (side, side, 3)
         self._per_tile = per_tile
         self._width = width
@@ -52,4 +54,4 @@ class TileEncoders(ABC):
         tiles = self._normalisers[kind](torch.cat(list(segments))).permute(0, 3, 1, 2)
         embeddings = self._encode_tiles(kind, tiles).flatten(0, 1)
         counts = [self.num_embeddings(kind, segment.shape) for segment in segments]
-        return [part.to("cpu", copy=True) for part in embeddings.split(counts)]
+        return list(embeddings.split(counts))
