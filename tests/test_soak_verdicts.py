@@ -2,18 +2,18 @@
 
 import pytest
 
-from tests.e2e.soak.questions import Question
-from tests.e2e.soak.replies import Reply, fault
+from tests.e2e.soak.prompts import SoakPrompt
+from tests.e2e.soak.replies import SoakReply, fault
 from tests.e2e.soak.vitals import Vitals
 
-CAT, DOG, NOISE = Question("cat"), Question("dog"), Question("noise", is_bad=True)
+CAT, DOG, NOISE = SoakPrompt("cat"), SoakPrompt("dog"), SoakPrompt("noise", is_bad=True)
 MEOW, WOOF = [([1], -0.5, 1)], [([1], -0.6, 1)]
-ANSWERS = {CAT: Reply(CAT, tokens=MEOW), DOG: Reply(DOG, tokens=WOOF)}
+ANSWERS = {CAT: SoakReply(CAT, tokens=MEOW), DOG: SoakReply(DOG, tokens=WOOF)}
 NO_FAILOVER = "a request with no token yet did not move to another thinker"
 
 
 @pytest.mark.parametrize(
-    ("question", "outcome", "tokens", "kill", "found"),
+    ("prompt", "outcome", "tokens", "kill", "found"),
     [
         (CAT, "done", MEOW, None, None),
         (CAT, "done", WOOF, None, "cat got the answer to dog"),
@@ -30,8 +30,8 @@ NO_FAILOVER = "a request with no token yet did not move to another thinker"
         (NOISE, "internal_error", [], None, "noise gave internal_error"),
     ],
 )
-def test_only_right_answers_and_explained_errors_pass(question, outcome, tokens, kill, found):
-    reply = Reply(question, 100, 102, outcome, tokens, was_streaming=bool(tokens))
+def test_only_right_answers_and_explained_errors_pass(prompt, outcome, tokens, kill, found):
+    reply = SoakReply(prompt, 100, 102, outcome, tokens, was_streaming=bool(tokens))
     assert fault(reply, ANSWERS, [kill] if kill else []) == found
 
 

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 from testbed import needs
-from tests.e2e.pipelines import Pipeline, serves
+from tests.e2e.pipelines import DeployedPipeline, serves
 
 _GROUP, _VERSION = "external.metrics.k8s.io", "v1beta1"
 _API = f"{_GROUP}/{_VERSION}"
@@ -63,7 +63,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _values(space, labels):
-    pipeline = Pipeline(space, labels["pipeline"])
+    pipeline = DeployedPipeline(space, labels["pipeline"])
     for pod in filter(serves, pipeline.pods()):
         with suppress(AssertionError):  # it has gone since
             load = pipeline.metric(pod["metadata"]["name"], _METRIC, tier=labels["tier"])

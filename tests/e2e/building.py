@@ -11,7 +11,7 @@ REUSE = bool(os.environ.get("E2E_REUSE"))
 _LOCAL_CLUSTER = needs.ROOT.parent / "shared/cluster/cluster"
 
 
-class Images:
+class ImageBuilder:
     def __init__(self, kube):
         self.registry = os.environ.get("REGISTRY", "localhost")
         self._pushed = "REGISTRY" in os.environ

@@ -15,12 +15,13 @@ import pytest
 
 from omnipipe_operator.api.spec import GPU
 from testbed import needs, tiny
-from testbed.cluster.kube import Kube, eventually
+from testbed.cluster.kube import Kube
 from tests.checkpoint.hub import hub_server
-from tests.e2e.building import REUSE, ROLES, Images
-from tests.e2e.pipelines import Pipeline
+from tests.e2e.building import REUSE, ROLES, ImageBuilder
+from tests.e2e.pipelines import DeployedPipeline
 from tests.e2e.release import Release
 from tests.e2e.storage import Storage
+from tests.e2e.waiting import eventually
 
 _SPACES = []
 
@@ -49,7 +50,7 @@ def cluster():
 
 @pytest.fixture(scope="session")
 def images(cluster):
-    built = Images(cluster)
+    built = ImageBuilder(cluster)
     built.provide(ROLES)
     return built
 
@@ -87,7 +88,7 @@ def new_space(cluster, release, storage):
             storage.claim(space, "models", "models")
             yield space
             for each in space.list("OmniPipeline"):
-                Pipeline(space, each["metadata"]["name"]).delete()
+                DeployedPipeline(space, each["metadata"]["name"]).delete()
 
     return make
 

@@ -8,8 +8,8 @@ import openai
 from omnipipe.protocol import ports
 from omnipipe_operator.children import names
 from testbed.cluster.control_plane import total
-from testbed.cluster.kube import eventually
 from testbed.cluster.resources import conditions, merged, resource
+from tests.e2e.waiting import eventually
 
 MODEL = "tiny"
 # Requests so small that every scenario fits on a node of two cores.
@@ -25,10 +25,10 @@ _TINY = {
 def tiny(space, name="omni", **spec):
     """Applies a pipeline of one small pod in each tier, with `spec` merged over it."""
     space.apply(resource(name, **merged(_TINY, spec)))
-    return Pipeline(space, name)
+    return DeployedPipeline(space, name)
 
 
-class Pipeline:
+class DeployedPipeline:
     def __init__(self, space, name):
         self.space, self.name = space, name
 
@@ -69,13 +69,12 @@ class Pipeline:
         return self.space.list("Pod", ",".join(map("=".join, labels.items())))
 
     def pod_names(self, tier=None):
-        return [pod["metadata"]["name"] for pod in self.pods(tier)]
+        return [name(pod) for pod in self.pods(tier)]
 
     def processes(self, tier=None):
-        """What changes when any pod is replaced or any container restarts."""
+        """The container ids by pod. They change when a pod is replaced or restarts."""
         return {
-            pod["metadata"]["name"]: [each["containerID"] for each in _containers(pod)]
-            for pod in self.pods(tier)
+            name(pod): [each["containerID"] for each in _containers(pod)] for pod in self.pods(tier)
         }
 
     def metric(self, pod, name, **labels):
@@ -99,7 +98,7 @@ class Pipeline:
         return openai.OpenAI(base_url=url, api_key=kube.token or "-", http_client=http, **options)
 
     def address(self):
-        """The Service's, once it answers; None if this machine has no route to Services."""
+        """The Service's address, once it answers, or None if this machine has no route to it."""
         if not _routable(self.space):
             return None
         address = self.space.get("Service", self.name)["spec"]["clusterIP"]
@@ -107,7 +106,7 @@ class Pipeline:
         return address
 
     def delete(self):
-        """At once, with no draining."""
+        """Deletes the resource, and kills its pods without letting them drain."""
         self.space.delete("OmniPipeline", self.name)
         eventually(lambda: not self.space.list("ReplicaSet", f"{names.PIPELINE}={self.name}"))
         for pod in self.pod_names():
@@ -115,8 +114,18 @@ class Pipeline:
 
 
 def kill(space, pod):
-    """SIGKILL comes within two seconds, before a pod that was told to stop refuses any work."""
+    """Deletes the pod with so short a grace period that it is killed before it can drain."""
     space.http.request("DELETE", space.path("Pod", pod), json={"gracePeriodSeconds": 1})
+
+
+def name(manifest):
+    return manifest["metadata"]["name"]
+
+
+def has_restarted(space, pod):
+    """Whether its container has restarted since `pod` was read."""
+    (then,), (now,) = _containers(pod), _containers(space.get("Pod", name(pod)))
+    return now["restartCount"] > then["restartCount"]
 
 
 def serves(pod):

@@ -3,8 +3,9 @@
 from datetime import datetime
 
 from testbed.cluster.control_plane import RELEASE, total
-from testbed.cluster.kube import CHART, eventually
+from testbed.cluster.kube import CHART
 from tests.e2e.pipelines import metrics_page
+from tests.e2e.waiting import eventually
 
 _NAME = "omnipipe"
 OPERATOR = "omnipipe-operator"
@@ -41,5 +42,5 @@ class Release:
         return datetime.fromisoformat(self.kube.get("Lease", OPERATOR)["spec"][field]).timestamp()
 
     def metric(self, name, **labels):
-        """The leader's."""
+        """Reads a metric of the leading operator pod."""
         return total(metrics_page(self.kube, eventually(self.holder)), name, **labels)

@@ -7,7 +7,7 @@ node's processes, since a container's first process cannot be stopped or killed 
 import subprocess
 
 from testbed import needs
-from testbed.cluster.kube import eventually
+from tests.e2e.waiting import eventually
 
 _FOLDER = "/var/tmp/omnipipe-e2e"
 _POD = "storage"

@@ -6,10 +6,10 @@ import openai
 import pytest
 
 from omnipipe_operator.children.runtime import DRAIN_DELAY
-from testbed.cluster.kube import eventually
-from tests.e2e.pipelines import tiny
+from tests.e2e.pipelines import has_restarted, name, tiny
 from tests.e2e.release import OPERATOR
 from tests.e2e.traffic import Traffic, begin
+from tests.e2e.waiting import eventually
 
 KV_TOKENS = 8192
 
@@ -41,16 +41,6 @@ def long_answer(omni, tokens):
         holder("preprocessor", "omnipipe_requests_in_flight", "generating"),
         holder("thinker", "omnipipe_engine_requests", "running"),
     )
-
-
-def name(pod):
-    return pod["metadata"]["name"]
-
-
-def has_restarted(space, pod):
-    """Since `pod` was read."""
-    then, now = (each["status"]["containerStatuses"] for each in (pod, space.get("Pod", name(pod))))
-    return now[0]["restartCount"] > then[0]["restartCount"]
 
 
 def test_a_standby_replaces_a_frozen_leader_within_20_seconds(omni, release, storage):

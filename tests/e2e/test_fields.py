@@ -6,9 +6,9 @@ import openai
 import pytest
 
 from testbed import needs, samples
-from testbed.cluster.kube import eventually
 from tests.e2e.pipelines import MODEL, tiny
 from tests.e2e.traffic import ask, begin, part, text
+from tests.e2e.waiting import eventually
 
 pytestmark = pytest.mark.thorough
 

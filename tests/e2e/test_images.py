@@ -4,8 +4,8 @@ import pytest
 
 from omnipipe import __version__
 from testbed import samples
-from testbed.cluster.kube import eventually
 from tests.e2e.building import ROLES
+from tests.e2e.waiting import eventually
 from tests.images import sealed
 
 MB = 1000**2

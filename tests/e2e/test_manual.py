@@ -3,10 +3,10 @@
 import openai
 import pytest
 
-from testbed.cluster.kube import eventually
 from testbed.stack import free_port
 from tests.e2e.pipelines import tiny
 from tests.e2e.traffic import ask
+from tests.e2e.waiting import eventually
 from tests.manual.pages import examples
 
 

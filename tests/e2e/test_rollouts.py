@@ -7,11 +7,11 @@ import pytest
 from omnipipe_operator.api.spec import GPU
 from omnipipe_operator.children import names
 from omnipipe_operator.children.runtime import DRAIN_DELAY
-from testbed.cluster.kube import eventually
 from testbed.cluster.resources import conditions
 from tests.e2e.building import ROLES
 from tests.e2e.pipelines import tiny
 from tests.e2e.traffic import Traffic, ask
+from tests.e2e.waiting import eventually
 
 
 @pytest.fixture(scope="module")

@@ -3,10 +3,10 @@
 import pytest
 
 from testbed import needs, samples
-from testbed.cluster.kube import eventually
 from tests.e2e.adapter import external_metrics
 from tests.e2e.pipelines import tiny
 from tests.e2e.traffic import Traffic, ask, part, text
+from tests.e2e.waiting import eventually
 
 POLICY = {"minReplicas": 1, "maxReplicas": 2, "scaleDownDelay": "5s"}
 
@@ -34,7 +34,7 @@ def long_texts(omni):
 
 
 def distinct_videos(omni):
-    """Much to decode for one frame. An empty box at the end makes each a new file."""
+    """Costly to decode and cheap to answer. A padding box at the end makes each a new file."""
     video = samples.footage(seconds=8, fps=30, size=(1280, 720))
 
     def content(number):

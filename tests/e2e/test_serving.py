@@ -6,9 +6,9 @@ from omnipipe.checkpoint import obtain
 from omnipipe.protocol.settings import ModelSettings
 from omnipipe_operator.cluster.watches import WATCHED
 from testbed import needs, samples
-from testbed.cluster.kube import eventually
-from tests.e2e.pipelines import Pipeline
+from tests.e2e.pipelines import DeployedPipeline
 from tests.e2e.traffic import part, text
+from tests.e2e.waiting import eventually
 
 EXAMPLE = needs.ROOT / "examples/cpu.yaml"
 
@@ -18,7 +18,7 @@ def smol(module_space, storage):
     storage.put(obtain(ModelSettings(), weights=True).folder, "smolvlm2")
     module_space.kubectl("apply", "-f", EXAMPLE)
     module_space.kubectl("wait", "--for=condition=Ready", "--timeout=10m", "-f", EXAMPLE)
-    return Pipeline(module_space, "smol")
+    return DeployedPipeline(module_space, "smol")
 
 
 def chat(pipeline, *content, **options):
@@ -38,10 +38,10 @@ def test_it_streams_an_answer_about_a_video(smol):
     video = part("video", samples.footage(name="coffee"))
     stream = chat(smol, video, text("What drink is in this video?"), stream=True)
     chunks = [chunk.choices[0] for chunk in stream]
-    pieces = [chunk.delta.content for chunk in chunks if chunk.delta.content]
-    print(pieces)
-    assert len(pieces) > 1
-    assert "coffee" in "".join(pieces).lower()
+    deltas = [chunk.delta.content for chunk in chunks if chunk.delta.content]
+    print(deltas)
+    assert len(deltas) > 1
+    assert "coffee" in "".join(deltas).lower()
     assert chunks[-1].finish_reason in ("stop", "length")
 
 

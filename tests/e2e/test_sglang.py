@@ -49,7 +49,7 @@ def logprobs(completion):
     return [token.logprob for token in completion.choices[0].logprobs.content]
 
 
-def test_a_pipeline_on_sglang_sees_and_hears_as_the_embedded_engine_does(
+def test_a_pipeline_on_sglang_sees_and_hears_as_the_transformers_engine_does(
     space, thinker_image, source, tiny_omni
 ):
     pipeline = tiny(
@@ -57,13 +57,13 @@ def test_a_pipeline_on_sglang_sees_and_hears_as_the_embedded_engine_does(
         model={"source": source},
         thinker={"engine": "sglang", "image": thinker_image},
     )
-    embedded = Stack(
+    reference = Stack(
         tiny_omni,
         thinker=["--engine=transformers", "--gpus=0"],
         preprocessor=[f"--served-name={MODEL}"],
     )
-    with embedded:
-        expected = answer(embedded.client)
+    with reference:
+        expected = answer(reference.client)
 
     found = answer(pipeline.settled(900).client())
     assert found.choices[0].message.content == expected.choices[0].message.content

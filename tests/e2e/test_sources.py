@@ -3,11 +3,11 @@
 import pytest
 
 from testbed import tiny as checkpoints
-from testbed.cluster.kube import eventually
 from tests.checkpoint.hub import TOKEN
 from tests.checkpoint.s3 import s3_server
 from tests.e2e.pipelines import metrics_page, tiny
 from tests.e2e.traffic import ask
+from tests.e2e.waiting import eventually
 
 WEIGHTS = "model.safetensors"
 

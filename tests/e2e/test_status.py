@@ -4,10 +4,10 @@ import pytest
 
 from omnipipe_operator.api.spec import GPU
 from testbed import tiny as checkpoints
-from testbed.cluster.kube import eventually
 from testbed.cluster.resources import conditions
-from tests.e2e.pipelines import Pipeline, kill, tiny
+from tests.e2e.pipelines import DeployedPipeline, kill, tiny
 from tests.e2e.traffic import ask
+from tests.e2e.waiting import eventually
 
 NO_THINKER = {"replicas": 0}
 
@@ -36,7 +36,7 @@ def told(pipeline, reason, *words):
 def space(module_space):
     yield module_space
     for each in module_space.list("OmniPipeline"):
-        Pipeline(module_space, each["metadata"]["name"]).delete()
+        DeployedPipeline(module_space, each["metadata"]["name"]).delete()
 
 
 def test_no_gpu_is_free_until_the_node_has_one(space, images, storage, fake_gpus):

@@ -1,4 +1,4 @@
-"""Streamed requests, singly and without end."""
+"""Streamed requests: single ones, and steady traffic."""
 
 import base64
 import threading
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from testbed import samples
 from tests.e2e.pipelines import MODEL
+from tests.e2e.waiting import eventually
 
 
 def part(kind, content, **options):
@@ -20,7 +21,7 @@ def text(words):
 
 
 @dataclass
-class Answer:
+class StreamedAnswer:
     began: float = field(default_factory=time.monotonic)
     first_token: float | None = None
     ended: float | None = None
@@ -28,7 +29,7 @@ class Answer:
     tokens: int = 0
     error: Exception | None = None
 
-    def receive(self, client, content, tokens, hang_up=None):
+    def receive(self, client, content, tokens):
         """A tiny model runs to the maximum, so an answer with fewer tokens was cut short."""
         try:
             with client.chat.completions.create(
@@ -40,8 +41,6 @@ class Answer:
                 stream_options={"include_usage": True},
             ) as stream:
                 for chunk in stream:
-                    if hang_up and hang_up.is_set():
-                        return self
                     self.first_token = self.first_token or time.monotonic()
                     self.text += "".join(each.delta.content or "" for each in chunk.choices)
                     self.tokens = chunk.usage.completion_tokens if chunk.usage else 0
@@ -54,27 +53,26 @@ class Answer:
 
 
 def ask(client, content="Hello", tokens=16):
-    answer = Answer().receive(client, content, tokens)
+    answer = StreamedAnswer().receive(client, content, tokens)
     if answer.error:
         raise answer.error
     return answer
 
 
-def begin(client, content, tokens, hang_up=None):
+def begin(client, content, tokens):
     """An answer that fills in the background."""
-    answer = Answer()
-    arguments = (client, content, tokens, hang_up)
-    threading.Thread(target=answer.receive, args=arguments, daemon=True).start()
+    answer = StreamedAnswer()
+    threading.Thread(target=answer.receive, args=(client, content, tokens), daemon=True).start()
     return answer
 
 
 def mixed(number):
     """Every prompt is new, so that they spread over thinkers. One in four has a picture."""
-    question = text(f"{number}: what do you see?")
+    prompt = text(f"{number}: what do you see?")
     if number % 4:
-        return [question]
+        return [prompt]
     picture = samples.encoded(samples.quartered(32 + number % 200, 32))
-    return [part("image", picture, detail="low"), question]
+    return [part("image", picture, detail="low"), prompt]
 
 
 class Traffic:
@@ -117,13 +115,13 @@ class Traffic:
     def goes_on(self):
         """Waits for one more answer."""
         count = len(self.answers)
-        while len(self.answers) == count:
-            assert any(thread.is_alive() for thread in self._threads)
-            time.sleep(0.05)
+        eventually(lambda: len(self.answers) > count, 600, period=0.05)
 
     def _run(self, client, number, step):
         with client:
             while not self._stop.is_set():
-                self.answers.append(Answer().receive(client, self._content(number), self._tokens))
+                self.answers.append(
+                    StreamedAnswer().receive(client, self._content(number), self._tokens)
+                )
                 number += step
                 self._stop.wait(self._pause)

@@ -7,7 +7,7 @@ needs a namespace at the `privileged` level.
 import base64
 
 from omnipipe.protocol import ports
-from testbed.cluster.kube import eventually
+from tests.e2e.waiting import eventually
 
 POD = "sealed"
 UNKNOWN_USER = 1000680000

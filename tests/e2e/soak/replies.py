@@ -7,19 +7,19 @@ from dataclasses import dataclass, field
 
 import aiohttp
 
-from tests.e2e.soak.questions import Question
+from tests.e2e.soak.prompts import SoakPrompt
 
 PATIENCE_SECONDS = 180
 TOLERANCE = 2e-3
-"""On a log-probability: the towers round differently in batches of other sizes."""
+"""On a log-probability: the encoders round differently in batches of other sizes."""
 _OF_A_KILL = {"thinker_failed": "thinker", "connection_lost": "preprocessor"}
 _ENDPOINT_SECONDS = 15
 """For how long the Service may still send connections to a dead preprocessor."""
 
 
 @dataclass
-class Reply:
-    question: Question
+class SoakReply:
+    prompt: SoakPrompt
     began: float = field(default_factory=time.monotonic)
     ended: float = 0.0
     outcome: str = "ended_silently"
@@ -34,7 +34,7 @@ class Reply:
         return (self.ended - self.first_token) / (len(self.tokens) - 1)
 
     def agrees_with(self, other):
-        """As far as it got, unless it is done."""
+        """A finished reply must match in full; an unfinished one, as far as it got."""
         is_whole = len(self.tokens) == len(other.tokens)
         return (is_whole or self.outcome != "done") and all(
             ours[0] == theirs[0] and abs(ours[1] - theirs[1]) < TOLERANCE
@@ -42,12 +42,12 @@ class Reply:
         )
 
 
-async def ask(http, url, question, mark=b"", hang_up_after=None):
-    reply = Reply(question)
+async def ask(http, url, prompt, mark=b"", hang_up_after=None):
+    reply = SoakReply(prompt)
     try:
         async with (
             asyncio.timeout(PATIENCE_SECONDS if hang_up_after is None else hang_up_after),
-            http.post(url, data=question.body(mark)) as response,
+            http.post(url, data=prompt.body(mark)) as response,
         ):
             if response.status == 429 and "Retry-After" in response.headers:
                 reply.outcome = "overloaded"
@@ -83,11 +83,11 @@ async def _read(response, reply):
 
 def fault(reply, answers, kills):
     """What is wrong with a reply, if anything. `kills` are (time, tier)."""
-    question, outcome = reply.question, reply.outcome
-    if not question.is_bad and not reply.agrees_with(answers[question]):
+    prompt, outcome = reply.prompt, reply.outcome
+    if not prompt.is_bad and not reply.agrees_with(answers[prompt]):
         owners = [other.name for other, answer in answers.items() if reply.agrees_with(answer)]
         found = f"the answer to {owners[0]}" if owners else "a wrong answer"
-        return f"{question.name} got {found}"
+        return f"{prompt.name} got {found}"
     if outcome in ("overloaded", "hung_up"):
         return None
     if outcome == "thinker_failed" and not reply.was_streaming:
@@ -96,5 +96,5 @@ def fault(reply, answers, kills):
         since = reply.began - (_ENDPOINT_SECONDS if tier == "preprocessor" else 5)
         hit = any(victim == tier and since <= when <= reply.ended for when, victim in kills)
         return None if hit else f"{outcome} with no {tier} killed"
-    due = "invalid_media" if question.is_bad else "done"
-    return None if outcome == due else f"{question.name} gave {outcome}"
+    due = "invalid_media" if prompt.is_bad else "done"
+    return None if outcome == due else f"{prompt.name} gave {outcome}"

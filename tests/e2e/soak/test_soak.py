@@ -15,23 +15,23 @@ import pytest
 
 from omnipipe.protocol import ports
 from testbed import needs
-from testbed.cluster.kube import eventually
 from testbed.stack import Metrics
 from testbed.tiny import checkpoint
 from tests.e2e.pipelines import kill, metrics_page, serves, tiny
-from tests.e2e.soak.crowd import Crowd
+from tests.e2e.soak.clients import Clients
 from tests.e2e.soak.replies import fault
 from tests.e2e.soak.vitals import Vitals
+from tests.e2e.waiting import eventually
 
 MINUTES = int(os.environ.get("SOAK_MINUTES", "30"))
 LOADS = (0.5, 0.5, 3)
-"""Minute by minute, in times the capacity."""
+"""The request rate in each minute, as a multiple of the measured capacity."""
 VICTIMS = ("thinker", "preprocessor", "thinker", "preprocessor", "operator")
 TIERS = ("preprocessor", "thinker")
-PLACES = 4
-"""In each thinker, and in each preprocessor's queue."""
+SLOTS = 4
+"""Requests that each thinker takes at once, and that each preprocessor queues."""
 SLOWEST = 2
-"""What overload may do to the pace. Restarts and refusals take their share of the same cores."""
+"""How many times slower overload may make answers. Restarts and refusals use the same cores."""
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(60 * MINUTES + 2400)]
 
@@ -39,7 +39,7 @@ pytestmark = [pytest.mark.soak, pytest.mark.timeout(60 * MINUTES + 2400)]
 @pytest.fixture
 def omni(space, storage):
     assert len(LOADS) <= MINUTES, f"SOAK_MINUTES must be at least {len(LOADS)}"
-    settings = {"OMP_NUM_THREADS": 1, "OMNIPIPE_MAX_REQUESTS": PLACES}
+    settings = {"OMP_NUM_THREADS": 1, "OMNIPIPE_MAX_REQUESTS": SLOTS}
     settings["OMNIPIPE_EMBEDDING_CACHE_BYTES"] = "2Mi"  # small enough to fill early
     env = [{"name": name, "value": str(value)} for name, value in settings.items()]
     return tiny(
@@ -47,7 +47,7 @@ def omni(space, storage):
         model={"source": storage.put(checkpoint("qwen3_omni"), "omni"), "contextLength": 4096},
         thinker={"replicas": 2, "pod": {"env": env}},
         preprocessor={"replicas": 2},
-        media={"limits": {"maxQueueRequests": PLACES}, "options": {"useAudioInVideo": True}},
+        media={"limits": {"maxQueueRequests": SLOTS}, "options": {"useAudioInVideo": True}},
     ).settled()
 
 
@@ -84,16 +84,16 @@ async def test_the_pipeline_outlasts_overload_bad_input_and_lost_pods(omni, rele
         timeout=aiohttp.ClientTimeout(),
         headers={"content-type": "application/json"},
     ) as http:
-        crowd = Crowd(http, f"http://{address}:{ports.API}/v1/chat/completions")
-        await crowd.learn_answers()
-        saturated = await crowd.saturate(4 * PLACES, 60)
+        clients = Clients(http, f"http://{address}:{ports.API}/v1/chat/completions")
+        await clients.learn_answers()
+        saturated = await clients.saturate(4 * SLOTS, 60)
         capacity = sum(reply.outcome != "overloaded" for reply in saturated) / 60
-        print(f"\n{len(crowd.answers)} questions; capacity {capacity:.1f} requests a second")
-        by_load = await _endure(crowd, capacity, killer, vitals)
+        print(f"\n{len(clients.answers)} prompts; capacity {capacity:.1f} requests a second")
+        by_load = await _endure(clients, capacity, killer, vitals)
 
     overloaded = by_load[max(LOADS)]
     replies = [*saturated, *itertools.chain(*by_load.values())]
-    faults = Counter(filter(None, (fault(each, crowd.answers, killer.kills) for each in replies)))
+    faults = Counter(filter(None, (fault(each, clients.answers, killer.kills) for each in replies)))
     print(f"{len(replies)} requests, {len(killer.kills)} pods killed, {faults.total()} faults")
     rates = {}
     for load, some in {"saturated": saturated, **by_load}.items():
@@ -116,7 +116,7 @@ async def test_the_pipeline_outlasts_overload_bad_input_and_lost_pods(omni, rele
     eventually(lambda: _holds_nothing(omni))
 
 
-async def _endure(crowd, capacity, killer, vitals):
+async def _endure(clients, capacity, killer, vitals):
     async def every_minute(tier):
         await asyncio.sleep(5)
         await asyncio.to_thread(killer.strike, tier)
@@ -126,7 +126,7 @@ async def _endure(crowd, capacity, killer, vitals):
 
     tasks = {load: [] for load in LOADS}
     for minute, (load, tier) in enumerate(zip(_loads(), itertools.cycle(VICTIMS), strict=False)):
-        begun, _ = await asyncio.gather(crowd.arrive(load * capacity, 60), every_minute(tier))
+        begun, _ = await asyncio.gather(clients.arrive(load * capacity, 60), every_minute(tier))
         tasks[load] += begun
         outcomes = Counter(task.result().outcome for task in begun if task.done())
         print(f"minute {minute + 1}, load {load}, {tier} killed: {dict(outcomes)}", flush=True)

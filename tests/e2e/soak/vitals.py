@@ -9,7 +9,7 @@ _SUMS = (
 )
 _MEMORY_GROWTH = 1.02
 _MORE_DESCRIPTORS = 8
-"""Connections come and go. So do workers, which a hang-up ends, so medians are compared."""
+"""Connections and workers come and go, so this compares medians and allows some slack."""
 
 
 @dataclass

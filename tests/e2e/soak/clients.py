@@ -1,38 +1,38 @@
-"""Many clients: one at a time, as many as there is room for, or arriving at a given rate."""
+"""The soak's clients. They send one request at a time, a fixed number at once, or a given rate."""
 
 import asyncio
 import itertools
 import random
 import time
 
-from tests.e2e.soak import questions
+from tests.e2e.soak import prompts
 from tests.e2e.soak.replies import TOLERANCE, ask
 
 _BAD, _HANGING_UP, _UNSEEN = 0.1, 0.1, 0.7
 """Shares of the requests."""
 
 
-class Crowd:
+class Clients:
     def __init__(self, http, url):
         self._http, self._url = http, url
         self._random = random.Random(0)
-        self._bad = questions.bad()
+        self._bad = prompts.bad()
         self.answers = {}
-        """The right reply to each good question."""
+        """The right reply to each good prompt."""
 
     async def learn_answers(self):
-        """On the idle pipeline. A question is dropped if rounding could change its answer."""
-        for kind, some in questions.good().items():
-            for question in some:
-                reply = await ask(self._http, self._url, question)
-                assert (reply.outcome, len(reply.tokens)) == ("done", questions.TOKENS), reply
+        """Asks the idle pipeline. Drops a prompt if rounding could change its answer."""
+        for kind, some in prompts.good().items():
+            for prompt in some:
+                reply = await ask(self._http, self._url, prompt)
+                assert (reply.outcome, len(reply.tokens)) == ("done", prompts.TOKENS), reply
                 if min(lead for *_, lead in reply.tokens) > 2 * TOLERANCE:
-                    self.answers[question] = reply
+                    self.answers[prompt] = reply
             assert 2 * sum(each in self.answers for each in some) >= len(some), kind
         for one, other in itertools.combinations(self.answers.values(), 2):
-            assert not one.agrees_with(other), (one.question.name, other.question.name)
+            assert not one.agrees_with(other), (one.prompt.name, other.prompt.name)
 
-    async def saturate(self, clients, seconds):
+    async def saturate(self, count, seconds):
         end, replies = time.monotonic() + seconds, []
 
         async def client():
@@ -41,7 +41,7 @@ class Crowd:
                 if reply.outcome == "overloaded":
                     await asyncio.sleep(1)
 
-        await asyncio.gather(*(client() for _ in range(clients)))
+        await asyncio.gather(*(client() for _ in range(count)))
         return replies
 
     async def arrive(self, rate, seconds):
@@ -54,7 +54,7 @@ class Crowd:
 
     async def _one(self):
         draw = self._random
-        question = draw.choice(self._bad if draw.random() < _BAD else list(self.answers))
-        mark = draw.randbytes(8) if draw.random() < _UNSEEN and not question.is_bad else b""
+        prompt = draw.choice(self._bad if draw.random() < _BAD else list(self.answers))
+        mark = draw.randbytes(8) if draw.random() < _UNSEEN and not prompt.is_bad else b""
         hang_up_after = 10 ** draw.uniform(-3, 0.5) if draw.random() < _HANGING_UP else None
-        return await ask(self._http, self._url, question, mark, hang_up_after)
+        return await ask(self._http, self._url, prompt, mark, hang_up_after)

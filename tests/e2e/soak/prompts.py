@@ -14,7 +14,7 @@ TOKENS = 12
 
 
 @dataclass(frozen=True)
-class Question:
+class SoakPrompt:
     name: str
     media: tuple[tuple[str, bytes], ...] = ()
     is_bad: bool = False
@@ -22,7 +22,7 @@ class Question:
     def body(self, mark=b""):
         """A `mark` gives each file another hash, and the same pixels and sound."""
         parts = [_part(kind, _marked(file, mark) if mark else file) for kind, file in self.media]
-        # Questions with media differ in nothing else, so a mix-up of media changes the answer.
+        # Prompts with media differ in nothing else, so a mix-up of media changes the answer.
         parts.append({"type": "text", "text": "What is this?" if self.media else self.name})
         request = {"model": MODEL, "messages": [{"role": "user", "content": parts}]}
         request |= {"max_tokens": TOKENS, "temperature": 0, "stream": True}
@@ -35,14 +35,14 @@ def good():
     sounds = [("audio", samples.noise(2.0 + seed, seed)) for seed in range(4)]
     talkies = [("video", samples.clock_video(2.0, sound=True, hertz=f)) for f in (300, 900, 2700)]
     return {
-        "text": [Question(f"Tell me about the {name}.") for name in PHOTOS],
-        "photos": [Question(f"photo of the {name}", (photo,)) for name, photo in photos.items()],
-        "clips": [Question(f"clip of the {name}", (clip,)) for name, clip in clips.items()],
-        "sounds": [Question(f"sound {n}", (sound,)) for n, sound in enumerate(sounds)],
-        "talkies": [Question(f"clip with sound {n}", (clip,)) for n, clip in enumerate(talkies)],
+        "text": [SoakPrompt(f"Tell me about the {name}.") for name in PHOTOS],
+        "photos": [SoakPrompt(f"photo of the {name}", (photo,)) for name, photo in photos.items()],
+        "clips": [SoakPrompt(f"clip of the {name}", (clip,)) for name, clip in clips.items()],
+        "sounds": [SoakPrompt(f"sound {n}", (sound,)) for n, sound in enumerate(sounds)],
+        "talkies": [SoakPrompt(f"clip with sound {n}", (clip,)) for n, clip in enumerate(talkies)],
         "several": [
-            Question("one of each", (photos["cat"], clips["rocket"], sounds[0])),
-            Question("two photos", (photos["coffee"], photos["cat"])),
+            SoakPrompt("one of each", (photos["cat"], clips["rocket"], sounds[0])),
+            SoakPrompt("two photos", (photos["coffee"], photos["cat"])),
         ],
     }
 
@@ -58,7 +58,7 @@ def bad():
         "half a clip": ("video", clip[: len(clip) // 2]),
         "a silent clip as a sound": ("audio", clip),
     }
-    return [Question(name, (file,), is_bad=True) for name, file in files.items()]
+    return [SoakPrompt(name, (file,), is_bad=True) for name, file in files.items()]
 
 
 def _part(kind, file):
