@@ -37,6 +37,8 @@ class Hub(ThreadingHTTPServer):
         """The name of each file whose content was asked for."""
         self.outage = None
         """A status with which to answer everything."""
+        self.garbles = {}
+        """How many downloads of a file arrive with one bit flipped."""
         self.stall = None
         """A file that stops half-way, sets `stalled`, and goes on once `resume` is set."""
         self.stalled, self.resume = threading.Event(), threading.Event()
@@ -62,6 +64,12 @@ def hub_server(host="127.0.0.1"):
         finally:
             hub.resume.set()
             hub.shutdown()
+
+
+def _sibling(name, content):
+    entry = {"rfilename": name, "size": len(content)}
+    lfs = {"size": len(content), "sha256": hashlib.sha256(content).hexdigest(), "pointerSize": 134}
+    return entry | {"lfs": lfs} if name.endswith(".safetensors") else entry
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -94,7 +102,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(404, {"X-Error-Code": "RevisionNotFound"})
         files = repository.commits[commit]
         if asked.re is _INFO:
-            siblings = [{"rfilename": name, "size": len(files[name])} for name in files]
+            siblings = [_sibling(name, content) for name, content in files.items()]
             info = {"id": asked["name"], "sha": commit, "siblings": siblings}
             return self._answer(200, body=json.dumps(info).encode())
         if repository.access == "gated" and not authorization:
@@ -110,6 +118,8 @@ class _Handler(BaseHTTPRequestHandler):
         self._head(200, {"X-Repo-Commit": commit, "ETag": etag}, len(content))
         if self.command == "GET":
             hub.downloads.append(name)
+            if hub.downloads.count(name) <= hub.garbles.get(name, 0):
+                content = content[:-1] + bytes([content[-1] ^ 1])
             self.wfile.write(content[: len(content) // 2])
             if name == hub.stall:
                 hub.stalled.set()

@@ -10,9 +10,10 @@ import pytest
 from huggingface_hub import constants, hf_hub_download
 from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
 
-from omnipipe.checkpoint import download
+from omnipipe.checkpoint import download, with_weights
 from omnipipe.checkpoint.hub import Hub, silent_bar
 from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.settings import ModelSettings
 from testbed.stack import eventually
 from tests.checkpoint.hub import TOKEN
 from tests.checkpoint.models import (
@@ -254,6 +255,52 @@ def test_a_slow_download_shows_progress(hub, model, cache, caplog, monkeypatch):
         result.result()
 
 
+def test_a_download_fails_when_it_stops_but_not_while_it_crawls(hub, model, cache, monkeypatch):
+    monkeypatch.setattr(download, "REPORT_SECONDS", 0.02)
+    monkeypatch.setattr(download, "WIND_DOWN_SECONDS", 0)
+    hub.publish(NAME, model)
+    get(NAME, cache, weights=False)
+    monkeypatch.setattr(download, "STALL_SECONDS", 1)
+    crawled, given_up = [], threading.Event()
+    fetch = Hub.fetch
+
+    def crawl_then_stop(remote, listing, name, advance):
+        if name != SHARDS[0]:
+            return fetch(remote, listing, name, advance)
+        # First this process makes progress, and then another whose partial file it sees.
+        for make_progress in [lambda: advance(1)] * 30 + [theirs.touch] * 30:
+            time.sleep(0.05)
+            crawled.append(make_progress())
+        return given_up.wait(120)
+
+    theirs = cache / "models--acme--omni/blobs/theirs.1.incomplete"
+    monkeypatch.setattr(Hub, "fetch", crawl_then_stop)
+    failure, text = refusal(NAME, cache)
+    given_up.set()
+    assert (failure, len(crawled)) == ("MODEL_UNREACHABLE", 60)
+    assert "no byte has arrived for 1 s" in text
+
+
+def verified(cache):
+    settings = ModelSettings(source=NAME, model_cache=str(cache))
+    return with_weights(settings, get(NAME, cache, weights=False), print, verify=True)
+
+
+def test_a_shard_that_fails_its_hash_is_downloaded_again(hub, model, cache):
+    hub.publish(NAME, model)
+    hub.garbles[SHARDS[0]] = 1
+    assert contents(verified(cache).folder) == contents(model, CONFIGS | WEIGHTS)
+    assert [hub.downloads.count(name) for name in SHARDS] == [2, 1]
+
+
+def test_a_shard_that_fails_twice_is_refused_and_not_kept(hub, model, cache):
+    hub.publish(NAME, model)
+    hub.garbles[SHARDS[0]] = 2
+    with pytest.raises(StartError, match=f"{SHARDS[0]} .* does not match its hash"):
+        verified(cache)
+    assert contents(get(NAME, cache).folder) == contents(model, CONFIGS | WEIGHTS)
+
+
 def test_xet_downloads_count_each_byte_once():
     counts = []
     report = SimpleNamespace(
@@ -267,4 +314,4 @@ def test_xet_downloads_count_each_byte_once():
         reconstruction_desc="", total=10, log_level=0, tqdm_class=silent_bar(counts.append)
     ) as reporter:
         reporter.update_progress(report)
-    assert counts == [7]
+    assert sorted(counts) == [0, 7]  # bytes that are not written yet are a sign of life

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from omnipipe.models.qwen3_omni.encoders import Qwen3OmniEncoders
 from omnipipe.protocol.exchange import End
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.protocol.units import GiB, MiB
@@ -33,7 +32,7 @@ def steps(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(hardware, "find_spec", lambda name: True)
     monkeypatch.setattr(hardware.Hardware, "device", torch.device("cpu"))
-    monkeypatch.setattr(Qwen3OmniEncoders, "encode", encode)
+    monkeypatch.setattr(loader, "run_pass", encode)
     monkeypatch.setattr(loader, "prepare", lambda config: None)
     monkeypatch.setattr(loader, "launch", start)
     monkeypatch.setattr(loader, "TransformersEngine", start)

@@ -1,6 +1,5 @@
 """Checkpoints in S3, or in the compatible store that AWS_ENDPOINT_URL names."""
 
-import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -15,7 +14,7 @@ from botocore import UNSIGNED, exceptions
 from botocore.config import Config
 
 from omnipipe.checkpoint import causes, files
-from omnipipe.checkpoint.cache import CachedModel, Listing
+from omnipipe.checkpoint.cache import Listing, cached_model, short_hash
 from omnipipe.checkpoint.download import FILES_AT_ONCE
 from omnipipe.checkpoint.source import BucketSource
 from omnipipe.protocol.errors import StartError, StartFailure
@@ -38,8 +37,8 @@ _SET_CREDENTIALS = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 class Bucket:
     def __init__(self, source: BucketSource, cache: Path, version: str) -> None:
         self.title = str(source)
-        self.cached = CachedModel(cache / f"s3--{source.bucket}--{_digest(source.prefix)}")
-        self.ref = f"version-{_digest(version)}" if version else "main"
+        self.cached = cached_model(cache, source)
+        self.ref = f"version-{short_hash(version)}" if version else "main"
         self._bucket = source.bucket
         self._prefix = f"{source.prefix}/" if source.prefix else ""
         self._etags: dict[str, str] = {}
@@ -57,10 +56,10 @@ class Bucket:
             if files.is_read(name := entry["Key"].removeprefix(self._prefix)):
                 sizes[name], self._etags[name] = entry["Size"], entry["ETag"].strip('"')
         state = [[name, sizes[name], self._etags[name]] for name in sorted(sizes)]
-        return Listing(_digest(json.dumps(state)), sizes)
+        return Listing(short_hash(json.dumps(state)), sizes)
 
     def fetch(self, listing: Listing, name: str, advance: Callable[[int], None]) -> None:
-        blob, key = _digest(f"{listing.snapshot}/{name}"), self._prefix + name
+        blob, key = short_hash(f"{listing.snapshot}/{name}"), self._prefix + name
         with self.cached.lock(blob):
             if self.cached.holds(listing, name):
                 return
@@ -138,7 +137,3 @@ class Bucket:
     def _unreachable(self, reason: str) -> StartError:
         message = f"cannot get {self.title} from {self._endpoint}: {reason}"
         return StartError(StartFailure.MODEL_UNREACHABLE, message)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]

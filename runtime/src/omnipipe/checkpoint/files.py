@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -78,9 +79,7 @@ def check(folder: Path, *, weights: bool) -> None:
     names = shards(folder)
     require(names, present, str(folder))
     for name in names:
-        if not _is_whole(folder / name):
-            message = f"{folder / name} is cut short, damaged or a Git LFS pointer; get it again"
-            raise StartError(StartFailure.MODEL_BROKEN, message)
+        tensor_ranges(folder / name)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -96,18 +95,20 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def _is_whole(shard: Path) -> bool:
+def tensor_ranges(shard: Path) -> list[range]:
+    """Where in the file each tensor lies, in order. A StartError if the file is not whole."""
     size = shard.stat().st_size
-    with shard.open("rb") as file:
+    with shard.open("rb") as file, suppress(ValueError, LookupError, TypeError):
         header_size = int.from_bytes(file.read(8), "little")
-        if header_size > min(size, _LARGEST_HEADER):
-            return False
-        try:
-            header = json.loads(file.read(header_size))
-            ends = [header[name]["data_offsets"][1] for name in header if name != "__metadata__"]
-            return bool(8 + header_size + max(ends, default=0) == size)
-        except (ValueError, LookupError, TypeError):
-            return False
+        if header_size <= min(size, _LARGEST_HEADER):
+            header, data = json.loads(file.read(header_size)), 8 + header_size
+            offsets = sorted(
+                header[name]["data_offsets"] for name in header if name != "__metadata__"
+            )
+            if data + max((end for _, end in offsets), default=0) == size:
+                return [range(data + start, data + end) for start, end in offsets]
+    message = f"{shard} is cut short, damaged or a Git LFS pointer; get it again"
+    raise StartError(StartFailure.MODEL_BROKEN, message)
 
 
 def _is_shard(name: str) -> bool:

@@ -23,6 +23,11 @@ class Checkpoint:
     fingerprint: str
     """A preprocessor sends its prompts only to thinkers that have the same fingerprint."""
     commit: str = ""
+    digest: str = ""
+    """What pins a bucket or a folder, as `commit` pins a Hugging Face source.
+
+    A folder has one only when it was obtained with its weights.
+    """
 
     def json(self, filename: str) -> dict[str, Any]:
         """The object in one of the folder's files; a StartError if it is missing or malformed."""

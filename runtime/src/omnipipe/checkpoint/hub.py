@@ -11,7 +11,7 @@ from huggingface_hub.utils.tqdm import tqdm
 
 from omnipipe import __version__
 from omnipipe.checkpoint import causes, files
-from omnipipe.checkpoint.cache import CachedModel, Listing
+from omnipipe.checkpoint.cache import Listing, cached_model
 from omnipipe.checkpoint.source import COMMIT, HubSource
 from omnipipe.protocol.errors import StartError, StartFailure
 
@@ -21,7 +21,7 @@ LOOK_UP_SECONDS = 15
 class Hub:
     def __init__(self, source: HubSource, cache: Path) -> None:
         self.title = str(source)
-        self.cached = CachedModel(cache / f"models--{source.name.replace('/', '--')}")
+        self.cached = cached_model(cache, source)
         self.ref = source.revision
         self._name = source.name
         self._api = HfApi(library_name="omnipipe", library_version=__version__)
@@ -36,8 +36,11 @@ class Hub:
             )
         if not (info.sha and COMMIT.fullmatch(info.sha)):
             raise self._unreachable("its answer names no commit")
-        sizes = {file.rfilename: file.size for file in info.siblings or ()}
-        return Listing(info.sha, {name: sizes[name] for name in sizes if files.is_read(name)})
+        read = {
+            file.rfilename: file for file in info.siblings or () if files.is_read(file.rfilename)
+        }
+        hashes = {name: file.lfs.sha256 for name, file in read.items() if file.lfs}
+        return Listing(info.sha, {name: file.size for name, file in read.items()}, hashes)
 
     def fetch(self, listing: Listing, name: str, advance: Callable[[int], None]) -> None:
         present = (self.cached.folder(listing) / name).exists()
@@ -105,7 +108,9 @@ def silent_bar(advance: Callable[[int], None]) -> type[tqdm]:
             advance(int(n or 0))
 
         def update_transfer(self, n: float | None = 1) -> None:
-            """Without this, Xet downloads would count each byte on a second bar too."""
+            """Xet reports bytes here as they arrive, and to `update` once they are written."""
+            if n:
+                advance(0)
 
         def set_transfer_postfix_str(self, postfix: str, refresh: bool = False) -> None:
             """Xet downloads call it on any bar that has `update_transfer`."""

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 
 from omnipipe.protocol.units import format_bytes
 
@@ -14,8 +15,9 @@ class AbandonedError(Exception):
 
 
 class Progress:
-    def __init__(self, title: str, total: int) -> None:
-        """`total` is 0 where the server gives no sizes."""
+    def __init__(self, title: str, total: int, observe: Callable[[int], None]) -> None:
+        """`total` is 0 where the server gives no sizes. `observe` is told the bytes done."""
+        self._observe = observe
         self._title = title
         self._total = total
         self._done: dict[str, int] = {}
@@ -23,12 +25,15 @@ class Progress:
         self._started = self._reported_at = time.monotonic()
         self._reported = 0
         self.abandoned = False
+        self.advances = 0
+        """Rises with every sign of life from a transfer."""
         log.info("downloading %s%s", title, f" ({format_bytes(total)})" if total else "")
 
     def advance(self, name: str, count: int) -> None:
         if self.abandoned:
             raise AbandonedError
         with self._lock:
+            self.advances += 1
             self._done[name] = self._done.get(name, 0) + count
 
     def complete(self, name: str, size: int) -> None:
@@ -39,6 +44,7 @@ class Progress:
     def report(self) -> None:
         with self._lock:
             done = sum(self._done.values())
+        self._observe(done)
         now = time.monotonic()
         rate = int((done - self._reported) / (now - self._reported_at))
         self._reported, self._reported_at = done, now

@@ -3,15 +3,13 @@
 import contextlib
 import logging
 import math
-import threading
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
-from omnipipe.checkpoint import Checkpoint, obtain
+from omnipipe.checkpoint import Checkpoint, check_unchanged, obtain, with_weights
 from omnipipe.models.common.configs import Dimensions
 from omnipipe.models.interfaces import Encoders
 from omnipipe.models.registry import family_of
@@ -19,17 +17,18 @@ from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.prompt import Kind
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.thinker import gpu_memory
+from omnipipe.thinker.encoder.passes import run_pass
 from omnipipe.thinker.engines.interface import Engine, EngineConfig
 from omnipipe.thinker.engines.sglang import cross_attention
 from omnipipe.thinker.engines.sglang.launch import launch, prepare
 from omnipipe.thinker.engines.transformers.engine import TransformersEngine
-from omnipipe.thinker.hardware import check_engine, choose, is_out_of_memory, size_threads
+from omnipipe.thinker.hardware import check_engine, choose, size_threads
 from omnipipe.thinker.server.validation import Bounds
+from omnipipe.thinker.start_phases import StartPhases, extend_deadline
+from omnipipe.thinker.start_phases import step as step
 from omnipipe.thinker.talker.runner import TalkerRunner
 
 log = logging.getLogger(__name__)
-
-_PROGRESS_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -42,25 +41,31 @@ class LoadedModel:
     dimensions: Dimensions
     dtype: torch.dtype
     speaker: TalkerRunner | None
+    phases: StartPhases
 
 
 def load(settings: ThinkerSettings, scratch: Path) -> LoadedModel:
     size_threads()
-    # What can be refused is refused before the weights, which may take an hour to download.
-    config = _with_weights(_configure(settings, scratch))
+    phases = StartPhases()
+    with phases.timed("download"):
+        # What can be refused is refused before the weights, which may take an hour to download.
+        config = _configure(settings, scratch)
+        checkpoint = with_weights(settings.model, config.checkpoint, lambda *_: extend_deadline())
+        config = replace(config, checkpoint=checkpoint)
     if config.hardware.engine == "sglang":
-        prepare(config)  # before the encoders, some of which are SGLang's modules
+        with phases.timed("engine"):
+            prepare(config)  # before the encoders, some of which are SGLang's modules
     # The talker comes first: recording its CUDA graphs empties torch's reserve of memory.
-    speaker = _load_talker(config) if settings.speech else None
+    speaker = _load_talker(config, phases) if settings.speech else None
     with _kept_free(speaker.room_bytes if speaker else 0, config):
-        encoders = _load_encoders(config)
-        engine = _start_engine(config)  # its KV cache takes the memory that is left
+        encoders = _load_encoders(config, phases)
+        engine = _start_engine(config, phases)  # its KV cache takes the memory that is left
     if config.hardware.gpus and config.hardware.engine == "sglang":
         gpu_memory.cap(config.hardware.device)
     bounds = _bounds(config, encoders, engine)
     family, dtype = config.family.name, config.hardware.dtype
     return LoadedModel(
-        config.checkpoint, family, encoders, engine, bounds, config.dimensions, dtype, speaker
+        checkpoint, family, encoders, engine, bounds, config.dimensions, dtype, speaker, phases
     )
 
 
@@ -78,18 +83,13 @@ def _configure(settings: ThinkerSettings, scratch: Path) -> EngineConfig:
     return EngineConfig(settings, configs, family, dimensions, hardware, scratch)
 
 
-def _with_weights(config: EngineConfig) -> EngineConfig:
-    pinned = config.settings.model.model_copy(update={"model_commit": config.checkpoint.commit})
-    return replace(config, checkpoint=obtain(pinned, weights=True))
-
-
-def _load_talker(config: EngineConfig) -> TalkerRunner | None:
+def _load_talker(config: EngineConfig, phases: StartPhases) -> TalkerRunner | None:
     checkpoint, hardware = config.checkpoint, config.hardware
     load_talker = config.family.torch_parts().talker
     if not load_talker or not config.dimensions.speaks:
         log.warning("--speech has no effect: %s has no talker", checkpoint.name)
         return None
-    with step(f"loading the talker on {hardware.device}"):
+    with phases.step("talker", f"loading the talker on {hardware.device}"):
         talker = load_talker(checkpoint, hardware.device, hardware.dtype)
         if not talker.voices:
             message = f"the talker of {checkpoint.name} has no voice"
@@ -97,19 +97,22 @@ def _load_talker(config: EngineConfig) -> TalkerRunner | None:
         return TalkerRunner(talker, config.context_length)
 
 
-def _load_encoders(config: EngineConfig) -> Encoders:
+def _load_encoders(config: EngineConfig, phases: StartPhases) -> Encoders:
     checkpoint, hardware = config.checkpoint, config.hardware
-    with step(f"loading the encoders of {checkpoint.name} on {hardware.device}"):
+    with phases.step("encoders", f"loading the encoders of {checkpoint.name} on {hardware.device}"):
         encoders = config.family.torch_parts().encoders(checkpoint, hardware.device, hardware.dtype)
         if hardware.gpus:
             reserve_memory(encoders, config.settings.tower_batch_tokens)
     return encoders
 
 
-def _start_engine(config: EngineConfig) -> Engine:
+def _start_engine(config: EngineConfig, phases: StartPhases) -> Engine:
     hardware = config.hardware
-    with step(f"loading the language model into {hardware.engine} as {hardware.dtype_name}"):
-        return launch(config) if hardware.engine == "sglang" else TransformersEngine(config)
+    doing = f"loading the language model into {hardware.engine} as {hardware.dtype_name}"
+    with phases.step("engine", doing):
+        engine = launch(config) if hardware.engine == "sglang" else TransformersEngine(config)
+        check_unchanged(config.settings.model, config.checkpoint)  # these were the last weights
+    return engine
 
 
 def _bounds(config: EngineConfig, encoders: Encoders, engine: Engine) -> Bounds:
@@ -145,28 +148,5 @@ def reserve_memory(encoders: Encoders, batch_tokens: int) -> None:
     # Audio comes first: its tensors are the largest, and the others can be cut from their blocks.
     for kind, shape in sorted(encoders.warm_up_shapes().items()):
         count = math.ceil(2 * batch_tokens / encoders.num_embeddings(kind, shape))
-        encoders.encode(kind, [blank(kind, shape)] * count)
-    encoders.encode("image", [blank("image", encoders.largest_picture())])
-
-
-@contextlib.contextmanager
-def step(doing: str) -> Iterator[None]:
-    """Log a long step as it goes on, and turn running out of memory into a StartError."""
-    began, done = time.monotonic(), threading.Event()
-
-    def report() -> None:
-        while not done.wait(_PROGRESS_SECONDS):
-            log.info("still %s (%.0f s)", doing, time.monotonic() - began)
-
-    log.info("%s", doing)
-    threading.Thread(target=report, daemon=True).start()
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, StartError) or not is_out_of_memory(error):
-            raise
-        advice = "give the thinker more memory or GPUs, or use a smaller model or --dtype"
-        message = f"out of memory while {doing}; {advice} ({error})"
-        raise StartError(StartFailure.OUT_OF_MEMORY, message) from error
-    finally:
-        done.set()
+        run_pass(encoders, kind, [blank(kind, shape)] * count)
+    run_pass(encoders, "image", [blank("image", encoders.largest_picture())])
