@@ -1,15 +1,17 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import contextlib
+import re
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from omnipipe import __version__
-from omnipipe.cli.options import settings_from, with_flags
+from omnipipe.cli.options import GroupedHelp, Values, settings_from, with_flags
 from omnipipe.cli.terminal import printable
 from omnipipe.pod import logs
 from omnipipe.protocol import ports
@@ -30,15 +32,30 @@ from omnipipe.protocol.settings import (
 
 _TERMINATION_LOG = Path("/dev/termination-log")
 _SERVER_ONLY_LIMITS = [n for n in MediaLimits.model_fields if not n.startswith("max_source_")]
+_TIME = re.compile(r"(\d+|(\d+:)?[0-5]?\d:[0-5]\d)(\.\d*)?", re.ASCII)
+_LOCAL_SERVER = f"http://127.0.0.1:{ports.API}"
 
-Detail = Literal["auto", "low", "high"]
+_Url = Annotated[str, typer.Option(envvar="OMNIPIPE_URL", help="The server.")]
+_ApiKey = Annotated[str, typer.Option(envvar="OMNIPIPE_API_KEY", help="Its API key.")]
+_System = Annotated[str, typer.Option(help="A system prompt.")]
+_MaxTokens = Annotated[int | None, typer.Option(help="The longest answer.")]
+_Temperature = Annotated[float, typer.Option(help="0 gives the likeliest answer.")]
+_Detail = Annotated[
+    Literal["auto", "low", "high"], typer.Option(help="How closely to look at images.")
+]
+_Start = Annotated[
+    str, typer.Option(metavar="TIME", help="Where videos and sounds begin: 90, or 1:30.")
+]
+_End = Annotated[str, typer.Option(metavar="TIME", help="Where they end.")]
 
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
+command = partial(app.command, cls=GroupedHelp)
 
 
 def _show_version(asked: bool) -> None:
@@ -56,7 +73,7 @@ def omnipipe(
     """Serve models that see, hear and speak."""
 
 
-@app.command()
+@command()
 @with_flags(PreprocessorSettings, ThinkerSettings, without=("thinkers", "thinker_token"))
 def serve(**values: object) -> None:
     """Run both tiers on this machine, as separate processes."""
@@ -67,7 +84,7 @@ def serve(**values: object) -> None:
     raise typer.Exit(run(settings, settings_from(ThinkerSettings, values)))
 
 
-@app.command()
+@command()
 @with_flags(PreprocessorSettings)
 def preprocessor(**values: object) -> None:
     """Run the tier that takes requests and fetches, decodes and tokenises."""
@@ -79,7 +96,7 @@ def preprocessor(**values: object) -> None:
         run(settings)
 
 
-@app.command()
+@command()
 @with_flags(ThinkerSettings)
 def thinker(**values: object) -> None:
     """Run the tier that holds the weights."""
@@ -91,20 +108,24 @@ def thinker(**values: object) -> None:
         run(settings)
 
 
-@app.command()
+@command()
+@with_flags(MediaOptions)
 def ask(
-    question: str,
+    question: Annotated[str, typer.Argument(help="Leave it out to send the files alone.")],
     files: Annotated[
-        list[Path] | None,
-        typer.Argument(exists=True, dir_okay=False, help="Images, videos and audio to ask about."),
+        list[str] | None,
+        typer.Argument(
+            help="Paths or URLs of images, videos, audio and PDFs. clip.mp4#t=60,80 is a range."
+        ),
     ] = None,
-    url: Annotated[
-        str, typer.Option(envvar="OMNIPIPE_URL", help="The server.")
-    ] = f"http://127.0.0.1:{ports.API}",
-    api_key: Annotated[str, typer.Option(envvar="OMNIPIPE_API_KEY", help="Its API key.")] = "",
-    max_tokens: Annotated[int | None, typer.Option(help="The longest answer.")] = None,
-    temperature: Annotated[float, typer.Option(help="0 gives the likeliest answer.")] = 0.0,
-    detail: Annotated[Detail, typer.Option(help="How closely to look at images.")] = "auto",
+    url: _Url = _LOCAL_SERVER,
+    api_key: _ApiKey = "",
+    system: _System = "",
+    max_tokens: _MaxTokens = None,
+    temperature: _Temperature = 0.0,
+    detail: _Detail = "auto",
+    start: _Start = "",
+    end: _End = "",
     speak: Annotated[
         Path | None,
         typer.Option(
@@ -115,34 +136,81 @@ def ask(
     max_speech_frames: Annotated[
         int | None, typer.Option(help="For --speak: the longest speech, in codec frames.")
     ] = None,
+    **values: object,
 ) -> None:
-    """Stream an answer about local files."""
-    from omnipipe.cli import ask
+    """Stream an answer about files or URLs."""
+    from omnipipe.cli.ask import stream
+    from omnipipe.cli.client import ChatClient
+    from omnipipe.cli.question import Question, check_source, text_and_sources
 
-    with needing("preprocessor"):
-        content = [ask.content_part(file, detail) for file in files or ()]
-    body = {
-        "messages": [{"role": "user", "content": [*content, {"type": "text", "text": question}]}],
-        "max_completion_tokens": max_tokens,
-        "temperature": temperature,
-    }
-    if speak is None:
-        if voice or max_speech_frames:
-            raise RequestError("--voice and --max-speech-frames need --speak")
-        ask.stream(url, api_key, body, files or [])
-        return
-    with needing("preprocessor"):
-        from omnipipe.cli.speak import Recording
-    recording = Recording(speak)
-    # The talker samples even when the text is greedy, as its makers run it.
-    temperature = Speech(voice).temperature
-    audio = {"voice": voice, "max_frames": max_speech_frames, "temperature": temperature}
-    spoken = {**body, "modalities": ["text", "audio"], "audio": audio}
-    ask.stream(url, api_key, spoken, files or [], recording.add)
-    recording.save()
+    text, sources = text_and_sources([question, *(files or ())])
+    try:
+        for source in sources:
+            check_source(source)
+    except RequestError as error:
+        raise typer.BadParameter(printable(str(error))) from None
+    fields = _request_fields(max_tokens, temperature, values)
+    recording = None
+    if speak:
+        with needing("preprocessor"):
+            from omnipipe.cli.speak import Recording
+        recording = Recording(speak)
+        # The talker samples even when the text is greedy, as in the model's reference code.
+        temperature = Speech(voice).temperature
+        audio = {"voice": voice, "max_frames": max_speech_frames, "temperature": temperature}
+        fields |= {"modalities": ["text", "audio"], "audio": audio}
+    elif voice or max_speech_frames:
+        raise RequestError("--voice and --max-speech-frames need --speak")
+    asked = Question(text, sources, system, detail, _time_range(start, end), fields)
+    stream(ChatClient(url, api_key), asked, recording.add if recording else None)
+    if recording:
+        recording.save()
 
 
-@app.command()
+@command()
+@with_flags(MediaOptions)
+def batch(
+    source: Annotated[
+        Path,
+        typer.Argument(
+            metavar="INPUT",
+            exists=True,
+            help="A folder, to ask about each file in it; or JSONL with lines such as "
+            '{"id": 1, "question": "What is it?", "files": ["cat.jpg"]}.',
+        ),
+    ],
+    output: Annotated[
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="FILE", dir_okay=False, help="JSONL, a line for each answer."
+        ),
+    ],
+    question: Annotated[
+        str, typer.Argument(help="For each file, or each line that has none of its own.")
+    ] = "",
+    concurrency: Annotated[int, typer.Option(min=1, max=1024, help="Requests at once.")] = 8,
+    url: _Url = _LOCAL_SERVER,
+    api_key: _ApiKey = "",
+    system: _System = "",
+    max_tokens: _MaxTokens = None,
+    temperature: _Temperature = 0.0,
+    detail: _Detail = "auto",
+    start: _Start = "",
+    end: _End = "",
+    **values: object,
+) -> None:
+    """Answer many questions. Run it again to resume."""
+    from omnipipe.cli.batch import run
+    from omnipipe.cli.client import ChatClient
+    from omnipipe.cli.question import Question
+
+    fields = _request_fields(max_tokens, temperature, values)
+    shared = Question(question, (), system, detail, _time_range(start, end), fields)
+    if not run(ChatClient(url, api_key), source, output, shared, concurrency):
+        raise typer.Exit(1)
+
+
+@command()
 @with_flags(ModelSettings, MediaOptions, MediaLimits, without=(POSITIONAL, *_SERVER_ONLY_LIMITS))
 def inspect(
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
@@ -150,7 +218,7 @@ def inspect(
     kind: Annotated[
         Kind | None, typer.Option("--as", help="How it would be sent. Default: by its content.")
     ] = None,
-    detail: Annotated[Detail, typer.Option(help="As an image part's detail.")] = "auto",
+    detail: _Detail = "auto",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     save: Annotated[
         Path | None, typer.Option(file_okay=False, help="Write the frames and sound here.")
@@ -172,6 +240,21 @@ def inspect(
     if save:
         inspection.save(save)
     print(inspection.json() if as_json else inspection.text())
+
+
+def _request_fields(max_tokens: int | None, temperature: float, flags: Values) -> dict[str, object]:
+    options = settings_from(MediaOptions, flags).model_dump(exclude_none=True)
+    return {"max_completion_tokens": max_tokens, "temperature": temperature, **options}
+
+
+def _time_range(start: str, end: str) -> str:
+    """The flags as a URL's fragment."""
+    for name, time in (("--start", start), ("--end", end)):
+        if time and not _TIME.fullmatch(time):
+            raise typer.BadParameter(
+                "write seconds or [hh:]mm:ss, as in 90 or 1:30", param_hint=name
+            )
+    return f"#t={start or 0}" + f",{end}" * bool(end) if start or end else ""
 
 
 def _set_up_process(tier: Tier, settings: ServerSettings) -> None:

@@ -8,16 +8,35 @@ from typing import Annotated, Any, TypeVar
 import typer
 from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
+from typer.core import TyperCommand
 
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.flags import POSITIONAL, fields, flag, from_flags, variable
-from omnipipe.protocol.settings import Settings
+from omnipipe.protocol.settings import (
+    MediaLimits,
+    MediaOptions,
+    MediaSettings,
+    ModelSettings,
+    PreprocessorSettings,
+    ServerSettings,
+    Settings,
+    ThinkerSettings,
+)
 from omnipipe.protocol.units import BYTES_PATTERN, SECONDS_PATTERN, format_bytes
 
 S = TypeVar("S", bound=Settings)
 Command = TypeVar("Command", bound=Callable[..., None])
 Values = Mapping[str, object]
 
+_HEADINGS: dict[str, type[Settings]] = {
+    "Model": ModelSettings,
+    "Server": ServerSettings,
+    "Preprocessor": PreprocessorSettings,
+    "Thinker": ThinkerSettings,
+    "Media options": MediaOptions,
+    "Where media may come from": MediaSettings,
+    "Limits": MediaLimits,
+}
 _METAVARS = {
     BYTES_PATTERN: "SIZE",
     SECONDS_PATTERN: "DURATION",
@@ -25,6 +44,35 @@ _METAVARS = {
     "number": "NUMBER",
     "boolean": "",
 }
+
+
+class GroupedHelp(TyperCommand):
+    """Lists flags under the heading of the settings that declare them."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        groups: dict[str, list[tuple[str, str]]] = {
+            heading: [] for heading in ("Arguments", "Options", *_HEADINGS)
+        }
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                is_argument = parameter.param_type_name == "argument"
+                groups["Arguments" if is_argument else _heading(str(parameter.name))].append(record)
+        for heading, records in groups.items():
+            if records:
+                with formatter.section(heading):
+                    formatter.write_dl(records)
+
+
+def _heading(name: str) -> str:
+    if name == "port":  # each tier declares its own
+        return "Server"
+    holders = (
+        heading
+        for heading, settings in _HEADINGS.items()
+        if name in settings.model_fields
+        and not isinstance(settings.model_fields[name].default, Settings)
+    )
+    return next(holders, "Options")
 
 
 def with_flags(
