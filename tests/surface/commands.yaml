@@ -3,7 +3,9 @@ exit codes:
   BAD_SETTINGS: 2
   MODEL_ACCESS_DENIED: 11
   MODEL_BROKEN: 13
+  MODEL_CHANGED: 18
   MODEL_NOT_FOUND: 10
+  MODEL_TOO_LARGE: 19
   MODEL_UNREACHABLE: 12
   NO_GPU: 17
   OTHER: 1
@@ -14,15 +16,62 @@ omnipipe:
   --version: option, default False
 omnipipe ask:
   --api-key: option, $OMNIPIPE_API_KEY
+  --audio-target-sr: option, $OMNIPIPE_AUDIO_TARGET_SR
   --detail: option, default auto
+  --end: option
+  --image-max-pixels: option, $OMNIPIPE_IMAGE_MAX_PIXELS
+  --image-min-pixels: option, $OMNIPIPE_IMAGE_MIN_PIXELS
   --max-speech-frames: option
   --max-tokens: option
   --speak: option
+  --start: option
+  --system: option
   --temperature: option, default 0.0
   --url: option, $OMNIPIPE_URL, default http://127.0.0.1:8000
+  --use-audio-in-video/--no-use-audio-in-video: option, $OMNIPIPE_USE_AUDIO_IN_VIDEO
+  --video-fps: option, $OMNIPIPE_VIDEO_FPS
+  --video-max-frames: option, $OMNIPIPE_VIDEO_MAX_FRAMES
+  --video-max-pixels: option, $OMNIPIPE_VIDEO_MAX_PIXELS
+  --video-min-pixels: option, $OMNIPIPE_VIDEO_MIN_PIXELS
+  --video-position-id-per-seconds: option, $OMNIPIPE_VIDEO_POSITION_ID_PER_SECONDS
+  --video-seconds-per-chunk: option, $OMNIPIPE_VIDEO_SECONDS_PER_CHUNK
+  --video-total-pixels: option, $OMNIPIPE_VIDEO_TOTAL_PIXELS
   --voice: option
   files: argument, repeated
   question: argument, required
+omnipipe batch:
+  --api-key: option, $OMNIPIPE_API_KEY
+  --audio-target-sr: option, $OMNIPIPE_AUDIO_TARGET_SR
+  --concurrency: option, default 8
+  --detail: option, default auto
+  --end: option
+  --image-max-pixels: option, $OMNIPIPE_IMAGE_MAX_PIXELS
+  --image-min-pixels: option, $OMNIPIPE_IMAGE_MIN_PIXELS
+  --max-tokens: option
+  --output/-o: option, required
+  --start: option
+  --system: option
+  --temperature: option, default 0.0
+  --url: option, $OMNIPIPE_URL, default http://127.0.0.1:8000
+  --use-audio-in-video/--no-use-audio-in-video: option, $OMNIPIPE_USE_AUDIO_IN_VIDEO
+  --video-fps: option, $OMNIPIPE_VIDEO_FPS
+  --video-max-frames: option, $OMNIPIPE_VIDEO_MAX_FRAMES
+  --video-max-pixels: option, $OMNIPIPE_VIDEO_MAX_PIXELS
+  --video-min-pixels: option, $OMNIPIPE_VIDEO_MIN_PIXELS
+  --video-position-id-per-seconds: option, $OMNIPIPE_VIDEO_POSITION_ID_PER_SECONDS
+  --video-seconds-per-chunk: option, $OMNIPIPE_VIDEO_SECONDS_PER_CHUNK
+  --video-total-pixels: option, $OMNIPIPE_VIDEO_TOTAL_PIXELS
+  question: argument
+  source: argument, required
+omnipipe download:
+  --context-length: option, $OMNIPIPE_CONTEXT_LENGTH
+  --host: option, $OMNIPIPE_HOST
+  --metrics-port: option, $OMNIPIPE_METRICS_PORT
+  --model-cache: option, $OMNIPIPE_MODEL_CACHE
+  --model-commit: option, $OMNIPIPE_MODEL_COMMIT
+  --model-digest: option, $OMNIPIPE_MODEL_DIGEST
+  --model-version: option, $OMNIPIPE_MODEL_VERSION
+  source: argument, $OMNIPIPE_SOURCE
 omnipipe inspect:
   --as: option
   --audio-target-sr: option, $OMNIPIPE_AUDIO_TARGET_SR
@@ -36,6 +85,7 @@ omnipipe inspect:
   --model: option, default HuggingFaceTB/SmolVLM2-256M-Video-Instruct
   --model-cache: option, $OMNIPIPE_MODEL_CACHE
   --model-commit: option, $OMNIPIPE_MODEL_COMMIT
+  --model-digest: option, $OMNIPIPE_MODEL_DIGEST
   --model-version: option, $OMNIPIPE_MODEL_VERSION
   --save: option
   --use-audio-in-video/--no-use-audio-in-video: option, $OMNIPIPE_USE_AUDIO_IN_VIDEO
@@ -50,6 +100,7 @@ omnipipe inspect:
 omnipipe preprocessor:
   --allowed-folders: option, repeated, $OMNIPIPE_ALLOWED_FOLDERS
   --allowed-hosts: option, repeated, $OMNIPIPE_ALLOWED_HOSTS
+  --allowed-origins: option, repeated, $OMNIPIPE_ALLOWED_ORIGINS
   --api-keys: option, $OMNIPIPE_API_KEYS
   --audio-target-sr: option, $OMNIPIPE_AUDIO_TARGET_SR
   --context-length: option, $OMNIPIPE_CONTEXT_LENGTH
@@ -73,11 +124,13 @@ omnipipe preprocessor:
   --metrics-port: option, $OMNIPIPE_METRICS_PORT
   --model-cache: option, $OMNIPIPE_MODEL_CACHE
   --model-commit: option, $OMNIPIPE_MODEL_COMMIT
+  --model-digest: option, $OMNIPIPE_MODEL_DIGEST
   --model-version: option, $OMNIPIPE_MODEL_VERSION
   --output-memory: option, $OMNIPIPE_OUTPUT_MEMORY
   --port: option, $OMNIPIPE_PORT
   --scratch: option, $OMNIPIPE_SCRATCH
   --served-name: option, $OMNIPIPE_SERVED_NAME
+  --stall-timeout: option, $OMNIPIPE_STALL_TIMEOUT
   --thinker-timeout: option, $OMNIPIPE_THINKER_TIMEOUT
   --thinker-token: option, $OMNIPIPE_THINKER_TOKEN
   --thinkers: option, repeated, $OMNIPIPE_THINKERS
@@ -91,9 +144,14 @@ omnipipe preprocessor:
   --video-total-pixels: option, $OMNIPIPE_VIDEO_TOTAL_PIXELS
   --workers: option, $OMNIPIPE_WORKERS
   source: argument, $OMNIPIPE_SOURCE
+omnipipe prune:
+  --keep: option, repeated
+  --model-cache: option, required
+  --owner: option, default default
 omnipipe serve:
   --allowed-folders: option, repeated, $OMNIPIPE_ALLOWED_FOLDERS
   --allowed-hosts: option, repeated, $OMNIPIPE_ALLOWED_HOSTS
+  --allowed-origins: option, repeated, $OMNIPIPE_ALLOWED_ORIGINS
   --api-keys: option, $OMNIPIPE_API_KEYS
   --audio-target-sr: option, $OMNIPIPE_AUDIO_TARGET_SR
   --context-length: option, $OMNIPIPE_CONTEXT_LENGTH
@@ -123,12 +181,15 @@ omnipipe serve:
   --metrics-port: option, $OMNIPIPE_METRICS_PORT
   --model-cache: option, $OMNIPIPE_MODEL_CACHE
   --model-commit: option, $OMNIPIPE_MODEL_COMMIT
+  --model-digest: option, $OMNIPIPE_MODEL_DIGEST
   --model-version: option, $OMNIPIPE_MODEL_VERSION
   --output-memory: option, $OMNIPIPE_OUTPUT_MEMORY
   --port: option, $OMNIPIPE_PORT
   --scratch: option, $OMNIPIPE_SCRATCH
   --served-name: option, $OMNIPIPE_SERVED_NAME
+  --speech-gpus: option, $OMNIPIPE_SPEECH_GPUS
   --speech/--no-speech: option, $OMNIPIPE_SPEECH
+  --stall-timeout: option, $OMNIPIPE_STALL_TIMEOUT
   --thinker-timeout: option, $OMNIPIPE_THINKER_TIMEOUT
   --tower-batch-tokens: option, $OMNIPIPE_TOWER_BATCH_TOKENS
   --use-audio-in-video/--no-use-audio-in-video: option, $OMNIPIPE_USE_AUDIO_IN_VIDEO
@@ -151,16 +212,21 @@ omnipipe thinker:
   --engine-args: option, repeated, $OMNIPIPE_ENGINE_ARGS
   --gpus: option, $OMNIPIPE_GPUS
   --host: option, $OMNIPIPE_HOST
+  --image-max-pixels: option, $OMNIPIPE_IMAGE_MAX_PIXELS
   --log-level: option, $OMNIPIPE_LOG_LEVEL
   --max-requests: option, $OMNIPIPE_MAX_REQUESTS
   --metrics-port: option, $OMNIPIPE_METRICS_PORT
   --model-cache: option, $OMNIPIPE_MODEL_CACHE
   --model-commit: option, $OMNIPIPE_MODEL_COMMIT
+  --model-digest: option, $OMNIPIPE_MODEL_DIGEST
   --model-version: option, $OMNIPIPE_MODEL_VERSION
   --port: option, $OMNIPIPE_PORT
+  --speech-gpus: option, $OMNIPIPE_SPEECH_GPUS
   --speech/--no-speech: option, $OMNIPIPE_SPEECH
+  --stall-timeout: option, $OMNIPIPE_STALL_TIMEOUT
   --thinker-token: option, $OMNIPIPE_THINKER_TOKEN
   --tower-batch-tokens: option, $OMNIPIPE_TOWER_BATCH_TOKENS
+  --video-max-pixels: option, $OMNIPIPE_VIDEO_MAX_PIXELS
   source: argument, $OMNIPIPE_SOURCE
 omnipipe-operator:
   --version: option, default False

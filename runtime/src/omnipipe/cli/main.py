@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 import typer
 
 from omnipipe import __version__
+from omnipipe.cli import cache
 from omnipipe.cli.options import GroupedHelp, Values, settings_from, with_flags
 from omnipipe.cli.terminal import printable
 from omnipipe.pod import logs
@@ -240,6 +241,10 @@ def inspect(
     if save:
         inspection.save(save)
     print(inspection.json() if as_json else inspection.text())
+
+
+command()(cache.download)
+command()(cache.prune)
 
 
 def _request_fields(max_tokens: int | None, temperature: float, flags: Values) -> dict[str, object]:
