@@ -301,7 +301,7 @@ def _frames_cleared() -> Iterator[None]:
 def _timed(started: Started, accepted: float, arrived: float, encoded: float) -> Started:
     stages = {
         "transfer_seconds": arrived - accepted,
-        "towers_seconds": encoded - arrived,
+        "encoder_seconds": encoded - arrived,
         "prefill_seconds": time.perf_counter() - encoded,
     }
     get_current_span().set_attributes({f"omnipipe.{name}": each for name, each in stages.items()})
