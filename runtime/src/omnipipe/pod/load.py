@@ -1,4 +1,4 @@
-"""The average of a level over the last few seconds, so that a scrape misses no brief request."""
+"""The average of a level over the last few seconds, so that short requests count too."""
 
 import time
 from collections import deque

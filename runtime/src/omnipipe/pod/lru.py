@@ -1,4 +1,4 @@
-"""A mapping that forgets what was used longest ago."""
+"""A mapping of bounded size that evicts the least recently used entry."""
 
 from collections import OrderedDict
 from typing import Generic, TypeVar

@@ -24,9 +24,9 @@ async def each(work: Callable[[T], Awaitable[R]], items: Iterable[T], at_once: i
     return [task.result() for task in tasks]
 
 
-async def first(*rivals: Coroutine[Any, Any, T]) -> T:
+async def first(*racers: Coroutine[Any, Any, T]) -> T:
     """The outcome of whichever ends first. The others are cancelled, and have ended by then."""
-    tasks = [asyncio.create_task(rival) for rival in rivals]
+    tasks = [asyncio.create_task(racer) for racer in racers]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         return next(task for task in tasks if task in done).result()

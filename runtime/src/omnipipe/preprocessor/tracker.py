@@ -1,4 +1,4 @@
-"""One request's way through the stages, as metrics, spans and a `Server-Timing` header."""
+"""Records a request's stages as metrics, spans and a `Server-Timing` header."""
 
 import contextlib
 import time

@@ -1,1 +1,1 @@
-"""The GPU tier: encoders, the embedding cache, and an engine into which their embeddings are injected."""
+"""The GPU tier: it encodes media, injects the embeddings into an engine, and runs the talker."""

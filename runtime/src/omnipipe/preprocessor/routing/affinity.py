@@ -25,7 +25,7 @@ class Address(NamedTuple):
 def preferred(
     prompt: Prompt, thinkers: Iterable[Address], in_flight: Mapping[Address, int]
 ) -> list[Address]:
-    """Rendezvous order by what a conversation keeps from turn to turn, overloaded thinkers last."""
+    """Rendezvous hashing on the conversation's start, with overloaded thinkers moved last."""
     key = prompt.media[0].key if prompt.media else str(prompt.token_ids[:_OPENING_TOKENS]).encode()
     ranked = sorted(thinkers, key=lambda thinker: blake3(key + str(thinker).encode()).digest())
     if not ranked:

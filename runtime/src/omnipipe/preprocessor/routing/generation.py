@@ -27,9 +27,9 @@ from omnipipe.protocol.wire import WireError
 log = logging.getLogger(__name__)
 
 _MAX_THINKERS = 3
-"""A prompt that brings thinkers down must not get to try them all."""
+"""A request tries this many thinkers at most, in case its prompt is what crashes them."""
 STALL_SECONDS = 60.0
-"""How long a thinker may take no data. Keep-alives rest meanwhile, and a worker is held."""
+"""How long a thinker may read no media data. A worker is held all that time."""
 
 Output = PromptLogprobs | Tokens | Arrays | End
 

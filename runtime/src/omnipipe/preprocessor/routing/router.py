@@ -40,7 +40,7 @@ _RETRY_SECONDS = 0.1
 _SUSPECT_SECONDS = 10.0
 """How long a thinker that broke is tried last."""
 _MISMATCH_SECONDS = 5.0
-"""How long all thinkers must disown this preprocessor before that is more than stale DNS."""
+"""All thinkers must refuse this preprocessor for this long, or the cause may be stale DNS."""
 _UNKNOWN_WEIGHT = 1 / 32
 _ALIVES_A_TIMEOUT = 4
 
@@ -85,9 +85,9 @@ class _Search:
 
 class Router:
     def __init__(
-        self, directory: ThinkerDiscovery, timeout: float, stall_timeout: float, stats: Stats
+        self, discovery: ThinkerDiscovery, timeout: float, stall_timeout: float, stats: Stats
     ) -> None:
-        self._directory = directory
+        self._discovery = discovery
         self._timeout = timeout
         self._stall_timeout = stall_timeout
         self._stats = stats
@@ -96,10 +96,10 @@ class Router:
         self._line = FairLock()
         self._waiting = 0
         self._weight = _UNKNOWN_WEIGHT
-        self._disowned: tuple[float, float] | None = None
-        """The first and the latest time of a spell in which all thinkers refuse this process."""
+        self._mismatched: tuple[float, float] | None = None
+        """When all thinkers began to refuse this preprocessor, and when they last did."""
         self._room = asyncio.Event()
-        stats.thinkers.set_function(lambda: len(directory.thinkers))
+        stats.thinkers.set_function(lambda: len(discovery.thinkers))
 
     async def place(
         self, offer: Offer, supply: Supply, tracker: RequestTracker, pinned: Address | None = None
@@ -138,7 +138,7 @@ class Router:
                     return outcome
         except TimeoutError:
             waited = f"waited {self._timeout:g} s for a thinker (the server's --thinker-timeout)"
-            error = MismatchError if self._disowned else RequestError
+            error = MismatchError if self._mismatched else RequestError
             raise error(f"{waited}: {search.reason}", "no_thinker", 503) from None
         finally:
             search.seconds_left -= time.monotonic() - began
@@ -165,9 +165,9 @@ class Router:
 
     async def _try_all(self, search: _Search) -> Assignment | NotCached | None:
         now = time.monotonic()
-        order = preferred(search.offer.prompt, self._directory.thinkers, self._in_flight)
+        order = preferred(search.offer.prompt, self._discovery.thinkers, self._in_flight)
         order.sort(key=lambda thinker: self._suspects.get(thinker, 0) > now)
-        disowners, search.others_fit, search.keeps_room = 0, False, False
+        mismatches, search.others_fit, search.keeps_room = 0, False, False
         if search.pinned in order and self._suspects.get(search.pinned, 0) <= now:
             # The other thinkers may have room for the requests behind this one.
             search.others_fit, order = len(order) > 1, [search.pinned]
@@ -191,23 +191,23 @@ class Router:
                 case Failed(code="unauthorized" | "fingerprint_mismatch"):
                     self._stats.retries.labels("mismatch").inc()
                     search.reason = f"the thinkers refuse this preprocessor: {reply.message}"
-                    disowners += 1
+                    mismatches += 1
                     search.pinned = None
                 case Failed():
                     raise refusal(reply)
         if not search.keeps_room:  # or it would have to wait for a worker when its room is free
             search.supply.release()
-        if order and disowners == len(order):
-            self._disowned_by_all(search.reason)
+        if order and mismatches == len(order):
+            self._all_mismatched(search.reason)
         else:
-            self._disowned = None
+            self._mismatched = None
         return None
 
-    def _disowned_by_all(self, reason: str) -> None:
+    def _all_mismatched(self, reason: str) -> None:
         now = time.monotonic()
-        first, latest = self._disowned or (now, now)
+        first, latest = self._mismatched or (now, now)
         first = first if now - latest < _MISMATCH_SECONDS else now
-        self._disowned = first, now
+        self._mismatched = first, now
         if now - first > _MISMATCH_SECONDS:
             log.error("%s", reason)
             raise MismatchError(reason, "no_thinker", 503)
@@ -244,7 +244,7 @@ class Router:
         self._in_flight -= Counter([thinker])
 
     async def _pause(self) -> None:
-        """Until one of our requests ends; other preprocessors' ends are found by asking again."""
+        """Wait until one of our requests ends, or briefly: other preprocessors free slots too."""
         self._room.clear()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_RETRY_SECONDS):

@@ -16,7 +16,7 @@ from omnipipe.preprocessor.admission.fairness import RoundRobin, Waiter
 from omnipipe.preprocessor.stats import Stats
 from omnipipe.preprocessor.workers import worker as child
 from omnipipe.preprocessor.workers.scheduler import Cost, PoolCapacity, load, startable
-from omnipipe.preprocessor.workers.worker import HEADER, Says
+from omnipipe.preprocessor.workers.worker import HEADER, MessageKind
 from omnipipe.protocol.errors import RequestError, over_limit
 from omnipipe.protocol.units import format_bytes
 from omnipipe.protocol.wire import DATA_CHUNK_BYTES
@@ -138,30 +138,30 @@ class Pool:
     async def _call(self, call: Callable[[], object], sink: Sink | None) -> bytes:
         worker = await self._take()
         try:
-            kind, body = await self._converse(worker, pickle.dumps(call), sink)
+            kind, body = await self._exchange(worker, pickle.dumps(call), sink)
         except BaseException:
             worker.kill()
             raise
         self._idle.append(worker)
-        if kind == Says.REFUSAL:
+        if kind == MessageKind.REFUSAL:
             raise pickle.loads(body)
-        if kind == Says.FAULT:
+        if kind == MessageKind.FAULT:
             log.error("a worker raised %s", body.decode())
             raise RequestError("the server failed to read this", "internal_error", 500)
         return body
 
-    async def _converse(self, worker: _Worker, call: bytes, sink: Sink | None) -> tuple[int, bytes]:
-        worker.writer.writelines([HEADER.pack(Says.CALL, len(call)), call])
+    async def _exchange(self, worker: _Worker, call: bytes, sink: Sink | None) -> tuple[int, bytes]:
+        worker.writer.writelines([HEADER.pack(MessageKind.CALL, len(call)), call])
         left = self._timeout  # time spent in `sink` is the thinker's, and does not count
         while True:
             began = time.monotonic()
-            kind, body = await self._hear(worker, left)
+            kind, body = await self._receive(worker, left)
             left -= time.monotonic() - began
-            if kind != Says.CHUNK or sink is None:
+            if kind != MessageKind.CHUNK or sink is None:
                 return kind, body
             await sink(body)
 
-    async def _hear(self, worker: _Worker, seconds: float) -> tuple[int, bytes]:
+    async def _receive(self, worker: _Worker, seconds: float) -> tuple[int, bytes]:
         try:
             async with asyncio.timeout(seconds):
                 kind, length = HEADER.unpack(await worker.reader.readexactly(HEADER.size))

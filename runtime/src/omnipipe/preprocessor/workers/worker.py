@@ -22,7 +22,7 @@ _NICENESS = 10
 """On a full core the parent goes first, so that decoding does not hold up streamed tokens."""
 
 
-class Says(IntEnum):
+class MessageKind(IntEnum):
     CALL = 0
     CHUNK = 1
     RESULT = 2
@@ -43,7 +43,7 @@ def serve(parent: socket.socket) -> None:
 
 
 def _run(call: Callable[[], object], parent: socket.socket) -> None:
-    def say(kind: Says, body: bytes | memoryview) -> None:
+    def send(kind: MessageKind, body: bytes | memoryview) -> None:
         parent.sendall(HEADER.pack(kind, len(body)))
         parent.sendall(body)
 
@@ -53,10 +53,10 @@ def _run(call: Callable[[], object], parent: socket.socket) -> None:
             for array in result:
                 content = memoryview(array).cast("B")
                 for start in range(0, len(content), DATA_CHUNK_BYTES):
-                    say(Says.CHUNK, content[start : start + DATA_CHUNK_BYTES])
+                    send(MessageKind.CHUNK, content[start : start + DATA_CHUNK_BYTES])
             result = None
-        say(Says.RESULT, pickle.dumps(result))
+        send(MessageKind.RESULT, pickle.dumps(result))
     except RequestError as refusal:
-        say(Says.REFUSAL, pickle.dumps(refusal))
+        send(MessageKind.REFUSAL, pickle.dumps(refusal))
     except Exception as fault:
-        say(Says.FAULT, logs.without_message(fault).encode())
+        send(MessageKind.FAULT, logs.without_message(fault).encode())

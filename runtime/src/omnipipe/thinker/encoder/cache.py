@@ -1,7 +1,8 @@
 """The embedding cache: media's embeddings in host memory, by key, bounded in bytes.
 
-A request claims all its media at once, which pins those held and reserves room for the rest. Of
-the requests that claim a medium not yet held, one is its sender. All of this is on the event loop.
+A request claims all its media at once, which pins those that are cached and reserves room for the
+rest. If several requests claim a medium that is not cached, only one of them sends it. All of this
+runs on the event loop.
 """
 
 import asyncio
@@ -17,12 +18,12 @@ from omnipipe.pod.instruments import Instruments
 from omnipipe.protocol import metrics
 from omnipipe.protocol.prompt import Medium
 from omnipipe.protocol.units import MiB, format_bytes
-from omnipipe.thinker.encoder.encoding import Encoding, Segment, piece_bytes
+from omnipipe.thinker.encoder.encoding import Encoding, Segment, segment_bytes
 from omnipipe.thinker.errors import BusyError, NoRoomError, PromptError
 from omnipipe.thinker.server.validation import check_same
 
 ARRIVING_BYTES = 512 * MiB
-"""The bound on pieces that are still incomplete, one for each medium that is being sent."""
+"""The most memory for segments that are still arriving. Each medium being sent has one."""
 
 
 @dataclass(eq=False)
@@ -33,7 +34,7 @@ class Claim:
     owed: set[bytes] = field(default_factory=set)
     """The media that this request is to send, and has not sent in full."""
     unasked: list[bytes] = field(default_factory=list)
-    """Those of them that it has not been told about."""
+    """The owed media that the preprocessor has not been asked for yet."""
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
@@ -55,10 +56,10 @@ class Claim:
     def feed(self, key: bytes, chunk: memoryview) -> list[Segment]:
         if key not in self.owed:
             raise PromptError(f"data came for the medium {key.hex()[:16]}, which was not asked for")
-        pieces = self.encodings[key].feed(chunk)
+        segments = self.encodings[key].feed(chunk)
         if self.encodings[key].arrived:
             self.owed.remove(key)
-        return pieces
+        return segments
 
 
 class EmbeddingCache:
@@ -122,7 +123,7 @@ class EmbeddingCache:
             raise NoRoomError("the embedding cache is full of media in use")
         missing = [medium for medium in media if not self._held(medium.key)]
         arriving = [each.medium for each in self._pinned.values() if not each.arrived]
-        buffers = sum(piece_bytes(medium, self._encoders) for medium in missing + arriving)
+        buffers = sum(segment_bytes(medium, self._encoders) for medium in missing + arriving)
         if missing and arriving and buffers > ARRIVING_BYTES:
             raise BusyError("too many media are arriving")
 
@@ -158,13 +159,13 @@ class EmbeddingCache:
             else:
                 encoding.abandoned = True
         elif key in claim.owed and not encoding.error:
-            # The encoders have one thread, so a pass under way ends before its embeddings are rewritten.
+            # The encoders have one thread, so a running pass ends before its output is rewritten.
             encoding.abandoned = True
             self._begin(encoding.medium, encoding.embeddings, others[0])
 
-    def _begin(self, medium: Medium, rows: torch.Tensor, sender: Claim) -> None:
+    def _begin(self, medium: Medium, embeddings: torch.Tensor, sender: Claim) -> None:
         key = medium.key
-        self._pinned[key] = Encoding(medium, self._encoders, rows, lambda: self._notify(key))
+        self._pinned[key] = Encoding(medium, self._encoders, embeddings, lambda: self._notify(key))
         for claim in self._claims.get(key, ()):
             claim.encodings[key] = self._pinned[key]
         sender.owed.add(key)

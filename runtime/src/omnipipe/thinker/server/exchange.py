@@ -96,9 +96,9 @@ class Exchange:
         except PromptError as error:
             return self._failed(Failed("invalid_prompt", str(error)))
         if isinstance(offer, Hello):
-            return self._stranger(offer) or Alive()
-        if stranger := self._stranger(offer):
-            return self._failed(stranger)
+            return self._mismatch(offer) or Alive()
+        if mismatch := self._mismatch(offer):
+            return self._failed(mismatch)
         logs.request_id.set(offer.request_id[:_REQUEST_ID_LENGTH])
         with tracing.server_span("thinker", offer.traceparent) as span:
             span.set_attribute("omnipipe.request_id", logs.request_id.get())
@@ -108,7 +108,7 @@ class Exchange:
             finally:
                 self._log_end(offer, last, time.perf_counter() - began)
 
-    def _stranger(self, offer: Offer | Hello) -> Failed | None:
+    def _mismatch(self, offer: Offer | Hello) -> Failed | None:
         token = self._thinker.settings.thinker_token
         if token and not hmac.compare_digest(_digest(offer.token), _digest(token)):
             return Failed("unauthorized", "wrong token; both tiers need the same --thinker-token")
@@ -150,9 +150,9 @@ class Exchange:
         validate(offer.prompt, offer.sampling, model.bounds, model.encoders)
         model.engine.check(offer.prompt, offer.sampling)
         thinker.cache.check_fits(offer.prompt.media)
-        others = ExtraOutputs(offer, model)
+        extras = ExtraOutputs(offer, model)
         media = offer.prompt.media
-        self._needs = replace(others.needs, embedding_bytes=thinker.cache.bytes_for(media))
+        self._needs = replace(extras.needs, embedding_bytes=thinker.cache.bytes_for(media))
         thinker.workload.check_slot()
         await thinker.schemas.check(offer.sampling)
         missing = thinker.cache.missing(media)
@@ -160,14 +160,14 @@ class Exchange:
             return NotCached(missing)
         kept = thinker.priority.kept_from(offer.ticket)
         with (
-            thinker.workload.place(self._needs, kept) as place,
+            thinker.workload.take_slot(self._needs, kept) as slot,
             thinker.cache.claim(media, kept.embedding_bytes) as claim,
         ):
             self._accepted = True
             thinker.priority.accepted(offer.ticket)
             thinker.offers.labels("accepted").inc()
             await self._send(Accepted(claim.ask()))
-            answer = self._answer(offer, claim, place, others)
+            answer = self._answer(offer, claim, slot, extras)
             return await first(self._take_data(claim), answer, self._show_life(offer))
 
     async def _show_life(self, offer: Offer) -> NoReturn:
@@ -182,7 +182,7 @@ class Exchange:
                 raise EngineError(self._thinker.dead)
 
     async def _take_data(self, claim: Claim) -> NoReturn:
-        """Also what notices a hang-up, at any stage."""
+        """Receives the media. Since it is always reading, it also notices a hang-up."""
         async with self._silence:
             while True:
                 self._expect_data(claim)
@@ -191,37 +191,37 @@ class Exchange:
                 self._thinker.encoders.add(claim, claim.feed(data.key, data.chunk))
                 await self._thinker.encoders.room(claim)
 
-    async def _answer(self, offer: Offer, claim: Claim, place: Slot, others: ExtraOutputs) -> End:
+    async def _answer(self, offer: Offer, claim: Claim, slot: Slot, extras: ExtraOutputs) -> End:
         workload = self._thinker.workload
         accepted = time.perf_counter()
         while not claim.arrived:
             await self._follow(claim)
         arrived = time.perf_counter()
-        workload.count(place, unprefilled=offer.prompt.length)
+        workload.count(slot, unprefilled=offer.prompt.length)
         while not claim.ready:
             await self._follow(claim)
         encoded = time.perf_counter()
-        rows = {key: encoding.embeddings for key, encoding in claim.encodings.items()}
-        job = Job(offer.prompt, offer.sampling, rows, others.hidden_memory())
-        text = self._write(job, place, others, (accepted, arrived, encoded))
-        return others.end(await both(text, others.send(self._send)))
+        embeddings = {key: encoding.embeddings for key, encoding in claim.encodings.items()}
+        job = Job(offer.prompt, offer.sampling, embeddings, extras.hidden_memory())
+        text = self._write(job, slot, extras, (accepted, arrived, encoded))
+        return extras.end(await both(text, extras.send(self._send)))
 
     async def _write(
-        self, job: Job, place: Slot, others: ExtraOutputs, times: tuple[float, float, float]
+        self, job: Job, slot: Slot, extras: ExtraOutputs, times: tuple[float, float, float]
     ) -> End:
         async with contextlib.aclosing(self._thinker.model.engine.generate(job)) as outputs:
             while not isinstance(output := await anext(outputs), End):
                 if isinstance(output, Started):
                     self._started = True
-                    self._thinker.workload.count(place, unprefilled=0)
+                    self._thinker.workload.count(slot, unprefilled=0)
                     await self._send(_timed(output, *times))
                 elif isinstance(output, PromptLogprobs):
                     await self._send(output)
                 else:
                     self._generated += len(output.ids)
                     await self._send(output)
-                    others.follow(output)
-        others.finish()
+                    extras.follow(output)
+        extras.finish()
         return output
 
     async def _follow(self, claim: Claim) -> None:
@@ -309,5 +309,5 @@ def _timed(started: Started, accepted: float, arrived: float, encoded: float) ->
 
 
 def _digest(token: str) -> bytes:
-    """Of one length, so that comparing tells nothing of the token's."""
+    """Digests have one length, so comparing them does not leak the token's length."""
     return hashlib.sha256(token.encode(errors="surrogateescape")).digest()

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 _STALL_CHECK_SECONDS = 0.25
 _HIDDEN_SHARE = 4
-"""Hidden states may take the size of the embedding cache, divided by this, beside it."""
+"""Hidden states may take a quarter as much memory again as the embedding cache."""
 
 
 class ThinkerState:
@@ -61,12 +61,12 @@ class ThinkerState:
 
     @property
     def dead(self) -> str:
-        """Why only a restart will help, if so."""
+        """Why the thinker needs a restart; empty if it does not."""
         return self.model.engine.failure or self._broken
 
     @property
     def refusing(self) -> str:
-        """Why no work is taken, if so."""
+        """Why it takes no work; empty if it does."""
         if self.drain.refusing:
             return "draining"
         return self.dead or ("" if self._warm else "starting")
@@ -80,16 +80,16 @@ class ThinkerState:
         return generate_latest(self._registry) + await asyncio.to_thread(self.model.engine.metrics)
 
     async def warm_up(self) -> None:
-        await self._rehearse()
+        await self._run_trial()
         self._warm = True
 
     async def watch(self) -> None:
-        """Tell a request that failed from a device that has: a CUDA error poisons its process."""
+        """After a request fails, check that the device still works: a CUDA error is permanent."""
         while True:
             await self.suspect.wait()
             self.suspect.clear()
             try:
-                await self._rehearse()
+                await self._run_trial()
             except OverloadError as error:
                 log.warning("the warm-up request was shed: %s", error)
             except Exception as error:
@@ -115,20 +115,20 @@ class ThinkerState:
                 self.model.engine.abandon(reason)
                 self.stalled.set()
 
-    async def _rehearse(self) -> None:
-        """A request through every encoder, a prefill and a decode step, past the embedding cache."""
+    async def _run_trial(self) -> None:
+        """Run every encoder, a prefill and a decode step, without using the embedding cache."""
         encoders, engine = self.model.encoders, self.model.engine
-        media, rows = [], {}
+        media, embeddings = [], {}
         for index, (kind, shape) in enumerate(encoders.warm_up_shapes().items()):
             medium = Medium(bytes([index]) * 32, kind, shape, (Span(index, 1, 0),))
-            rows[medium.key] = engine.allocate(
+            embeddings[medium.key] = engine.allocate(
                 encoders.num_embeddings(kind, shape), encoders.width(kind)
             )
-            await self.encoders.encode(kind, [blank(kind, shape)], [rows[medium.key]])
+            await self.encoders.encode(kind, [blank(kind, shape)], [embeddings[medium.key]])
             media.append(medium)
         beside = bytes(3 * 4 * len(media)) if self.model.dimensions.cross_attention else None
         prompt = Prompt([0] * (len(media) + 1), tuple(media), cross_attention_positions=beside)
-        job = Job(prompt, Sampling(max_tokens=2), rows)
+        job = Job(prompt, Sampling(max_tokens=2), embeddings)
         async with contextlib.aclosing(engine.generate(job)) as outputs:
             async for _ in outputs:
                 pass

@@ -34,7 +34,7 @@ class Slot:
 
     needs: Needs
     counted: bool = False
-    """False while its media are being decoded, which is the preprocessors' load."""
+    """False until its media have arrived: decoding them is the preprocessors' load."""
     unprefilled: int = 0
 
 
@@ -45,12 +45,12 @@ class Workload:
         self._room = room
         self._engine = engine
         self.max_requests = max_requests or engine.capacity.requests
-        self._slots = min(self.max_requests, engine.capacity.requests)
-        self._places: set[Slot] = set()
+        self._num_slots = min(self.max_requests, engine.capacity.requests)
+        self._taken: set[Slot] = set()
         self._status = EngineStatus()
         self._meter = LoadMeter()
         instruments.gauge(metrics.LOAD).labels("thinker").set_function(self._meter.average)
-        instruments.gauge(metrics.THINKER_REQUESTS).set_function(lambda: len(self._places))
+        instruments.gauge(metrics.THINKER_REQUESTS).set_function(lambda: len(self._taken))
         in_engine = instruments.gauge(metrics.ENGINE_REQUESTS)
         in_engine.labels("running").set_function(lambda: self._status.running)
         in_engine.labels("queued").set_function(lambda: self._status.queued)
@@ -60,39 +60,41 @@ class Workload:
 
     @property
     def full(self) -> bool:
-        return len(self._places) >= self.max_requests
+        return len(self._taken) >= self.max_requests
 
     def check_slot(self) -> None:
         if self.full:
-            raise BusyError(f"all {self.max_requests} places are taken")
+            raise BusyError(f"all {self.max_requests} slots are taken")
 
     @contextlib.contextmanager
-    def place(self, needs: Needs, kept: Needs = _NOTHING) -> Iterator[Slot]:
+    def take_slot(self, needs: Needs, kept: Needs = _NOTHING) -> Iterator[Slot]:
         """`kept` is the room to leave free for a request that has priority."""
         self.check_slot()
         self._check_room(needs, kept)
-        place = Slot(needs)
-        self._places.add(place)
+        slot = Slot(needs)
+        self._taken.add(slot)
         try:
-            yield place
+            yield slot
         finally:
-            self._places.remove(place)
+            self._taken.remove(slot)
             self._update()
 
-    def count(self, place: Slot, *, unprefilled: int) -> None:
-        place.counted, place.unprefilled = True, unprefilled
+    def count(self, slot: Slot, *, unprefilled: int) -> None:
+        slot.counted, slot.unprefilled = True, unprefilled
         self._update()
 
     @property
     def level(self) -> float:
-        requests = sum(place.counted for place in self._places) / self._slots
-        prefill = sum(self._prefill_share(place.unprefilled) for place in self._places)
-        speech = self._speech_share(place.needs for place in self._places if place.counted)
+        requests = sum(slot.counted for slot in self._taken) / self._num_slots
+        prefill = sum(self._prefill_share(slot.unprefilled) for slot in self._taken)
+        speech = self._speech_share(slot.needs for slot in self._taken if slot.counted)
         return max(requests, prefill, speech, self._status.kv_usage)
 
     def weight(self, prompt_tokens: int, needs: Needs) -> float:
         """The load of an idle thinker that is given this one request."""
-        return max(1 / self._slots, self._prefill_share(prompt_tokens), self._speech_share([needs]))
+        return max(
+            1 / self._num_slots, self._prefill_share(prompt_tokens), self._speech_share([needs])
+        )
 
     async def refresh(self) -> None:
         self._status = await self._engine.status()
@@ -105,7 +107,7 @@ class Workload:
 
     def _check_room(self, needs: Needs, kept: Needs) -> None:
         """A request that is alone always has room."""
-        others = [kept, *(place.needs for place in self._places)]
+        others = [kept, *(slot.needs for slot in self._taken)]
         if needs.speech_tokens and self._speech_share([*others, needs]) > 1:
             raise NoRoomError("the talker is full")
         held = sum(each.hidden_bytes for each in others)

@@ -21,7 +21,7 @@ SILENCE_SECONDS = 60.0
 BODY_BYTES_A_SECOND = 16 * 1024
 """A body may fall behind this rate by no more than SILENCE_SECONDS."""
 REPLY_BYTES_A_SECOND = 128 * 1024
-"""Likewise for a whole reply, which holds memory that all requests share until it is read."""
+"""The same for reading a reply that is not streamed, since it holds shared memory meanwhile."""
 LINGER_SECONDS = 10.0
 
 ABORT = "abort"
@@ -52,7 +52,7 @@ class ClientConnection:
     def __init__(
         self, scope: Scope, receive: Receive, send: Send, own: Callable[[], Mapping[str, str]]
     ) -> None:
-        """`own` gives the headers of every reply, when it starts."""
+        """`own` is called as the reply starts, for the headers that every reply has."""
         headers = Headers(scope=scope)
         self.content_type = headers.get("content-type", "")
         self._declared_bytes = int(headers.get("content-length", 0))

@@ -1,4 +1,4 @@
-"""What parsing a body will take, told from its bytes alone."""
+"""Estimates of the time and memory that parsing a body will take, from its bytes alone."""
 
 import re
 from collections.abc import Iterable, Iterator
