@@ -9,11 +9,12 @@ import msgspec
 from benchmarks import accumulating, families, media, page
 from benchmarks.families import column
 from benchmarks.rows import Row, table
-from benchmarks.serving import suites
+from benchmarks.serving import backlog, suites
 
 SUITES: dict[str, Callable[[], list[Row]]] = {
     "media": media.measure,
     "serving": suites.shrunken,
+    "backlog": backlog.measure,
     "smolvlm": suites.real_weights,
     "accumulating": accumulating.measure,
 }

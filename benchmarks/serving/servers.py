@@ -21,9 +21,13 @@ _KV_TOKENS = "--max-total-tokens=131078"
 _START_SECONDS = 600
 
 
-def omnipipe_on_sglang(checkpoint: Path) -> Stack:
-    engine = ["--engine=sglang", "--gpus=0", f"--engine-args={_KV_TOKENS}"]
-    return Stack(checkpoint, thinker=engine, env=sglang_cpu.environment())
+def omnipipe_on_sglang(
+    checkpoint: Path, thinker: Sequence[str] = (), preprocessor: Sequence[str] = ()
+) -> Stack:
+    engine = ["--engine=sglang", "--gpus=0", f"--engine-args={_KV_TOKENS}", *thinker]
+    return Stack(
+        checkpoint, thinker=engine, preprocessor=preprocessor, env=sglang_cpu.environment()
+    )
 
 
 def like_sglang(stack: Stack) -> Endpoint:

@@ -78,15 +78,13 @@ def _scene(number: int) -> bytes:
     """A pan by fractions of a pixel, with sensor noise."""
     width, height = VIDEO_SIZE
     backdrop = _backdrop(width, height)
-    split_multiple = np.random.default_rng(number).integers(
-        0, 5, (height + _FPS, width, 3), np.uint8
-    )
+    grain = np.random.default_rng(number).integers(0, 5, (height + _FPS, width, 3), np.uint8)
 
     def view(frame: int) -> object:
         left, top = 90 * number + 3.3 * frame, 50 * number + 1.7 * frame
         box = (left, top, left + width, top + height)
         pixels = np.asarray(backdrop.resize(VIDEO_SIZE, Image.Resampling.BILINEAR, box))
-        return np.minimum(pixels, 251) + split_multiple[frame * 7 % _FPS :][:height]
+        return np.minimum(pixels, 251) + grain[frame * 7 % _FPS :][:height]
 
     scene: bytes = samples.video(map(view, range(_FPS)), fps=_FPS)
     return scene

@@ -14,7 +14,7 @@ class Scripted:
     def __init__(self):
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        self.events, self.sent = (), 0
+        self.events, self.offer, self.sent = (), None, 0
         self.talker_is_full = False
         threading.Thread(target=self._serve, daemon=True).start()
 
@@ -38,7 +38,7 @@ class Scripted:
         if self.talker_is_full and offer.outputs.speech:
             peer.sendall(wire.encode(Busy("the talker is full", others_fit=True)))
             return
-        self.sent = 0
+        self.offer, self.sent = offer, 0
         peer.sendall(wire.encode(Accepted()) + wire.encode(Started()))
         for event in self.events:
             peer.sendall(wire.encode(event))

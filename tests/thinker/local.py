@@ -76,7 +76,10 @@ async def local(warm=True, source=None, **settings):
         await thinker.warm_up()
     async with listening(thinker) as port:
         running = Local(thinker, port)
-        chores = [asyncio.create_task(chore) for chore in (thinker.encoders.run(), thinker.watch())]
+        chores = [
+            asyncio.create_task(chore)
+            for chore in (thinker.encoders.run(), thinker.watch(), thinker.watch_for_stalls())
+        ]
         try:
             yield running
         finally:

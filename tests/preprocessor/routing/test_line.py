@@ -7,6 +7,7 @@ import pytest
 
 from omnipipe.preprocessor.routing import generation, router
 from omnipipe.preprocessor.routing.discovery import ThinkerDiscovery
+from omnipipe.preprocessor.routing.supply import Supply
 from omnipipe.preprocessor.stats import Stats
 from omnipipe.preprocessor.tracker import RequestTracker
 from omnipipe.protocol import wire
@@ -19,6 +20,10 @@ KEY = bytes(32)
 
 def offer(name):
     return Offer(name, "", "", Prompt([1]), Sampling(1))
+
+
+def place(line, name):
+    return line.place(offer(name), Supply({}, None, Stats()), RequestTracker(name, Stats()))
 
 
 @contextlib.asynccontextmanager
@@ -36,7 +41,7 @@ async def routing(reply_to):
     directory = ThinkerDiscovery([f"127.0.0.1:{server.sockets[0].getsockname()[1]}"])
     watch = asyncio.create_task(directory.watch())
     try:
-        yield router.Router(directory, 60, Stats())
+        yield router.Router(directory, 60, 60, Stats())
     finally:
         watch.cancel()
         server.close()
@@ -55,10 +60,10 @@ async def test_the_line_is_passed_only_when_its_head_is_refused_for_its_own_need
         return Accepted()
 
     async with routing(reply_to) as line:
-        video = asyncio.create_task(line.place(offer("video")))
+        video = asyncio.create_task(place(line, "video"))
         while heard.count("video") < 2:
             await asyncio.sleep(0.01)
-        for placement in await asyncio.gather(video, line.place(offer("text"))):
+        for placement in await asyncio.gather(video, place(line, "text")):
             line.release(placement)
     assert heard[-1] == ("video" if others_fit else "text")
 
@@ -72,7 +77,7 @@ async def test_once_all_thinkers_disown_it_the_rest_of_the_line_is_told_at_once(
         return Failed("unauthorized", "wrong token")
 
     async with routing(reply_to) as line:
-        waiting = [line.place(offer(name)) for name in "abc"]
+        waiting = [place(line, name) for name in "abc"]
         errors = await asyncio.gather(*waiting, return_exceptions=True)
     assert [error.status for error in errors] == [503] * 3
     assert sorted(heard.count(name) for name in "abc")[1] <= 2
@@ -81,10 +86,15 @@ async def test_once_all_thinkers_disown_it_the_rest_of_the_line_is_told_at_once(
 async def test_a_thinker_that_takes_no_data_is_given_up(monkeypatch):
     monkeypatch.setattr(generation, "STALL_SECONDS", 0.1)
 
-    async def supply(keys, send):
-        while True:
-            await send(Data(KEY, memoryview(bytes(wire.DATA_CHUNK_BYTES))))
+    class Endless(Supply):
+        def try_reserve(self, keys=None):
+            return True
 
+        async def start(self, keys, send):
+            while True:
+                await send(Data(KEY, memoryview(bytes(wire.DATA_CHUNK_BYTES))))
+
+    supply = Endless({}, None, Stats())
     async with routing(lambda _: Accepted((KEY,))) as line:
         with pytest.raises(RequestError, match=r"3 tries .* took no data"):
             async with generation.generating(

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import signal
 import socket
 import threading
 
@@ -16,9 +17,13 @@ pytestmark = pytest.mark.slow
 
 
 class Link:
-    """A way to a real thinker that breaks each connection when the thinker says `cut_at`."""
+    """A way to a real thinker that breaks each connection when the thinker says `cut_at`.
 
-    def __init__(self, thinker, cut_at=None, port=0):
+    With `freeze`, it leaves the connection open and passes on nothing more.
+    """
+
+    def __init__(self, thinker, cut_at=None, port=0, freeze=False):
+        self._freeze = freeze
         self._thinker, self._cut_at = thinker, cut_at
         self._listener = socket.create_server(("127.0.0.1", port))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
@@ -46,6 +51,8 @@ class Link:
                 if cut_at and cut_at in content:
                     self.cuts += 1
                     sink.sendall(content[: content.index(cut_at)])
+                    while self._freeze and source.recv(65536):
+                        pass
                     break
                 sink.sendall(content)
         for end in (source, sink):
@@ -116,9 +123,51 @@ def test_a_thinker_lost_in_mid_answer_is_an_error_never_a_short_answer(start, om
         assert "[DONE]" not in post(tier, stream=True).text
 
 
-def test_a_thinker_of_another_checkpoint_gets_no_work(start):
-    with start("--model-version=other") as tier:
-        assert "refuse this preprocessor" in refused(post(tier), 503, "no_thinker")
+@contextlib.contextmanager
+def unready(tier):
+    """A preprocessor that says why it is not ready."""
+    try:
+        eventually(lambda: "serving" in tier.log())
+        response = tier.http.get("/readyz")
+        assert response.status_code == 503
+        assert "refuse this preprocessor" in response.text
+        yield tier
+    finally:
+        tier.stop()
+
+
+def test_a_thinker_of_another_checkpoint_gets_no_work(start, omni_thinker):
+    link = Link(omni_thinker)
+    with unready(start("--model-version=other", thinkers=link.address)) as tier:
+        with link:
+            assert "refuse this preprocessor" in refused(post(tier), 503, "no_thinker")
+        eventually(lambda: tier.metrics()("omnipipe_requests_total", outcome="server_error") == 1)
+        assert tier.metrics()("omnipipe_requests_total", outcome="overloaded") == 0
+        # With no thinker at all it is ready, since a waiting request is what wakes one.
+        eventually(lambda: tier.http.get("/readyz").is_success)
+
+
+def test_a_frozen_thinker_ends_its_answer_and_hands_on_requests_that_have_no_token(
+    start, omni_thinker
+):
+    with (
+        Link(omni_thinker, b"Started", freeze=True) as frozen,
+        start("--stall-timeout=2", thinkers=f"{frozen.address},{omni_thinker.address}") as tier,
+    ):
+        for attempt in range(60):  # until a prompt leads to the frozen one first
+            answered(post(tier, f"Number {attempt}."))
+            if frozen.cuts:
+                break
+        assert "--stall-timeout" in tier.log()
+
+        stream = tier.client.chat.completions.create(**body(stream=True, max_tokens=20_000))
+        next(stream)
+        omni_thinker.process.send_signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(openai.APIError, match=r"mid-answer: it was silent for 2 s"):
+                list(stream)
+        finally:
+            omni_thinker.process.send_signal(signal.SIGCONT)
 
 
 def test_only_a_preprocessor_with_the_thinkers_token_is_served(start, tiny_omni):
@@ -126,7 +175,7 @@ def test_only_a_preprocessor_with_the_thinkers_token_is_served(start, tiny_omni)
     with (
         Tier("thinker", tiny_omni, "--engine=transformers", env=secret) as thinker,
         start(thinkers=thinker.address, env=secret) as own,
-        start(thinkers=thinker.address) as stranger,
+        unready(start(thinkers=thinker.address)) as stranger,
     ):
         answered(post(own))
         assert "token" in refused(post(stranger), 503, "no_thinker")

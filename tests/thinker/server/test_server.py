@@ -104,20 +104,6 @@ def test_the_embedded_engine_sends_models_that_it_lacks_to_sglang(model_type, tm
     assert raised.value.failure == StartFailure.UNSUPPORTED_ARCHITECTURE
 
 
-def test_running_out_of_memory_is_a_start_error_and_no_other_error_is():
-    with pytest.raises(StartError, match="while loading") as raised, loader.step("loading"):
-        torch.empty(2**60, dtype=torch.uint8)
-    assert raised.value.failure == StartFailure.OUT_OF_MEMORY
-    with pytest.raises(RuntimeError), loader.step("loading"):
-        torch.empty(-1)
-
-
-def test_a_long_step_shows_that_it_is_alive(monkeypatch, caplog):
-    monkeypatch.setattr(loader, "_PROGRESS_SECONDS", 0.01)
-    with caplog.at_level("INFO"), loader.step("loading"):
-        eventually(lambda: "still loading" in caplog.text)
-
-
 def test_threads_follow_the_cpu_quota(monkeypatch):
     threads = []
     monkeypatch.setattr(os, "environ", {})

@@ -4,7 +4,6 @@ import gc
 import logging
 
 from omnipipe.pod.tasks import first
-from omnipipe.thinker.loader import step
 from omnipipe.thinker.server.sockets import listening
 from omnipipe.thinker.server.state import ThinkerState
 
@@ -23,7 +22,7 @@ async def serve(thinker: ThinkerState) -> None:
 
 
 async def _warm_up_and_watch(thinker: ThinkerState, port: int) -> None:
-    with step("warming up"):
+    with thinker.model.phases.step("warm_up", "warming up"):
         await thinker.warm_up()
     gc.freeze()  # or each full collection would walk all of torch, and stall every stream
     gc.collect()  # or the next one would wait for as many new objects as a quarter of torch's

@@ -34,8 +34,14 @@ class ThinkerState:
         checkpoint, encoders, engine = model.checkpoint, model.encoders, model.engine
         instruments = Instruments()
         instruments.announce(
-            "thinker", checkpoint.name, model.family, checkpoint.fingerprint, checkpoint.commit
+            "thinker",
+            checkpoint.name,
+            model.family,
+            checkpoint.fingerprint,
+            checkpoint.commit,
+            checkpoint.digest,
         )
+        model.phases.publish(instruments)
         self.settings = settings
         self.model = model
         self.drain = Drain(settings)
