@@ -1,0 +1,125 @@
+"""A language model's tensors and KV cache, and those of the Llama-like decoders in particular."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from omnipipe.models.common.footprint.sections import Size
+
+Shapes = dict[str, tuple[int, ...]]
+
+LLAMA = {
+    "vocab_size": 32_000,
+    "hidden_size": 4096,
+    "intermediate_size": 11_008,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+}
+"""transformers' defaults."""
+
+
+@dataclass(frozen=True)
+class DecoderFootprint:
+    prefixes: tuple[str, ...]
+    """What a checkpoint, or its list of unquantised modules, may put before `layers.0`."""
+    shapes: Mapping[str, tuple[int, ...]]
+    """Every tensor, by a name such as `layers.0.self_attn.q_proj.weight` or `lm_head.weight`."""
+    heads: int
+    kv_heads: int
+    """The KV cache can be split over at most this many GPUs. Further ones hold copies."""
+    kv_values: int
+    """What one token adds to the KV cache, over all layers and heads."""
+    active_width: int
+    """The width of the feed-forward layers that one token passes through, all experts together."""
+    active_experts: int = 1
+    never_packed: tuple[str, ...] = ()
+    """Parts of the names of tensors that SGLang holds unquantised, whatever the checkpoint has."""
+    never_split: tuple[str, ...] = ()
+    """Parts of the names of matrices that every GPU holds whole."""
+
+
+class Decoder(Struct, frozen=True):
+    """A text config, under transformers' names."""
+
+    vocab_size: Size
+    hidden_size: Size
+    intermediate_size: Size
+    num_hidden_layers: Size
+    num_attention_heads: Size
+    num_key_value_heads: Size | None = None
+    head_dim: Size | None = None
+    tie_word_embeddings: bool = False
+    attention_bias: bool = False
+    num_experts: int = 0
+    num_local_experts: int = 0
+    """What transformers calls `num_experts` when it saves a config again."""
+    num_experts_per_tok: Size = 8
+    moe_intermediate_size: int = 0
+    decoder_sparse_step: Size = 1
+    mlp_only_layers: list[int] | None = None
+
+    @property
+    def kv_heads(self) -> int:
+        return self.num_key_value_heads or self.num_attention_heads
+
+    @property
+    def head_size(self) -> int:
+        return self.head_dim or self.hidden_size // self.num_attention_heads
+
+    @property
+    def experts(self) -> int:
+        return self.num_local_experts or self.num_experts
+
+    def tensors(
+        self, *, tied: bool, norms: int = 2, qk_norm: bool = False, qkv_bias: bool = False
+    ) -> Shapes:
+        """`norms` is how many a layer has, apart from those of its queries and keys."""
+        words, norm = (self.vocab_size, self.hidden_size), (self.hidden_size,)
+        shapes: Shapes = {"embed_tokens.weight": words, "norm.weight": norm}
+        if not tied:
+            shapes["lm_head.weight"] = words
+        shared = self._attention(qk_norm, qkv_bias) | {
+            f"norm{n}.weight": norm for n in range(norms)
+        }
+        for index in range(self.num_hidden_layers):
+            layer = shared | self._feed_forward(index)
+            shapes |= {f"layers.{index}.{name}": shape for name, shape in layer.items()}
+        return shapes
+
+    def footprint(self, prefixes: tuple[str, ...], shapes: Shapes) -> DecoderFootprint:
+        experts = self.num_experts_per_tok if self.experts else 1
+        return DecoderFootprint(
+            prefixes,
+            shapes,
+            self.num_attention_heads,
+            self.kv_heads,
+            kv_values=2 * self.num_hidden_layers * self.kv_heads * self.head_size,
+            active_width=max(self.intermediate_size, experts * self.moe_intermediate_size),
+            active_experts=experts,
+        )
+
+    def _attention(self, qk_norm: bool, qkv_bias: bool) -> Shapes:
+        hidden, size = self.hidden_size, self.head_size
+        queries, keys = self.num_attention_heads * size, self.kv_heads * size
+        sides = {"q": (queries, hidden), "k": (keys, hidden), "v": (keys, hidden)}
+        shapes: Shapes = {f"self_attn.{side}_norm.weight": (size,) for side in "qk" if qk_norm}
+        for side, shape in (sides | {"o": (hidden, queries)}).items():
+            shapes[f"self_attn.{side}_proj.weight"] = shape
+            if self.attention_bias or (qkv_bias and side != "o"):
+                shapes[f"self_attn.{side}_proj.bias"] = shape[:1]
+        return shapes
+
+    def _feed_forward(self, layer: int) -> Shapes:
+        dense = (layer + 1) % self.decoder_sparse_step or layer in (self.mlp_only_layers or ())
+        if dense or not self.experts:
+            return self._gated("mlp", self.intermediate_size)
+        shapes: Shapes = {"mlp.gate.weight": (self.experts, self.hidden_size)}
+        for index in range(self.experts):
+            shapes |= self._gated(f"mlp.experts.{index}", self.moe_intermediate_size)
+        return shapes
+
+    def _gated(self, owner: str, inner: int) -> Shapes:
+        wide = (inner, self.hidden_size)
+        sides = {"gate": wide, "up": wide, "down": (self.hidden_size, inner)}
+        return {f"{owner}.{side}_proj.weight": shape for side, shape in sides.items()}
