@@ -3,6 +3,7 @@ import contextlib
 import pytest
 
 from testbed.stack import Tier
+from tests.preprocessor.collector import Collector
 from tests.preprocessor.origin import Origin
 
 
@@ -22,6 +23,13 @@ def start(tiny_omni, omni_thinker):
 def front(start):
     with start() as preprocessor:
         yield preprocessor
+
+
+@pytest.fixture
+def collector():
+    with Collector() as server:
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture

@@ -1,10 +1,6 @@
 """One request as logs, headers, metrics and traces show it."""
 
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from testbed.stack import Stack, eventually
 from tests.preprocessor.asking import ROUTE, answered, body, new_picture, part
@@ -15,30 +11,8 @@ TRACE = "0af7651916cd43dd8448eb211c80319c"
 STAGES = {"fetch", "probe", "plan", "wait", "decode", "transfer", "towers", "prefill"}
 
 
-@pytest.fixture
-def collector():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            content = self.rfile.read(int(self.headers["Content-Length"]))
-            for batch in ExportTraceServiceRequest.FromString(content).resource_spans:
-                names = {a.key: a.value.string_value for a in batch.resource.attributes}
-                for span in (span for scope in batch.scope_spans for span in scope.spans):
-                    server.spans.add((span.trace_id.hex(), names["service.name"], span.name))
-            self.send_response(200)
-            self.end_headers()
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.spans = set()
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
-
-
 def test_a_request_can_be_followed_through_both_tiers(tiny_omni, collector):
-    env = {
-        "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.server_port}",
-        "OTEL_BSP_SCHEDULE_DELAY": "100",
-    }
+    env = collector.environment
     with Stack(tiny_omni, "--log-level=debug", thinker=["--engine=transformers"], env=env) as stack:
         request = body(part("image", new_picture()), "a private matter", model=stack.model)
         headers = {"X-Request-Id": "mine-1", "traceparent": f"00-{TRACE}-b7ad6b7169203331-01"}

@@ -151,7 +151,7 @@ async def test_a_starting_thinker_is_alive_unready_and_busy():
 async def test_a_full_thinker_is_busy_until_a_request_ends():
     async with local(max_requests=2) as here:
         async with here.wire.offer(picture()), here.wire.offer(picture()):
-            assert (await here.wire.ask(TEXT)).last == Busy("all 2 places are taken", 0.5)
+            assert (await here.wire.ask(TEXT)).last == Busy("all 2 slots are taken", 0.5)
         await until(here.holds_nothing)
         assert (await here.wire.ask(TEXT)).last == LENGTH
 

@@ -1,20 +1,21 @@
 """Errors in OpenAI's shape."""
 
+from omnipipe.preprocessor.api.common.shapes import Error, Failure
 from omnipipe.protocol.errors import RequestError
 
-_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 _RETRY_AFTER_SECONDS = {429: 1, 503: 5}
 
 
-def error_body(error: RequestError) -> dict[str, object]:
-    kind = "server_error" if error.status >= 500 else "invalid_request_error"
-    fields = {
-        "message": str(error),
-        "type": _TYPES.get(error.status, kind),
-        "param": error.param or None,
-        "code": error.code,
-    }
-    return {"error": fields}
+def error_body(error: RequestError) -> Failure:
+    param = error.param or None
+    body = Error(message=str(error), type="invalid_request_error", param=param, code=error.code)
+    if error.status == 401:
+        body["type"] = "authentication_error"
+    elif error.status == 429:
+        body["type"] = "rate_limit_error"
+    elif error.status >= 500:
+        body["type"] = "server_error"
+    return Failure(error=body)
 
 
 def error_headers(error: RequestError) -> dict[str, str]:
