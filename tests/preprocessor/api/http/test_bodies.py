@@ -7,8 +7,8 @@ import tracemalloc
 import pytest
 from pydantic import ValidationError
 
-from omnipipe.preprocessor.api.common import schema
-from omnipipe.preprocessor.api.common.parsing import parse_chat
+from omnipipe.preprocessor.api.chat import schema
+from omnipipe.preprocessor.api.chat.parsing import parse_chat
 from omnipipe.preprocessor.api.generate import GenerateRequest
 from omnipipe.preprocessor.api.http import connection as clients
 from omnipipe.preprocessor.api.http import parse_cost
