@@ -11,12 +11,8 @@ import numpy as np
 import pytest
 
 from omnipipe.models.registry import FAMILIES
-from omnipipe.thinker.engines.injection import (
-    Placement,
-    cross_attention_positions_of,
-    spans_of,
-    visible_frames,
-)
+from omnipipe.thinker.engines.injection import Placement, spans_of
+from omnipipe.thinker.engines.sglang import cross_attention
 from testbed import tiny
 from testbed.planning import ask, attach, film, positions_of
 from testbed.references import chats
@@ -42,9 +38,11 @@ def test_ids_and_positions_equal_the_oracles(examination, make_chat):
     np.testing.assert_allclose(positions_of(plan.prompt), expected, rtol=3e-7)
     assert (plan.prompt.cross_attention_positions is None) == (reading.beside is None)
     if plan.prompt.cross_attention_positions:
-        np.testing.assert_array_equal(cross_attention_positions_of(plan.prompt), reading.beside)
+        np.testing.assert_array_equal(cross_attention.positions_of(plan.prompt), reading.beside)
         placements = [Placement(spans_of(medium), None) for medium in plan.prompt.media]
-        assert visible_frames(placements, len(reading.ids)).tolist() == reading.visible
+        assert (
+            cross_attention.visible_frames(placements, len(reading.ids)).tolist() == reading.visible
+        )
 
 
 def test_pixels_are_within_35_db_of_the_oracles(examination, subject):
@@ -70,7 +68,7 @@ def test_log_probabilities_are_the_oracles(examination, stage, make_chat):
 
 
 def test_they_hold_for_requests_at_once(examination, stage, subject):
-    """Their rows are cached by now, so they reach the engine together and share its steps."""
+    """Their embeddings are cached by now, so they reach the engine together and share its steps."""
     names = ("images across turns", "text", "an image", "a tall image")
     makers = [subject.all_chats[name] for name in names]
     for make_chat in makers:
@@ -104,10 +102,10 @@ SEQUELS = [
 
 
 def test_they_hold_after_a_prefix_hit(examination, stage, subject, engine):
-    """Past the first image, and then past both. The embedded engine reuses only their rows."""
+    """Past the first image, and then past both. The transformers engine reuses only their embeddings."""
     _, *answers = (examination.agreed(stage, make_chat) for make_chat in SEQUELS)
     prompt = examination.case(SEQUELS[1])[1].prompt
-    if prompt.cross_attention_positions:  # its rows are reused all together, or not at all
+    if prompt.cross_attention_positions:  # its embeddings are reused all together, or not at all
         assert answers[0].cached_tokens == 0
         assert answers[1].cached_tokens > prompt.num_embeddings + prompt.media[-1].spans[-1].start
         return
@@ -125,7 +123,10 @@ def unseen():
 
 def test_the_engine_ran_as_it_was_told_and_raised_no_alarm(examination, stage, subject, engine):
     examination.agreed(stage, unseen)
-    assert sum(each.embeddings for each in examination.case(unseen)[1].prompt.media) > subject.chunk
+    assert (
+        sum(each.num_embeddings for each in examination.case(unseen)[1].prompt.media)
+        > subject.chunk
+    )
     log = stage.thinker.log()
     assert "incorrect model outputs" not in log
     if engine == "sglang":

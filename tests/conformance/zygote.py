@@ -19,7 +19,7 @@ def preload(engine):
     modules += ["omnipipe.models.common.language_model", "transformers.models.llama.modeling_llama"]
     if engine == "sglang":
         os.environ.update(SGLANG_USE_CPU_ENGINE="1", TORCH_COMPILE_DISABLE="1")
-        modules += [f"omnipipe.thinker.engines.sglang.{name}" for name in ("arguments", "engine")]
+        modules += ["omnipipe.thinker.engines.sglang.engine"]
         modules += ["sglang.srt.model_executor.model_runner"]
         # Its scheduler would be spawned, and import everything again.
         multiprocessing.set_start_method("fork")

@@ -69,9 +69,7 @@ def borders(folder):
             left, top, right, bottom = view.fit.margins
             canvas = np.pad(np.ones(view.inner[::-1], bool), ((top, bottom), (left, right)))
             ours += [
-                t
-                for line in np.vsplit(canvas, view.num_embeddings)
-                for t in np.hsplit(line, view.columns)
+                t for line in np.vsplit(canvas, view.rows) for t in np.hsplit(line, view.columns)
             ]
         yield size, np.array(ours * (2 if len(ours) == 1 else 1)), theirs.numpy()
 

@@ -38,13 +38,13 @@ def found(tmp_path_factory):
     return pickle.loads((scratch / "found").read_bytes())
 
 
-def test_at_the_published_size_the_tower_is_the_one_that_sglang_builds(found):
+def test_at_the_published_size_the_encoder_is_the_one_that_sglang_builds(found):
     ours, theirs = found["towers"]
     assert ours == theirs
 
 
 @pytest.mark.parametrize("global_view", ["head", "tail"])
-def test_rows_are_in_sglangs_order(found, global_view):
+def test_embeddings_are_in_sglangs_order(found, global_view):
     np.testing.assert_allclose(*found[global_view], atol=1e-4)
 
 

@@ -49,7 +49,9 @@ def rewrite(folder, change):
         ("smolvlm", "image", [(3, 512, 512, 3), (1, 512, 512, 3)]),
     ],
 )
-def test_rows_do_not_depend_on_the_batch_or_on_cuts_at_the_grain(family, kind, shapes):
+def test_embeddings_do_not_depend_on_the_batch_or_on_cuts_at_the_split_multiple(
+    family, kind, shapes
+):
     encoders = load("encoders", tiny.checkpoint(family))
     media = [data(kind, shape, seed) for seed, shape in enumerate(shapes)]
     for medium, rows in zip(media, encoders.encode(kind, media), strict=True):
@@ -78,7 +80,7 @@ def test_rows_do_not_depend_on_the_batch_or_on_cuts_at_the_grain(family, kind, s
         ("smolvlm", "audio", (100, 128)),
     ],
 )
-def test_data_that_no_tower_takes_is_refused(family, kind, shape):
+def test_data_that_no_encoder_takes_is_refused(family, kind, shape):
     with pytest.raises(ValueError, match=kind):
         load("encoders", tiny.checkpoint(family)).num_embeddings(kind, shape)
 

@@ -1,4 +1,4 @@
-"""Rows beside the text, on the tiny MOSS-VL. tests/conformance holds answers to an oracle."""
+"""Cross-attention, on the tiny MOSS-VL. tests/conformance holds answers to an oracle."""
 
 import asyncio
 import json
@@ -32,7 +32,7 @@ from tests.thinker.process import RETRACTING
 BOUNDS = Bounds(512, 2**18, True, frozenset({"image", "video"}), cross_attention=True)
 
 
-def question(*parts):
+def request(*parts):
     prompt = ask(planner("moss_vl"), *parts).prompt
     noise = {m.key: np.random.default_rng(list(m.key)).bytes(m.nbytes) for m in prompt.media}
     return Request(prompt, noise)
@@ -52,8 +52,8 @@ def encoders():
     return family_of(checkpoint).torch_parts().encoders(checkpoint, "cpu", torch.float32)
 
 
-def test_rows_count_against_the_context(encoders):
-    prompt = question(image("a"), video("b"), "Well?").prompt
+def test_embeddings_count_against_the_context(encoders):
+    prompt = request(image("a"), video("b"), "Well?").prompt
     room = len(prompt.token_ids) + 7 + 3 * 7 + 1
     validate(prompt, Sampling(1), changed(BOUNDS, context_length=room), encoders)
     with pytest.raises(PromptError, match=f"{room - 1} prompt tokens"):
@@ -77,7 +77,7 @@ def placed_at(prompt, position):
     [
         (
             lambda prompt: replace(prompt, cross_attention_positions=None),
-            "beside the text, not in it",
+            "by cross-attention, not in the text",
         ),
         (
             lambda prompt: replace(
@@ -93,15 +93,15 @@ def placed_at(prompt, position):
     ],
 )
 def test_a_prompt_that_could_kill_the_scheduler_is_refused(encoders, spoil, message):
-    prompt = question(image("a"), image("b")).prompt
+    prompt = request(image("a"), image("b")).prompt
     with pytest.raises(PromptError, match=message):
         validate(spoil(prompt), Sampling(1), BOUNDS, encoders)
 
 
-def test_a_model_without_cross_attention_takes_no_rows_beside_the_text(encoders):
+def test_a_model_without_cross_attention_takes_no_cross_attention_positions(encoders):
     bounds = changed(BOUNDS, cross_attention=False)
     with pytest.raises(PromptError, match="a model with cross-attention"):
-        validate(question(image("a")).prompt, Sampling(1), bounds, encoders)
+        validate(request(image("a")).prompt, Sampling(1), bounds, encoders)
 
 
 def test_a_mask_too_large_for_one_step_is_refused(encoders):
@@ -119,7 +119,9 @@ def test_a_mask_too_large_for_one_step_is_refused(encoders):
         ("float32", "--schedule-policy=lpm", "--dtype=bfloat16"),
     ],
 )
-def test_settings_that_would_lose_the_mask_or_split_the_rows_are_refused(dtype, argument, message):
+def test_settings_that_would_lose_the_mask_or_split_the_embeddings_are_refused(
+    dtype, argument, message
+):
     cross_attention.check("it", Hardware(1, "auto", "sglang"), ["--decode-attention-backend=fa3"])
     with pytest.raises(StartError, match=message):
         cross_attention.check("it", Hardware(1, dtype, "sglang"), [argument])
@@ -157,11 +159,11 @@ def test_sglang_finds_the_rotary_base_in_a_config_that_was_saved_again():
     assert (read.rope_theta, read.rope_scaling["mrope_section"]) == (5_000_000, [12, 10, 10])
 
 
-QUESTIONS = [
-    lambda: question(image("a"), "And ", video("b"), "Which came first?"),
-    lambda: question("No picture at all."),
-    lambda: question(video("c", 2), image("a"), image("d", 64, 200), "Well?"),
-    lambda: question("A long wait before the picture. ", image("e")),
+REQUESTS = [
+    lambda: request(image("a"), "And ", video("b"), "Which came first?"),
+    lambda: request("No picture at all."),
+    lambda: request(video("c", 2), image("a"), image("d", 64, 200), "Well?"),
+    lambda: request("A long wait before the picture. ", image("e")),
 ]
 
 
@@ -186,17 +188,17 @@ def retracting():
         yield thinker
 
 
-async def at_once(wire, questions, tokens):
-    return await asyncio.gather(*(wire.ask(each, tokens, top_logprobs=0) for each in questions))
+async def at_once(wire, requests, tokens):
+    return await asyncio.gather(*(wire.ask(each, tokens, top_logprobs=0) for each in requests))
 
 
 @pytest.mark.slow
 @pytest.mark.sglang
 async def test_answers_in_one_batch_and_after_eviction_equal_those_given_alone(retracting):
-    wire, questions = wire_of(retracting), [make() for make in QUESTIONS]
-    together = await at_once(wire, questions, 24)
+    wire, requests = wire_of(retracting), [make() for make in REQUESTS]
+    together = await at_once(wire, requests, 24)
     assert retracting.metrics()("sglang:num_retracted_requests_total")
-    for each, answer in zip(questions, together, strict=True):
+    for each, answer in zip(requests, together, strict=True):
         alone = await wire.ask(each, 24, top_logprobs=0)
         assert answer.last == alone.last == End("length")
         assert answer.ids == alone.ids
@@ -205,9 +207,9 @@ async def test_answers_in_one_batch_and_after_eviction_equal_those_given_alone(r
 
 @pytest.mark.slow
 @pytest.mark.sglang
-async def test_the_same_picture_at_another_place_shares_no_rows(retracting):
+async def test_the_same_picture_at_another_place_shares_no_embeddings(retracting):
     wire = wire_of(retracting)
-    asked = [question(before, image("f"), after) for before, after in ("ax", "ay", ("ab", "x"))]
+    asked = [request(before, image("f"), after) for before, after in ("ax", "ay", ("ab", "x"))]
     first, sequel, elsewhere = [(await wire.ask(each)).started.cached_tokens for each in asked]
     assert (first, elsewhere) == (0, 0)
     assert sequel == 7 + asked[1].prompt.media[0].spans[0].start + 1
@@ -217,7 +219,7 @@ async def test_the_same_picture_at_another_place_shares_no_rows(retracting):
 @pytest.mark.sglang
 async def test_hidden_states_are_refused(retracting):
     wanted = {"outputs": Outputs(hidden_states=True)}
-    answer = await wire_of(retracting).ask(question(image("a")), offer=wanted)
+    answer = await wire_of(retracting).ask(request(image("a")), offer=wanted)
     assert "cross-attention" in answer.last.message
 
 
@@ -226,12 +228,12 @@ async def test_hidden_states_are_refused(retracting):
 @pytest.mark.sglang
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="FlashInfer needs a CUDA GPU")
 async def test_flashinfer_and_cuda_graphs_stay_close_to_the_stand_in():
-    questions = [make() for make in QUESTIONS]
+    requests = [make() for make in REQUESTS]
     with on_cpu() as thinker:
-        expected = await at_once(wire_of(thinker), questions, 4)
+        expected = await at_once(wire_of(thinker), requests, 4)
     with thinker_with("--gpus=1", "--engine-args=--max-total-tokens=8192", env={}) as thinker:
         for _ in ("prefilled", "from the prefix cache"):
-            answers = await at_once(wire_of(thinker), questions, 4)
+            answers = await at_once(wire_of(thinker), requests, 4)
             for answer, wanted in zip(answers, expected, strict=True):
                 # In bfloat16 a near tie may go the other way, and what follows then differs.
                 alike = 1 + np.equal(answer.ids, wanted.ids).cumprod().sum()

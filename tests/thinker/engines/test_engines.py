@@ -108,7 +108,7 @@ async def test_hang_ups_at_any_stage_leave_nothing_pinned_or_running(thinker, or
         await agree(thinker, oracle, case)
 
 
-async def test_the_embedded_engine_queues_what_its_kv_cache_has_no_room_for():
+async def test_the_transformers_engine_queues_what_its_kv_cache_has_no_room_for():
     async with local(engine_args=["--max-total-tokens=5000"]) as here:
         assert "over the 5000" in (await here.wire.ask(TEXT, 4998)).last.message
         async with here.wire.offer(TEXT, 4997) as filling:
@@ -143,9 +143,9 @@ async def test_sglangs_own_series_pass_through_once_each(sglang):
 
 
 @pytest.mark.sglang
-async def test_the_scheduler_maps_the_cached_rows_while_it_needs_them(sglang):
+async def test_the_scheduler_maps_the_cached_embeddings_while_it_needs_them(sglang):
     def mapped():
-        return any("omnipipe-rows" in each.path for each in sglang.scheduler().memory_maps())
+        return any("omnipipe-embeddings" in each.path for each in sglang.scheduler().memory_maps())
 
     async with sglang.wire.offer(picture(256), 3000) as call:
         await call.send_missing()

@@ -86,7 +86,7 @@ def test_the_python_that_runs_does_not_grow_with_tokens_or_spans():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_large_rows_are_shared_and_small_ones_copied(dtype):
+def test_large_embeddings_are_shared_and_small_ones_copied(dtype):
     memory = EmbeddingMemory(dtype, cache_bytes=8192 * 1000)
     for rows, shared in ((1, False), (1000, True)):
         tensor = memory.allocate(rows, 64).fill_(1)
@@ -98,9 +98,11 @@ def test_large_rows_are_shared_and_small_ones_copied(dtype):
         assert received.equal(tensor) == shared
 
 
-def test_shared_rows_give_their_file_back():
+def test_shared_embeddings_give_their_file_back():
     def files():
-        return sum("omnipipe-rows" in str(fd.resolve()) for fd in Path("/proc/self/fd").iterdir())
+        return sum(
+            "omnipipe-embeddings" in str(fd.resolve()) for fd in Path("/proc/self/fd").iterdir()
+        )
 
     before = files()
     tensor = EmbeddingMemory(torch.float32, cache_bytes=1).allocate(4, 4)

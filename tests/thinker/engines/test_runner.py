@@ -183,7 +183,7 @@ async def test_a_planted_fault_is_caught_in_sglang(sglang, oracle, scenario, fau
 
 
 @pytest.mark.parametrize("change", [-1, 1])
-async def test_rows_unequal_to_placeholders_fail_only_that_request(thinker, oracle, change):
+async def test_embeddings_unequal_to_placeholders_fail_only_that_request(thinker, oracle, change):
     good = oracle.case(oracle.opening(), image(16), "what")
     (medium,) = good.prompt.media
     spans = (Span(medium.spans[0].start, medium.num_embeddings + change, 0),)
@@ -192,7 +192,7 @@ async def test_rows_unequal_to_placeholders_fail_only_that_request(thinker, orac
     refused, _ = await asyncio.gather(thinker.wire.ask(bad), agree(thinker, oracle, good))
     assert refused.last == Failed(
         "invalid_prompt",
-        f"medium 0 (image): data of shape (1, 128, 192, 3) gives 24 rows, "
+        f"medium 0 (image): data of shape (1, 128, 192, 3) gives 24 embeddings, "
         f"but the prompt has {24 + change} placeholders for it",
     )
     assert thinker.http.get("/healthz").status_code == 200

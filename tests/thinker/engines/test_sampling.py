@@ -113,7 +113,7 @@ async def test_a_seed_repeats_an_answer_whatever_else_is_running(embedded, case)
     assert len({first, *others}) == 4
 
 
-async def test_the_embedded_engines_logprobs_are_those_before_penalties(embedded, oracle, case):
+async def test_the_transformers_engines_logprobs_are_those_before_penalties(embedded, oracle, case):
     options = {"logit_bias": {9: 50.0}, "frequency_penalty": 1, "repetition_penalty": 1.5}
     oracle.check(case, await embedded.wire.ask(case, 6, top_logprobs=3, **options))
 

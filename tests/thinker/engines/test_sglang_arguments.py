@@ -20,8 +20,8 @@ from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.registry import family_of
 from omnipipe.protocol.errors import StartError
 from omnipipe.protocol.settings import ThinkerSettings
-from omnipipe.thinker.engines.interface import Order
-from omnipipe.thinker.engines.sglang.arguments import command_line
+from omnipipe.thinker.engines.interface import EngineConfig
+from omnipipe.thinker.engines.sglang.compat.arguments import command_line
 from omnipipe.thinker.hardware import choose
 
 torch.cuda.mem_get_info = lambda device: (75 << 30, 80 << 30)
@@ -31,9 +31,9 @@ def parse(gpus, given, dtype="auto", folder=sys.argv[1]):
     family = family_of(checkpoint)
     settings = ThinkerSettings(engine="sglang", gpus=gpus, dtype=dtype)
     hardware = choose(settings, visible_gpus=8).for_checkpoint("bfloat16")
-    order = Order(settings, checkpoint, family, family.dimensions(checkpoint), hardware, None)
+    config = EngineConfig(settings, checkpoint, family, family.dimensions(checkpoint), hardware, None)
     try:
-        return vars(command_line(order, given))
+        return vars(command_line(config, given))
     except StartError as error:
         return {"refused": error.failure.name, "message": error.message}
 

@@ -83,7 +83,7 @@ class TestSGLang:
     async def test_a_window_may_be_one_token(self, thinker, oracle):
         await one_token_a_step(thinker, oracle)
 
-    async def test_a_retracted_request_has_its_rows_again(self, thinker, oracle):
+    async def test_a_retracted_request_has_its_embeddings_again(self, thinker, oracle):
         await retraction(thinker, oracle)
 
     @pytest.mark.parametrize("scenario", [one_token_a_step, retraction])

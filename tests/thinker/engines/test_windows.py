@@ -1,4 +1,4 @@
-"""The embedded engine's prefill windows. The conformance suite has what they compute."""
+"""The transformers engine's prefill windows. The conformance suite has what they compute."""
 
 from hypothesis import given, settings
 from hypothesis import strategies as st

@@ -54,7 +54,7 @@ def tamper_with_injection(module):
     module.positions_of = faulty_positions_of
 
 
-def tamper_with_parcel(module):
+def tamper_with_inputs(module):
     identity = module.MediaRun.identity
     module.MediaRun.identity = lambda run, positions: (
         bytes(32) if planted("one identity") else identity(run, positions)
@@ -91,7 +91,7 @@ class AfterImport:
             "omnipipe.thinker.engines.injection": tamper_with_injection,
             "omnipipe.thinker.engines.hidden_states": tamper_with_capture,
             "omnipipe.models.qwen3_omni.talker.vocoder": tamper_with_waveform,
-            "omnipipe.thinker.engines.sglang.compat.multimodal_inputs": tamper_with_parcel,
+            "omnipipe.thinker.engines.sglang.compat.multimodal_inputs": tamper_with_inputs,
         }.get(name)
         if not tamper:
             return None

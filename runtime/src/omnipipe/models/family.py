@@ -13,7 +13,8 @@ from omnipipe.prompt.replacement import MediaProcessor
 if TYPE_CHECKING:
     import torch
 
-    from omnipipe.models.interfaces import Encoders, LanguageModel, SGLangModel, Talker
+    from omnipipe.models.common.sglang_model import SGLangModel
+    from omnipipe.models.interfaces import Encoders, LanguageModel, Talker
 
 T = TypeVar("T")
 Loader: TypeAlias = Callable[[Checkpoint, "torch.device | str", "torch.dtype"], T]

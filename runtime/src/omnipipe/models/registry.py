@@ -21,7 +21,7 @@ FAMILIES = {
 _ADVICE = {
     "multi_modality": ". For Janus-Pro, use its conversion to transformers' layout, such as "
     "deepseek-community/Janus-Pro-1B or deepseek-community/Janus-Pro-7B",
-    "gemma3_text": ". Of Gemma 3, only the sizes with a vision tower are served: 4B and larger",
+    "gemma3_text": ". Of Gemma 3, only the sizes with a vision encoder are served: 4B and larger",
 }
 
 

@@ -16,9 +16,9 @@ Key = Annotated[bytes, Meta(min_length=32, max_length=32)]
 
 
 class Span(Struct, frozen=True, array_like=True):
-    """Prompt positions `start` to `start + length` hold a medium's embeddings from `embedding` on.
+    """Prompt tokens `start` to `start + length` take a medium's embeddings from index `row` on.
 
-    Where embeddings stand beside the text, they are one frame, and `start` is its one placeholder.
+    With cross-attention, a span is one frame, and `start` is its single placeholder.
     """
 
     start: Index
@@ -38,7 +38,7 @@ class Medium(Struct, frozen=True):
     shape: Annotated[tuple[Size, ...], Meta(min_length=2, max_length=4)]
     spans: Annotated[tuple[Span, ...], Meta(min_length=1)]
     arrangement: Annotated[tuple[Index, ...], Meta(max_length=16)] = ()
-    """How its tiles lie, in numbers that its family's layout and encoders agree on."""
+    """The layout of its tiles. The family's processor and encoders agree on the meaning."""
 
     @property
     def num_embeddings(self) -> int:
@@ -63,11 +63,8 @@ class Prompt(Struct, frozen=True):
     The first generated token is at the greatest position plus one.
     """
     cross_attention_positions: bytes | None = None
-    """For a model with cross-attention, whose embeddings stand beside the text and not in it: their
-    positions, as little-endian float32 of (3, embeddings), in prompt order.
-
-    A token attends to the frames whose placeholders are at or before it.
-    """
+    """For a model that reads media by cross-attention: the positions of the media's embeddings,
+    as little-endian float32 of (3, embeddings), in prompt order."""
 
     @property
     def num_embeddings(self) -> int:
@@ -75,7 +72,7 @@ class Prompt(Struct, frozen=True):
 
     @property
     def length(self) -> int:
-        """What it takes of the context and of the KV cache."""
+        """The tokens that it takes of the context and of the KV cache."""
         return len(self.token_ids) + (
             0 if self.cross_attention_positions is None else self.num_embeddings
         )
@@ -154,7 +151,7 @@ class Speech(Struct, frozen=True):
 
 
 class Outputs(Struct, frozen=True):
-    """What a request wants beside its tokens. Each flag is a key of the `Arrays` that come."""
+    """What a request wants besides tokens. Each flag is a key of the reply's `Arrays`."""
 
     audio: bool = False
     codec_frames: bool = False

@@ -24,7 +24,7 @@ class TransformersDecoder:
 
     def shapes(self, prefix: str, head: str | None) -> dict[str, tuple[int, ...]]:
         """Each tensor's shape, by its name in a published checkpoint."""
-        shapes = {name: tuple(place.shape) for name, place in places(self.model, prefix)}
+        shapes = {name: tuple(target.shape) for name, target in places(self.model, prefix)}
         return shapes | ({f"{head}.weight": tuple(self.head.shape)} if head else {})
 
     @torch.inference_mode()
@@ -96,9 +96,9 @@ def load_head(model: PreTrainedModel, checkpoint: Checkpoint, prefix: str, tied:
     embeddings: Tensor = model.embed_tokens.weight
     if tied:
         return embeddings
-    words, hidden = embeddings.shape
+    vocab_size, hidden = embeddings.shape
     head = load(
-        lambda: nn.Linear(hidden, words, bias=False),
+        lambda: nn.Linear(hidden, vocab_size, bias=False),
         checkpoint,
         prefix,
         embeddings.device,

@@ -1,18 +1,25 @@
-"""One of SGLang's text-only language models, filled from a multimodal checkpoint."""
+"""A family's language model as SGLang builds it, without the encoders."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from sglang.srt.layers.logits_processor import LogitsProcessorOutput
+from sglang.srt.layers.quantization.base_config import QuantizationConfig
+from sglang.srt.layers.vocab_parallel_embedding import VocabParallelEmbedding
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 from sglang.srt.models.gemma3_causal import Gemma3ForCausalLM
 from sglang.srt.models.llama import LlamaForCausalLM
 from sglang.srt.models.qwen2 import Qwen2ForCausalLM
 from torch import Tensor, nn
+from transformers import PreTrainedConfig
 
 from omnipipe.models.common.weights.naming import Names
 
+Weights = Iterable[tuple[str, Tensor]]
+
 # By the text config's `model_type`. SGLang's Mistral is its Llama under another name.
-_MODELS = {
+_MODELS: dict[str, type[nn.Module]] = {
     "llama": LlamaForCausalLM,
     "mistral": LlamaForCausalLM,
     "qwen2": Qwen2ForCausalLM,
@@ -20,56 +27,78 @@ _MODELS = {
 }
 
 
-def logits_with_deepstack(
-    whole: Any,
-    input_ids: Tensor,
-    positions: Tensor,
-    batch: ForwardBatch,
-    embeddings: Tensor | None,
-    deepstack: Tensor | None,
-) -> Any:
-    """For Qwen3's models, whose own `forward` takes no deepstack embeddings."""
-    hidden = whole.model(input_ids, positions, batch, embeddings, input_deepstack_embeds=deepstack)
-    return whole.logits_processor(input_ids, hidden, whole.lm_head, batch)
+@dataclass(frozen=True)
+class CrossAttentionStates:
+    embeddings: Tensor
+    positions: Tensor
 
 
-class SGLangTextModel(nn.Module):
-    """For models with one-axis positions and no deepstack. A family's subclass gives `names`."""
+@dataclass
+class Step:
+    """The inputs of one forward pass. The last three are set only in a prefill that has media."""
+
+    input_ids: Tensor
+    positions: Tensor
+    batch: ForwardBatch
+    embeddings: Tensor | None = None
+    deepstack: Tensor | None = None
+    cross_attention: CrossAttentionStates | None = None
+
+
+class SGLangModel(nn.Module):
+    """The base of each family's model. As it stands, it runs a plain decoder such as Llama."""
 
     names: ClassVar[Names]
-    mrope = False
+    mrope: ClassVar[bool] = False
+    cross_attention: ClassVar[bool] = False
 
-    def __init__(self, config: Any, quant_config: Any) -> None:
-        super().__init__()
+    def __init__(self, config: PreTrainedConfig, quant_config: QuantizationConfig | None) -> None:
+        nn.Module.__init__(self)  # a family's second base class would build the encoders
         self.config = config
-        self.language_model = self.build(config, quant_config)
+        self.language_model: Any = self.build(config, quant_config)
 
-    def build(self, config: Any, quant_config: Any) -> Any:
+    def build(self, config: PreTrainedConfig, quant_config: QuantizationConfig | None) -> nn.Module:
+        """One of SGLang's causal language models."""
         text = config.text_config
         text.tie_word_embeddings = config.tie_word_embeddings
         return _MODELS[text.model_type](text, quant_config)
 
     @property
-    def embed_tokens(self) -> Any:
+    def embed_tokens(self) -> VocabParallelEmbedding:
         return self.language_model.model.embed_tokens
 
     @property
-    def decoder_layers(self) -> Any:
-        return self.language_model.model.layers
+    def decoder_layers(self) -> Sequence[nn.Module]:
+        layers: Sequence[nn.Module] = self.language_model.model.layers
+        return layers
 
-    def logits(
-        self,
-        input_ids: Tensor,
-        positions: Tensor,
-        batch: ForwardBatch,
-        embeddings: Tensor | None,
-        deepstack: Tensor | None,
-    ) -> Any:
-        return self.language_model(input_ids, positions, batch, embeddings)
+    def prepare_forward_batch(self, batch: ForwardBatch) -> None:
+        """SGLang calls this before it plans a step's attention."""
+
+    def logits(self, step: Step) -> LogitsProcessorOutput:
+        return self.language_model(step.input_ids, step.positions, step.batch, step.embeddings)
 
     def is_unused_checkpoint_weight(self, name: str) -> bool:
+        """Whether this tensor belongs to another part, such as an encoder."""
         return self.names.in_causal_model(name) is None
 
-    def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None:
+    def load_weights(self, weights: Weights) -> None:
         renamed = ((self.names.in_causal_model(name), weight) for name, weight in weights)
-        self.language_model.load_weights((name, weight) for name, weight in renamed if name)
+        self.load_causal_weights((name, weight) for name, weight in renamed if name)
+
+    def load_causal_weights(self, weights: Weights) -> None:
+        """`weights` have the names of a text-only checkpoint."""
+        self.language_model.load_weights(weights)
+
+
+class DeepstackSGLangModel(SGLangModel):
+    """For Qwen3's models, whose own `forward` takes no deepstack embeddings."""
+
+    mrope = True
+
+    def logits(self, step: Step) -> LogitsProcessorOutput:
+        causal, ids, batch = self.language_model, step.input_ids, step.batch
+        hidden = causal.model(
+            ids, step.positions, batch, step.embeddings, input_deepstack_embeds=step.deepstack
+        )
+        return causal.logits_processor(ids, hidden, causal.lm_head, batch)

@@ -10,10 +10,10 @@ Shapes = dict[str, tuple[int, ...]]
 
 def shapes(checkpoint: Checkpoint) -> Shapes:
     text = config.model(checkpoint).language_config
-    words, norm = (text.vocab_size, text.hidden_size), (text.hidden_size,)
-    found: Shapes = {"model.embed_tokens.weight": words, "model.norm.weight": norm}
+    embedding, norm = (text.vocab_size, text.hidden_size), (text.hidden_size,)
+    found: Shapes = {"model.embed_tokens.weight": embedding, "model.norm.weight": norm}
     if not (text.use_mla and text.tie_word_embeddings):  # only the model with MLA ties them
-        found["lm_head.weight"] = words
+        found["lm_head.weight"] = embedding
     attention = _latent_attention(text) if text.use_mla else _attention(text)
     for index in range(text.num_hidden_layers):
         layer = f"model.layers.{index}."

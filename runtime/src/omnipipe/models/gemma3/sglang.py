@@ -1,50 +1,44 @@
-"""Gemma 3's text model as SGLang's, in which an image's embeddings attend to the whole image.
+"""Gemma 3's text model in SGLang. Each token of an image attends to that whole image.
 
 SGLang has a mask for this, but only its Triton back end takes it, and that kernel still stops at
-the end of each block of queries. So those embeddings are attended again, after any back end.
+the end of each block of queries. So attention is computed again for those tokens, on any back end.
 """
 
+from contextlib import ExitStack
 from typing import Any
 
 import torch
+from sglang.srt.layers.logits_processor import LogitsProcessorOutput
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 from torch import Tensor, nn
 
-from omnipipe.models.common.sglang_model import SGLangTextModel
+from omnipipe.models.common.sglang_model import SGLangModel, Step
 from omnipipe.models.common.weights.naming import LLAVA_STYLE
 
 Image = tuple[int, int, int]
-"""Where in a batch its prompt starts, and where it starts and stops itself."""
+"""Indexes into a batch: the start of the prompt, and the start and stop of the image."""
 
 
-class Gemma3SGLangModel(SGLangTextModel):
+class Gemma3SGLangModel(SGLangModel):
     names = LLAVA_STYLE
 
     def get_attention_sliding_window_size(self) -> int:
         size: int = self.language_model.get_attention_sliding_window_size()
         return size
 
-    def logits(
-        self,
-        input_ids: Tensor,
-        positions: Tensor,
-        batch: ForwardBatch,
-        embeddings: Tensor | None,
-        deepstack: Tensor | None,
-    ) -> Any:
-        if embeddings is None:  # no media, as in every step that a CUDA graph replays
-            return super().logits(input_ids, positions, batch, None, None)
-        images = _images(batch)
+    def logits(self, step: Step) -> LogitsProcessorOutput:
+        if step.embeddings is None:  # no media, as in every step that a CUDA graph replays
+            return super().logits(step)
+        images = _images(step.batch)
 
         def correct(layer: nn.Module, given: tuple[Tensor, ...], output: Tensor) -> None:
             _attend_again(layer, given, output, images)
 
-        hooks = [each.self_attn.attn.register_forward_hook(correct) for each in self.decoder_layers]
-        try:
-            return super().logits(input_ids, positions, batch, embeddings, None)
-        finally:
-            for hook in hooks:
-                hook.remove()
+        with ExitStack() as hooks:
+            for layer in self.decoder_layers:
+                attention = layer.get_submodule("self_attn.attn")
+                hooks.enter_context(attention.register_forward_hook(correct))
+            return super().logits(step)
 
 
 def _images(batch: ForwardBatch) -> list[Image]:
@@ -71,7 +65,7 @@ def _attend_again(
     reach = layer.sliding_window_size
     for prompt, start, stop in images:
         first, mask = prompt, None
-        if reach > 0:  # a sliding window limits only how far back an embedding sees
+        if reach > 0:  # a sliding window limits only how far back a token sees
             first = max(prompt, start - reach)
             mask = output.new_ones(stop - start, stop - first, dtype=torch.bool)
             mask = mask.triu(start - reach - first)

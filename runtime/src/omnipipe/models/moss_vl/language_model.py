@@ -11,11 +11,11 @@ _Shapes = dict[str, tuple[int, ...]]
 
 def shapes(checkpoint: Checkpoint) -> _Shapes:
     text = config.model(checkpoint).text_config
-    words = (text.vocab_size, text.hidden_size)
+    embedding = (text.vocab_size, text.hidden_size)
     found: _Shapes = {
-        f"{TEXT}embed_tokens.weight": words,
+        f"{TEXT}embed_tokens.weight": embedding,
         f"{TEXT}norm.weight": (text.hidden_size,),
-        f"{HEAD}weight": words,
+        f"{HEAD}weight": embedding,
     }
     for index in range(text.num_hidden_layers):
         layer = _layer(text, crosses=index in text.cross_attention_layers)

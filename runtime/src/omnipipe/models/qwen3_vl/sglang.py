@@ -1,47 +1,36 @@
 """Qwen3-VL as SGLang has it, without its encoder."""
 
-from collections.abc import Iterable
 from copy import copy
-from typing import Any
 
-from sglang.srt.model_executor.forward_batch_info import ForwardBatch
+from sglang.srt.layers.quantization.base_config import QuantizationConfig
 from sglang.srt.models.qwen3_moe import Qwen3MoeForCausalLM
 from sglang.srt.models.qwen3_vl import Qwen3VLForConditionalGeneration
 from sglang.srt.models.qwen3_vl_moe import Qwen3VLMoeForConditionalGeneration
 from torch import Tensor
+from transformers import PreTrainedConfig
 
-from omnipipe.models.common.sglang_model import SGLangTextModel, logits_with_deepstack
+from omnipipe.models.common.sglang_model import DeepstackSGLangModel, Weights
 from omnipipe.models.qwen3_vl.config import NAMES, STACKS
 
 
-class Qwen3VLSGLangModel(SGLangTextModel):
+class Qwen3VLSGLangModel(DeepstackSGLangModel):
     names = NAMES
-    mrope = True
     packed_modules_mapping = Qwen3MoeForCausalLM.packed_modules_mapping
 
-    def build(self, config: Any, quant_config: Any) -> Any:
-        blind = copy(config)
-        blind.language_model_only = True
+    def build(
+        self, config: PreTrainedConfig, quant_config: QuantizationConfig | None
+    ) -> Qwen3VLForConditionalGeneration:
+        text_only = copy(config)
+        text_only.language_model_only = True
         dense = config.model_type == "qwen3_vl"
         kind = Qwen3VLForConditionalGeneration if dense else Qwen3VLMoeForConditionalGeneration
-        whole = kind(blind, quant_config)
+        causal = kind(text_only, quant_config)
         taps = config.vision_config.deepstack_visual_indexes
-        whole.model.deepstack_embed_to_decoder_layer = range(len(taps))
-        return whole
+        causal.model.deepstack_embed_to_decoder_layer = range(len(taps))
+        return causal
 
-    def logits(
-        self,
-        input_ids: Tensor,
-        positions: Tensor,
-        batch: ForwardBatch,
-        embeddings: Tensor | None,
-        deepstack: Tensor | None,
-    ) -> Any:
-        whole = self.language_model
-        return logits_with_deepstack(whole, input_ids, positions, batch, embeddings, deepstack)
-
-    def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None:
-        super().load_weights((name, self._as_published(name, each)) for name, each in weights)
+    def load_causal_weights(self, weights: Weights) -> None:
+        super().load_causal_weights((name, self._as_published(name, w)) for name, w in weights)
 
     def _as_published(self, name: str, weight: Tensor) -> Tensor:
         """SGLang wants stacked experts transposed, which is not how transformers saves them."""

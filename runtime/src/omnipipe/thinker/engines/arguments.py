@@ -6,7 +6,7 @@ from typing import NoReturn
 from omnipipe.protocol.errors import StartError, StartFailure
 
 
-class Parser(argparse.ArgumentParser):
+class EngineArgumentParser(argparse.ArgumentParser):
     def __init__(self, prog: str, allow_abbrev: bool = True) -> None:
         super().__init__(prog, add_help=False, allow_abbrev=allow_abbrev)
 

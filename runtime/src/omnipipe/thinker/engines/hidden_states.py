@@ -1,4 +1,4 @@
-"""A middle layer's output at a prompt's media tokens: injection in reverse, and as stateless."""
+"""Capturing a middle layer's output at a prompt's media tokens. Like injection, it is stateless."""
 
 from collections.abc import Iterable
 
@@ -10,12 +10,12 @@ from omnipipe.thinker.engines.injection import Indexes, Window, overlap, spans_o
 from omnipipe.thinker.errors import EngineError
 
 Copy = tuple[Indexes, torch.Tensor]
-"""Places in a batch, and the host memory for their embeddings."""
+"""Tokens of a batch, and the host memory for their hidden states."""
 
 
 def spans_in_order(prompt: Prompt) -> Indexes:
     """The spans of all media, with their embeddings numbered through the prompt."""
-    spans = np.concatenate([spans_of(medium) for medium in prompt.media])
+    spans: Indexes = np.concatenate([spans_of(medium) for medium in prompt.media])
     spans = spans[spans[:, 0].argsort()]
     spans[:, 2] = spans[:, 1].cumsum() - spans[:, 1]
     return spans
@@ -26,23 +26,23 @@ def wanted(windows: Iterable[Window]) -> list[Copy]:
     copies, offset = [], 0
     for window in windows:
         for placement in window.placements:
-            slots, rows = overlap(placement.spans, window.start, window.length)
+            slots, indexes = overlap(placement.spans, window.start, window.length)
             if len(slots):
-                copies.append((slots + offset, placement.embeddings[rows[0] : rows[0] + len(rows)]))
+                copies.append((slots + offset, placement.embeddings[indexes[0] : indexes[-1] + 1]))
         offset += window.length
     return copies
 
 
 def keep(hidden: torch.Tensor, copies: Iterable[Copy]) -> None:
-    for slots, rows in copies:
-        rows.copy_(hidden[torch.from_numpy(slots)])
+    for slots, memory in copies:
+        memory.copy_(hidden[torch.from_numpy(slots)])
 
 
-def mark_unfilled(rows: torch.Tensor) -> torch.Tensor:
-    rows[:, 0] = torch.nan
-    return rows
+def mark_unfilled(memory: torch.Tensor) -> torch.Tensor:
+    memory[:, 0] = torch.nan
+    return memory
 
 
-def check_filled(rows: torch.Tensor) -> None:
-    if missing := int(rows[:, 0].isnan().sum()):
-        raise EngineError(f"the engine gave no hidden states for {missing} of {len(rows)} tokens")
+def check_filled(memory: torch.Tensor) -> None:
+    if missing := int(memory[:, 0].isnan().sum()):
+        raise EngineError(f"the engine gave no hidden states for {missing} of {len(memory)} tokens")

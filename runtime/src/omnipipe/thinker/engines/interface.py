@@ -42,8 +42,8 @@ class Job:
     embeddings: Mapping[bytes, torch.Tensor]
     """Each medium's embeddings by its key, in memory from `Engine.allocate`."""
     hidden: torch.Tensor | None = None
-    """Memory from `Engine.allocate_output`, in which the hidden states of the prompt's media tokens
-    are by the time of Started."""
+    """Memory from `Engine.allocate_output`. The engine fills it with the hidden states of the
+    prompt's media tokens before it yields Started."""
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,10 @@ class Engine(Protocol):
     def abandon(self, reason: str) -> None:
         """Set `failure`, and stop waiting for the engine to confirm that jobs have ended."""
 
-    def allocate(self, rows: int, width: int) -> torch.Tensor:
-        """Host memory for one medium's embeddings, of a kind that reaches the model without a copy."""
+    def allocate(self, tokens: int, width: int) -> torch.Tensor:
+        """Host memory for one medium's embeddings, which reaches the model without a copy."""
 
-    def allocate_output(self, rows: int, width: int) -> torch.Tensor:
+    def allocate_output(self, tokens: int, width: int) -> torch.Tensor:
         """Host memory that the model can write to."""
 
     def check(self, prompt: Prompt, sampling: Sampling) -> None:
@@ -91,7 +91,7 @@ class Engine(Protocol):
     def generate(self, job: Job) -> AsyncGenerator[Output, None]:
         """Started, Tokens and End; or an EngineError.
 
-        Closing the generator cancels the job, and returns once the engine has let go of its embeddings.
+        Closing the generator cancels the job, and returns once its embeddings are out of use.
         """
 
     async def status(self) -> EngineStatus: ...

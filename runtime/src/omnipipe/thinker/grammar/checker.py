@@ -15,15 +15,15 @@ from omnipipe.thinker.grammar import trial
 MAX_SCHEMA_BYTES = 1024**2
 PATIENCE_SECONDS = 8.0
 """Less than a preprocessor waits for a reply. The trial goes on, for when it offers again."""
-_REMEMBERED = 4096
-_MOST_PENDING = 32
+_CACHED_RESULTS = 4096
+_MAX_PENDING = 32
 _TRIALS_AT_ONCE = 2
 _FAULT_LENGTH = 500
 
 
 class GrammarChecker:
     def __init__(self) -> None:
-        self._faults: LRUCache[bytes, str] = LRUCache(_REMEMBERED)
+        self._faults: LRUCache[bytes, str] = LRUCache(_CACHED_RESULTS)
         self._pending: dict[bytes, asyncio.Task[str]] = {}
         self._trials = asyncio.Semaphore(_TRIALS_AT_ONCE)
 
@@ -42,15 +42,15 @@ class GrammarChecker:
         if (fault := self._faults.get(key)) is not None:
             return fault
         if key not in self._pending:
-            if len(self._pending) >= _MOST_PENDING:
+            if len(self._pending) >= _MAX_PENDING:
                 raise BusyError("too many new JSON schemas are being compiled")
-            self._pending[key] = asyncio.create_task(self._judge(key, schema))
+            self._pending[key] = asyncio.create_task(self._try_and_cache(key, schema))
         done, _ = await asyncio.wait([self._pending[key]], timeout=PATIENCE_SECONDS)
         if not done:
             raise BusyError("the JSON schema is still being compiled")
         return done.pop().result()
 
-    async def _judge(self, key: bytes, schema: bytes) -> str:
+    async def _try_and_cache(self, key: bytes, schema: bytes) -> str:
         try:
             async with self._trials:
                 fault = await _try(schema)

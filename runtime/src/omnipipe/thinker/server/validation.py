@@ -6,20 +6,14 @@ import numpy as np
 
 from omnipipe.models.interfaces import Encoders, count_embeddings
 from omnipipe.protocol.prompt import Kind, Medium, Prompt, Sampling
-from omnipipe.thinker.engines.injection import (
-    Indexes,
-    cross_attention_positions_of,
-    positions_of,
-    spans_of,
-)
+from omnipipe.thinker.engines.injection import Indexes, placeholders, positions_of, spans_of
+from omnipipe.thinker.engines.sglang import cross_attention
 from omnipipe.thinker.errors import PromptError
 
 MAX_POSITION = 2**24
 """Past this, float32 cannot tell one position from the next."""
 MIN_REPETITION_PENALTY = 0.001
 """Logits are divided by it, and must stay finite."""
-MAX_MASK_BYTES = 2**31 - 1
-"""Cross-attention is given a byte for each pair of a token and an embedding, all in one step."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +30,9 @@ class Bounds:
 def validate(prompt: Prompt, sampling: Sampling, bounds: Bounds, encoders: Encoders) -> None:
     _check_tokens(prompt, sampling, bounds)
     _check_positions(prompt, bounds)
-    _check_beside(prompt, bounds)
+    cross_attention.validate(prompt, supported=bounds.cross_attention)
     if prompt.media:
-        spans = np.concatenate([spans_of(medium) for medium in prompt.media])
-        if prompt.cross_attention_positions is not None:
-            spans[:, 1] = 1  # in the text, each has only its placeholder
-        _check_places(spans, len(prompt.token_ids))
+        _check_spans(placeholders(prompt), len(prompt.token_ids))
     first_with_key: dict[bytes, Medium] = {}
     for index, medium in enumerate(prompt.media):
         try:
@@ -94,29 +85,8 @@ def _check_positions(prompt: Prompt, bounds: Bounds) -> None:
         raise PromptError("the positions of a prompt without media must be 0, 1, 2, …")
 
 
-def _check_beside(prompt: Prompt, bounds: Bounds) -> None:
-    if prompt.cross_attention_positions is None:
-        if bounds.cross_attention and prompt.media:
-            raise PromptError("this model takes its media's rows beside the text, not in it")
-        return
-    if not bounds.cross_attention or not prompt.media:
-        raise PromptError("rows beside the text need media, and a model with cross-attention")
-    if len(prompt.cross_attention_positions) != (expected := 3 * 4 * prompt.num_embeddings):
-        raise PromptError(
-            f"the rows' positions have {len(prompt.cross_attention_positions)} bytes, not {expected}"
-        )
-    positions, last = cross_attention_positions_of(prompt), positions_of(prompt).max()
-    if not ((positions >= 0) & (positions <= last)).all():
-        raise PromptError(f"the rows' positions must lie from 0 to the text's last, {last:g}")
-    if len(prompt.token_ids) * prompt.num_embeddings > MAX_MASK_BYTES:
-        raise PromptError(
-            f"{len(prompt.token_ids)} tokens of text and {prompt.num_embeddings} of media need a "
-            "cross-attention mask of 2 GiB or more; send less text, or lower the media options"
-        )
-
-
-def _check_places(spans: Indexes, length: int) -> None:
-    starts, lengths, _ = spans[spans[:, 0].argsort()].T
+def _check_spans(spans: Indexes, length: int) -> None:
+    starts, lengths = spans[spans[:, 0].argsort()].T
     ends = starts + lengths
     if ends.max() > length:
         raise PromptError(f"a span ends at {ends.max()}, past the prompt's {length} tokens")
@@ -127,13 +97,13 @@ def _check_places(spans: Indexes, length: int) -> None:
 def _check_medium(medium: Medium, bounds: Bounds, encoders: Encoders) -> None:
     if medium.kind not in bounds.kinds:
         raise PromptError(f"this model takes no {medium.kind}")
-    rows = count_embeddings(encoders, medium.kind, medium.shape, medium.arrangement)
-    if rows != medium.num_embeddings:
+    count = count_embeddings(encoders, medium.kind, medium.shape, medium.arrangement)
+    if count != medium.num_embeddings:
         raise PromptError(
-            f"data of shape {medium.shape} gives {rows} rows, "
+            f"data of shape {medium.shape} gives {count} embeddings, "
             f"but the prompt has {medium.num_embeddings} placeholders for it"
         )
     spans = spans_of(medium)
-    _, lengths, first_rows = spans[spans[:, 2].argsort()].T
-    if (first_rows != lengths.cumsum() - lengths).any():
-        raise PromptError("its spans do not use each of its rows once")
+    _, lengths, firsts = spans[spans[:, 2].argsort()].T
+    if (firsts != lengths.cumsum() - lengths).any():
+        raise PromptError("its spans do not use each of its embeddings once")

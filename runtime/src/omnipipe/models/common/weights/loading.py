@@ -26,7 +26,7 @@ def load(
 ) -> M:
     """The module that `build` makes, holding the checkpoint's tensors under `prefix`.
 
-    Each goes from its file to its place on the device, so the host never holds the model.
+    Each goes from its file straight to the device, so the host never holds the model.
     On the meta device nothing is read.
     """
     with torch.device("meta"):
@@ -78,8 +78,8 @@ def _published(name: str, parameter: Tensor) -> Iterator[tuple[str, Tensor]]:
         return
     parts = ("gate_proj", "up_proj") if last == "gate_up_proj" else (last,)
     for index, expert in enumerate(parameter):
-        for part, place in zip(parts, expert.chunk(len(parts)), strict=True):
-            yield f"{owner}.{index}.{part}.weight", place
+        for part, target in zip(parts, expert.chunk(len(parts)), strict=True):
+            yield f"{owner}.{index}.{part}.weight", target
 
 
 def _allocate(module: nn.Module, device: torch.device | str, dtype: torch.dtype) -> None:
@@ -106,9 +106,9 @@ def _fill(module: nn.Module, checkpoint: Checkpoint, prefix: str) -> None:
                         _copy(name, tensors.get_tensor(name), missing.pop(name))
                     elif name in stacked:
                         # Qwen3-VL's experts are published transposed, and saved again as loaded.
-                        tensor, place = tensors.get_tensor(name), stacked[name]
-                        turned = place.mT.shape == tensor.shape != place.shape
-                        _copy(name, tensor.mT if turned else tensor, place)
+                        tensor, target = tensors.get_tensor(name), stacked[name]
+                        turned = target.mT.shape == tensor.shape != target.shape
+                        _copy(name, tensor.mT if turned else tensor, target)
                         for published, _ in _published(name, stacked[name]):
                             missing.pop(published, None)
         except (OSError, SafetensorError) as error:
@@ -121,17 +121,17 @@ def _fill(module: nn.Module, checkpoint: Checkpoint, prefix: str) -> None:
         )
 
 
-def _copy(name: str, tensor: Tensor, place: Tensor) -> None:
+def _copy(name: str, tensor: Tensor, target: Tensor) -> None:
     if tensor.dtype not in _UNQUANTISED:
         raise StartError(
             StartFailure.UNSUPPORTED_ARCHITECTURE,
             f"{name} is quantised as {tensor.dtype}; use a checkpoint in bfloat16, float16 or "
             "float32",
         )
-    if tensor.shape != place.shape:
+    if tensor.shape != target.shape:
         raise StartError(
             StartFailure.MODEL_BROKEN,
             f"{name} has the shape {tuple(tensor.shape)}, but config.json calls for "
-            f"{tuple(place.shape)}",
+            f"{tuple(target.shape)}",
         )
-    place.copy_(tensor)
+    target.copy_(tensor)

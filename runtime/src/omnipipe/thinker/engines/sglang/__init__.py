@@ -1,5 +1,5 @@
-"""The `sglang` engine. All that knows SGLang is here and in each family's `sglang.py`.
+"""The `sglang` engine.
 
-In the thinker's process: `launch`, `arguments`, `front`, `engine`. In the scheduler's: `scheduler`,
-`models.runner`, `rotary`. Between them: `scheduler_config`, `margin`, `mm_inputs` and `shared_rows`.
+`launch` and `engine` run in the thinker's process. `scheduler_config` and `shared_embeddings` cross
+from there to SGLang's scheduler processes. Only `compat` imports SGLang.
 """

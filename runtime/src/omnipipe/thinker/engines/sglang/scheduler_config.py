@@ -7,7 +7,7 @@ import msgspec
 
 from omnipipe.models.registry import FAMILIES
 
-_VARIABLE = "SGLANG_OMNIPIPE_HANDOVER"
+_VARIABLE = "SGLANG_OMNIPIPE_CONFIG"
 
 
 class SchedulerConfig(msgspec.Struct, frozen=True):
@@ -16,8 +16,9 @@ class SchedulerConfig(msgspec.Struct, frozen=True):
     hidden_layer: int
     round_positions: bool
     log_level: str
+    arguments: list[str]
+    """The `--engine-args` that are for SGLang itself."""
     scratch: str
-    cross_attention: bool = False
 
     @property
     def last_error(self) -> Path:
@@ -31,7 +32,7 @@ class SchedulerConfig(msgspec.Struct, frozen=True):
 
     @property
     def tokenizer(self) -> Path:
-        """For grammars."""
+        """The tokenizer that grammars are compiled for."""
         return Path(self.scratch, "tokenizer.json")
 
     def register_config(self) -> None:

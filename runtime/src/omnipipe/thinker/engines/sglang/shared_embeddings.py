@@ -1,7 +1,7 @@
-"""Embeddings that the scheduler's processes map, so that a request carries a path and not the embeddings.
+"""Embeddings in shared memory, so that a request to SGLang carries only their path.
 
-A long video's embeddings are hundreds of megabytes, which would otherwise be pickled on the event loop
-for every question about it, and again for every tensor-parallel rank.
+A long video's embeddings are hundreds of megabytes. They would otherwise be pickled on the event
+loop for every request about it, and again for every tensor-parallel rank.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-_MOST_FILES = 8192
+_MAX_FILES = 8192
 
 
 class SharedEmbeddings:
@@ -30,22 +30,22 @@ class SharedEmbeddings:
 class EmbeddingMemory:
     def __init__(self, dtype: torch.dtype, cache_bytes: int) -> None:
         self._dtype = dtype
-        self._least_shared_bytes = cache_bytes / _MOST_FILES  # each takes a file descriptor
+        self._min_shared_bytes = cache_bytes / _MAX_FILES  # each takes a file descriptor
         self._paths: dict[int, str] = {}
 
-    def allocate(self, rows: int, width: int) -> torch.Tensor:
-        if rows * width * self._dtype.itemsize < self._least_shared_bytes:
-            return torch.empty(rows, width, dtype=self._dtype)
-        return self.allocate_shared(rows, width)
+    def allocate(self, tokens: int, width: int) -> torch.Tensor:
+        if tokens * width * self._dtype.itemsize < self._min_shared_bytes:
+            return torch.empty(tokens, width, dtype=self._dtype)
+        return self.allocate_shared(tokens, width)
 
-    def allocate_shared(self, rows: int, width: int) -> torch.Tensor:
-        nbytes = rows * width * self._dtype.itemsize
+    def allocate_shared(self, tokens: int, width: int) -> torch.Tensor:
+        nbytes = tokens * width * self._dtype.itemsize
         # Unlike a file in /dev/shm, it has no quota of its own and cannot outlive its users.
-        descriptor = os.memfd_create("omnipipe-rows")
+        descriptor = os.memfd_create("omnipipe-embeddings")
         path = f"/proc/{os.getpid()}/fd/{descriptor}"
         try:
             os.ftruncate(descriptor, nbytes)
-            tensor = _mapped(path, (rows, width), self._dtype)
+            tensor = _mapped(path, (tokens, width), self._dtype)
         except BaseException:
             os.close(descriptor)
             raise

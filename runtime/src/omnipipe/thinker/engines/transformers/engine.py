@@ -10,7 +10,7 @@ import torch
 
 from omnipipe.protocol.exchange import End, Started
 from omnipipe.protocol.prompt import Prompt, Sampling
-from omnipipe.thinker.engines.arguments import Parser
+from omnipipe.thinker.engines.arguments import EngineArgumentParser
 from omnipipe.thinker.engines.interface import (
     EngineCapacity,
     EngineConfig,
@@ -34,7 +34,7 @@ class TransformersOptions:
     @classmethod
     def parse(cls, arguments: tuple[str, ...], context_length: int) -> "TransformersOptions":
         """The names are SGLang's for the same things."""
-        parser = Parser("transformers")
+        parser = EngineArgumentParser("transformers")
         parser.add_argument("--chunked-prefill-size", type=int, default=512)
         parser.add_argument("--max-total-tokens", type=int, default=4 * context_length)
         values = vars(parser.parse_args(arguments))
@@ -46,23 +46,23 @@ class TransformersOptions:
 class TransformersEngine:
     failure = ""
 
-    def __init__(self, engine_config: EngineConfig) -> None:
+    def __init__(self, config: EngineConfig) -> None:
         self._options = options = TransformersOptions.parse(
-            engine_config.settings.engine_args, engine_config.context_length
+            config.settings.engine_args, config.context_length
         )
-        self._hardware = hardware = engine_config.hardware
-        load_model = engine_config.family.torch_parts().language_model
+        self._hardware = hardware = config.hardware
+        load_model = config.family.torch_parts().language_model
         assert load_model  # `check_engine` has refused a family that has none
-        self._model = load_model(engine_config.checkpoint, hardware.device, hardware.dtype)
-        self._hidden_layer = engine_config.dimensions.hidden_layer
-        self._compiler = Compiler(tokenizer_of(engine_config.checkpoint), self._model.vocab_size)
+        self._model = load_model(config.checkpoint, hardware.device, hardware.dtype)
+        self._hidden_layer = config.dimensions.hidden_layer
+        self._compiler = Compiler(tokenizer_of(config.checkpoint), self._model.vocab_size)
         self._thread = StepThread("engine")
         self._queued: deque[Sequence] = deque()
         self._running: dict[Sequence, int] = {}
         """The tokens of KV that each may grow to."""
         self._moved = asyncio.Event()
         self.capacity = EngineCapacity(
-            engine_config.settings.max_requests or _REQUESTS,
+            config.settings.max_requests or _REQUESTS,
             _PREFILL_TOKENS,
             options.max_total_tokens,
         )
@@ -74,8 +74,8 @@ class TransformersEngine:
     def abandon(self, reason: str) -> None:
         self.failure = reason
 
-    def allocate(self, rows: int, width: int) -> torch.Tensor:
-        return torch.empty(rows, width, dtype=self._hardware.dtype)
+    def allocate(self, tokens: int, width: int) -> torch.Tensor:
+        return torch.empty(tokens, width, dtype=self._hardware.dtype)
 
     allocate_output = allocate
 
@@ -91,15 +91,12 @@ class TransformersEngine:
         sequence = Sequence(
             job, self._model, self._hardware.device, chunk, self._hidden_layer, constraint
         )
-        async with self._room(sequence, len(job.prompt.token_ids) + job.sampling.max_tokens):
+        async with self._kv_reserved(sequence, len(job.prompt.token_ids) + job.sampling.max_tokens):
             generated = 0
             while generated < job.sampling.max_tokens:
                 # Each request has one step in the thread's queue, which makes it a round robin.
-                if not (
-                    tokens := await self._thread.run(
-                        sequence.step, min(chunk, sequence.unprefilled)
-                    )
-                ):
+                step_tokens = min(chunk, sequence.unprefilled)
+                if not (tokens := await self._thread.run(sequence.step, step_tokens)):
                     continue
                 if not generated:
                     yield Started()
@@ -124,8 +121,8 @@ class TransformersEngine:
         self._thread.close()
 
     @contextlib.asynccontextmanager
-    async def _room(self, sequence: Sequence, tokens: int) -> AsyncIterator[None]:
-        """Room for all the KV that a request may need, given in order of arrival."""
+    async def _kv_reserved(self, sequence: Sequence, tokens: int) -> AsyncIterator[None]:
+        """Reserves all the KV that a request may need, in order of arrival."""
         most_held = self._options.max_total_tokens - tokens
         self._queued.append(sequence)
         try:

@@ -11,14 +11,14 @@ from omnipipe.protocol.prompt import Medium
 
 @runtime_checkable
 class Bidirectional(Protocol):
-    """A language model in which each embedding of a span attends to all of that span."""
+    """A language model in which each token of a span attends to all of that span."""
 
     def forward_span(self, embeddings: Tensor, positions: Tensor, cache: Cache) -> Tensor:
         """As `forward`, for a window that is one whole span."""
 
 
 class Windows:
-    """Chunks, but for the spans of `whole`: each is a window of its own, however long."""
+    """Cuts a prompt into chunks. Each span of the `whole` media is one window, however long."""
 
     def __init__(self, chunk: int, whole: Iterable[Medium]) -> None:
         self._chunk = chunk

@@ -17,8 +17,8 @@ _BYTES_A_CHARACTER = 150
 """A schema of 3,000 properties, 86 KB, holds 11 MiB once compiled."""
 
 
-class Grammar(BaseGrammarObject):  # type: ignore[misc]
-    """Only `accept_token` may raise: that fails one request, and all else the scheduler."""
+class GrammarObject(BaseGrammarObject):  # type: ignore[misc]
+    """Only `accept_token` may raise: that fails one request. Any other error is fatal."""
 
     def __init__(self, constraint: Constraint, size: int) -> None:
         super().__init__()
@@ -28,8 +28,8 @@ class Grammar(BaseGrammarObject):  # type: ignore[misc]
     def memory_size_bytes(self) -> int:
         return self._size
 
-    def copy(self) -> "Grammar":
-        return Grammar(self._constraint.copy(), self._size)
+    def copy(self) -> "GrammarObject":
+        return GrammarObject(self._constraint.copy(), self._size)
 
     def accept_token(self, token: int) -> None:
         if not self._constraint.ended:
@@ -55,21 +55,23 @@ class Grammar(BaseGrammarObject):  # type: ignore[misc]
         logits.masked_fill_(forbidden(vocab_mask, logits.shape[-1]), -torch.inf)
 
 
-class Backend(BaseGrammarBackend):  # type: ignore[misc]
+class GrammarBackend(BaseGrammarBackend):  # type: ignore[misc]
     """SGLang calls it on a pool of threads, and caches what it returns."""
 
     def __init__(self, compiler: Compiler) -> None:
         super().__init__(_CACHE_BYTES)
         self._compiler = compiler
 
-    def dispatch_json(self, key_string: str) -> Grammar:
+    def dispatch_json(self, key_string: str) -> GrammarObject:
         schema, stops = msgspec.json.decode(key_string, type=tuple[str, frozenset[int]])
         size = _LEAST_BYTES + _BYTES_A_CHARACTER * len(schema)
-        return Grammar(self._compiler.compile(schema, stops), size)
+        return GrammarObject(self._compiler.compile(schema, stops), size)
 
 
-class Grammars(GrammarManager):  # type: ignore[misc]
+class ConstraintManager(GrammarManager):  # type: ignore[misc]
     def __init__(self, scheduler: Any) -> None:
         super().__init__(scheduler)
         tokenizer = SchedulerConfig.received().tokenizer.read_text(encoding="utf-8")
-        self.grammar_backend = Backend(Compiler(tokenizer, scheduler.model_config.vocab_size))
+        self.grammar_backend = GrammarBackend(
+            Compiler(tokenizer, scheduler.model_config.vocab_size)
+        )

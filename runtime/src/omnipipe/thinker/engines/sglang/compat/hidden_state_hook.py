@@ -41,7 +41,7 @@ def capturing(
 
     with layers[depth].register_forward_pre_hook(ask, with_kwargs=True):
         yield
-    if get_parallel().tp_rank:  # every rank has the same embeddings
+    if get_parallel().tp_rank:  # every rank has the same hidden states
         return
     (hidden,) = taken
     width = hidden.shape[1]

@@ -8,22 +8,20 @@ import numpy as np
 import torch
 from blake3 import blake3
 from numpy.typing import NDArray
-from sglang.srt.managers.req_types import (
-    MultimodalDataItem,
-    MultimodalInputs,
-    MultimodalProcessorOutput,
-)
+from sglang.srt.managers.req_types import MultimodalDataItem, MultimodalProcessorOutput
+from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 from sglang.srt.multimodal.modality import Modality
 
 from omnipipe.protocol.prompt import Medium, Prompt, Span
 from omnipipe.thinker.engines import hidden_states
 from omnipipe.thinker.engines.injection import (
     Placement,
-    cross_attention_positions_of,
+    Window,
+    ordered_spans,
     positions_of,
     spans_of,
 )
-from omnipipe.thinker.engines.sglang.compat import rotary
+from omnipipe.thinker.engines.sglang.compat import cross_attention, rotary
 from omnipipe.thinker.engines.sglang.shared_embeddings import SharedEmbeddings
 
 INJECTED = "omnipipe_placements"
@@ -57,7 +55,7 @@ class MediaRun:
 
 def pack(
     prompt: Prompt,
-    rows: Mapping[bytes, SharedEmbeddings],
+    embeddings: Mapping[bytes, SharedEmbeddings],
     hidden: SharedEmbeddings | None,
     *,
     mrope: bool,
@@ -65,11 +63,11 @@ def pack(
 ) -> MultimodalProcessorOutput:
     positions = positions_of(prompt)
     if prompt.cross_attention_positions is None:
-        mm_inputs = _in_the_text(prompt, positions, unique=hidden is not None)
+        mm_inputs = _pack_runs(prompt, positions, unique=hidden is not None)
     else:
-        mm_inputs = _beside_the_text(prompt, positions)
+        mm_inputs = cross_attention.pack(prompt)
     first = mm_inputs.mm_items[0]
-    first.set(INJECTED, [(spans_of(medium), rows[medium.key]) for medium in prompt.media])
+    first.set(INJECTED, [(spans_of(medium), embeddings[medium.key]) for medium in prompt.media])
     first.set(CAPTURED, [(hidden_states.spans_in_order(prompt), hidden)] if hidden else [])
     if mrope:
         mm_inputs.mrope_positions, mm_inputs.mrope_position_delta = _positions(
@@ -86,13 +84,19 @@ def unique_identity() -> bytes:
     return os.urandom(32)
 
 
-def placements(inputs: MultimodalInputs | None, field: str) -> list[Placement]:
-    packed = inputs.mm_items[0].model_specific_data[field] if inputs else ()
-    return [Placement(spans, rows.tensor) for spans, rows in packed]
+def windows(batch: ForwardBatch, field: str) -> list[Window]:
+    """What a prefill step computes of each prompt, with its INJECTED or CAPTURED tensors."""
+    found = []
+    for prefix, length, inputs in zip(
+        batch.extend_prefix_lens_cpu, batch.extend_seq_lens_cpu, batch.mm_inputs, strict=True
+    ):
+        packed = inputs.mm_items[0].model_specific_data[field] if inputs else ()
+        found.append(Window(prefix, length, [Placement(at, each.tensor) for at, each in packed]))
+    return found
 
 
 def runs(prompt: Prompt) -> Iterator[MediaRun]:
-    first, *rest = _in_order(prompt)
+    first, *rest = ordered_spans(prompt)
     run = MediaRun([first])
     for span, medium in rest:
         if span.start != run.stop:
@@ -102,12 +106,7 @@ def runs(prompt: Prompt) -> Iterator[MediaRun]:
     yield run
 
 
-def _in_order(prompt: Prompt) -> list[tuple[Span, Medium]]:
-    spans = [(span, medium) for medium in prompt.media for span in medium.spans]
-    return sorted(spans, key=lambda pair: pair[0].start)
-
-
-def _in_the_text(
+def _pack_runs(
     prompt: Prompt, positions: NDArray[np.float32], *, unique: bool
 ) -> MultimodalProcessorOutput:
     items = [
@@ -115,23 +114,6 @@ def _in_the_text(
     ]
     padded = MultimodalProcessorOutput.build_padded_input_ids(prompt.token_ids, items)
     return MultimodalProcessorOutput(mm_items=items, padded_input_ids=padded)
-
-
-def _beside_the_text(prompt: Prompt, positions: NDArray[np.float32]) -> MultimodalProcessorOutput:
-    """SGLang keeps all the embeddings before the text, as one block that a prefix hit must not split."""
-    frames, beside = _in_order(prompt), cross_attention_positions_of(prompt)
-    digest = blake3(beside.tobytes() + positions[:, : frames[-1][0].start + 1].tobytes())
-    for span, medium in frames:
-        digest.update(medium.key + np.array([span.start, span.length, span.row]).tobytes())
-    item = MultimodalDataItem(modality=Modality.IMAGE)
-    item.set_identity(digest.digest())
-    # To each grid's cells, SGLang adds one embedding for the separator.
-    item.set("grid_thw", torch.tensor([(1, 1, span.length - 1) for span, _ in frames]))
-    return MultimodalProcessorOutput(
-        mm_items=[item],
-        vision_position_ids=torch.from_numpy(beside).round().long(),
-        has_causal_image_positions=False,
-    )
 
 
 def _item(run: MediaRun, identity: bytes) -> MultimodalDataItem:

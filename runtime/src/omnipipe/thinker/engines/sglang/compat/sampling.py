@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from omnipipe.protocol.exchange import End, Tokens
+from omnipipe.protocol.exchange import End, Started, Tokens
 from omnipipe.protocol.prompt import Sampling
 from omnipipe.thinker.errors import EngineError, OverloadError, PromptError
 from omnipipe.thinker.grammar.constraint import DEAD_END
@@ -51,6 +51,10 @@ def parameters(sampling: Sampling, model_stop_ids: Collection[int]) -> dict[str,
     }
 
 
+def started(chunk: Chunk) -> Started:
+    return Started(chunk["meta_info"]["cached_tokens"])
+
+
 def read(chunk: Chunk, sampling: Sampling) -> tuple[Tokens, End | None]:
     """A chunk's tokens up to the first stop token, and the end of the answer if it has come."""
     ids, meta = chunk["output_ids"], chunk["meta_info"]
@@ -76,7 +80,7 @@ def read(chunk: Chunk, sampling: Sampling) -> tuple[Tokens, End | None]:
 
 
 def _grammar(sampling: Sampling) -> str | None:
-    """All that `grammars.Backend` compiles, since SGLang caches by this text."""
+    """All that `GrammarBackend` compiles, since SGLang caches by this text."""
     if sampling.json_schema is None:
         return None
     return msgspec.json.encode([sampling.json_schema, sampling.stop_token_ids]).decode()

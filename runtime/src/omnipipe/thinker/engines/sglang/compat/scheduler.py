@@ -1,20 +1,20 @@
-"""The entry to each of SGLang's scheduler processes."""
+"""The entry point of SGLang's scheduler processes, and how they report a failure."""
 
 import logging
 import signal
 
 from omnipipe.pod import logs
-from omnipipe.thinker.engines.sglang.compat import context_margin
+from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.thinker.engines.sglang.compat import environment
 from omnipipe.thinker.engines.sglang.scheduler_config import SchedulerConfig
 
 
 def run(*arguments: object, **options: object) -> None:
     from sglang.srt.managers import scheduler
-    from sglang.srt.managers.scheduler import run_scheduler_process
 
-    from omnipipe.thinker.engines.sglang.compat.grammar import Grammars
+    from omnipipe.thinker.engines.sglang.compat.grammar import ConstraintManager
 
-    scheduler.GrammarManager = Grammars
+    scheduler.GrammarManager = ConstraintManager
 
     # A signal to the whole process group is for the thinker, which drains before it ends this.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -22,9 +22,25 @@ def run(*arguments: object, **options: object) -> None:
     scheduler_config = SchedulerConfig.received()
     logs.configure("sglang", scheduler_config.log_level)
     scheduler_config.register_config()
-    context_margin.silence_warning()
-    logging.getLogger(run_scheduler_process.__module__).addHandler(_LastError(scheduler_config))
-    run_scheduler_process(*arguments, **options)
+    environment.silence_margin_warning()
+    logging.getLogger(scheduler.__name__).addHandler(_LastError(scheduler_config))
+    scheduler.run_scheduler_process(*arguments, **options)
+
+
+def last_error(scheduler_config: SchedulerConfig) -> str:
+    """A colon and the end of the traceback that a scheduler left; empty if none did."""
+    if not scheduler_config.last_error.exists():
+        return ""
+    lines = scheduler_config.last_error.read_text().splitlines()
+    frames = [index for index, line in enumerate(lines) if line.startswith("  ")]
+    return ": " + " ".join(lines[max(frames, default=-1) + 1 :] or lines[-1:]).strip()
+
+
+def start_error(reason: str) -> Exception:
+    killed = "exit code: -9" in reason
+    if killed or "out of memory" in reason.lower() or "mem-fraction-static" in reason:
+        return MemoryError(f"SGLang did not start{reason}")
+    return StartError(StartFailure.OTHER, f"SGLang did not start{reason}")
 
 
 class _LastError(logging.Handler):

@@ -5,9 +5,10 @@ from argparse import Namespace
 from sglang.srt.server_args import ServerArgs
 
 from omnipipe.thinker import gpu_memory
-from omnipipe.thinker.engines.arguments import Parser
+from omnipipe.thinker.engines.arguments import EngineArgumentParser
 from omnipipe.thinker.engines.interface import EngineConfig
-from omnipipe.thinker.engines.sglang.compat.context_margin import CONTEXT_MARGIN
+from omnipipe.thinker.engines.sglang import cross_attention
+from omnipipe.thinker.engines.sglang.compat.environment import CONTEXT_MARGIN
 
 _GPU_REQUESTS = 128
 _CPU_REQUESTS = 16
@@ -30,23 +31,24 @@ _WHOLE_PREFILL = (
 )
 
 
-def server_arguments(engine_config: EngineConfig, given: list[str]) -> ServerArgs:
-    return ServerArgs.from_cli_args(command_line(engine_config, given))
+def server_arguments(config: EngineConfig, given: list[str]) -> ServerArgs:
+    return ServerArgs.from_cli_args(command_line(config, given))
 
 
-def command_line(engine_config: EngineConfig, given: list[str]) -> Namespace:
-    parser = Parser("sglang")
+def command_line(config: EngineConfig, given: list[str]) -> Namespace:
+    parser = EngineArgumentParser("sglang")
     ServerArgs.add_cli_args(parser)
-    fixed = _fixed(engine_config)
+    fixed = _fixed(config)
+    required = cross_attention.ARGUMENTS if config.dimensions.cross_attention else ()
     unset = vars(parser.parse_args(["--model-path="]))
     ours = vars(parser.parse_args(fixed))
-    chosen = parser.parse_args([*_defaults(engine_config), *fixed, *given])
+    chosen = parser.parse_args([*_defaults(config), *fixed, *given, *required])
     if chosen.max_queued_requests is not None:
         parser.error(
             "--max-queued-requests would fail requests that the thinker has accepted; "
             "use the thinker's --max-requests, past which it answers busy"
         )
-    if engine_config.dimensions.bidirectional and chosen.chunked_prefill_size != -1:
+    if config.dimensions.bidirectional and chosen.chunked_prefill_size != -1:
         parser.error(
             "--chunked-prefill-size cannot be set for this model: its attention runs both ways "
             "inside an image, which a chunk could split"
@@ -63,43 +65,42 @@ def command_line(engine_config: EngineConfig, given: list[str]) -> Namespace:
     return chosen
 
 
-def _fixed(engine_config: EngineConfig) -> list[str]:
+def _fixed(config: EngineConfig) -> list[str]:
     return [
-        f"--model-path={engine_config.checkpoint.folder}",
-        f"--served-model-name={engine_config.checkpoint.name.replace(':', '_')}",  # a colon names a LoRA
-        f"--device={engine_config.hardware.device.type}",
-        f"--dtype={engine_config.hardware.dtype_name}",
-        f"--tp-size={max(engine_config.hardware.gpus, 1)}",
-        f"--context-length={engine_config.context_length + CONTEXT_MARGIN}",
+        f"--model-path={config.checkpoint.folder}",
+        # To SGLang, a colon names a LoRA adapter.
+        f"--served-model-name={config.checkpoint.name.replace(':', '_')}",
+        f"--device={config.hardware.device.type}",
+        f"--dtype={config.hardware.dtype_name}",
+        f"--tp-size={max(config.hardware.gpus, 1)}",
+        f"--context-length={config.context_length + CONTEXT_MARGIN}",
         "--skip-tokenizer-init",
         "--incremental-streaming-output",
-        # These graphs would replay the decoder's layers with neither our embeddings nor our positions.
+        # These graphs would replay the decoder's layers without our embeddings and positions.
         "--cuda-graph-backend-prefill=disabled",
         "--enable-multimodal",  # which is off for Gemma 3 unless asked for
         # On a large Hopper card, Qwen3-VL would give up KV cache for a pool that is never made.
         "--mm-feature-transport=cpu",
-        *(_WHOLE_PREFILL if engine_config.dimensions.bidirectional else ()),
+        *(_WHOLE_PREFILL if config.dimensions.bidirectional else ()),
     ]
 
 
-def _defaults(engine_config: EngineConfig) -> list[str]:
-    gpus = engine_config.hardware.gpus
-    requests = engine_config.settings.max_requests or (_GPU_REQUESTS if gpus else _CPU_REQUESTS)
+def _defaults(config: EngineConfig) -> list[str]:
+    gpus = config.hardware.gpus
+    requests = config.settings.max_requests or (_GPU_REQUESTS if gpus else _CPU_REQUESTS)
     defaults = ["--enable-metrics", "--sleep-on-idle", f"--max-running-requests={requests}"]
     if gpus:
         # Its own default keeps back over 10 GiB of a large card, partly for encoders it lacks.
-        fraction = gpu_memory.static_fraction(engine_config.hardware.device)
+        fraction = gpu_memory.static_fraction(config.hardware.device)
         defaults.append(f"--mem-fraction-static={fraction}")
-        if engine_config.hardware.dtype_name == "float32":  # which its default kernels do not take
+        if config.hardware.dtype_name == "float32":  # which its default kernels do not take
             defaults.append("--attention-backend=triton")
         return defaults
-    if (
-        engine_config.dimensions.bidirectional
-    ):  # without chunks, it would keep 24 GiB back for activations
+    if config.dimensions.bidirectional:  # unchunked, it would keep 24 GiB back for activations
         defaults.append("--mem-fraction-static=0.5")
     return [
         *defaults,
         "--attention-backend=torch_native",
         # Left to itself, it sizes the KV cache by the host's memory, whatever the cgroup's limit.
-        f"--max-total-tokens={2 * engine_config.context_length + CONTEXT_MARGIN}",
+        f"--max-total-tokens={2 * config.context_length + CONTEXT_MARGIN}",
     ]
