@@ -102,7 +102,7 @@ SEQUELS = [
 
 
 def test_they_hold_after_a_prefix_hit(examination, stage, subject, engine):
-    """Past the first image, and then past both. The transformers engine reuses only their embeddings."""
+    """Past the first image, and then past both. The transformers engine reuses only embeddings."""
     _, *answers = (examination.agreed(stage, make_chat) for make_chat in SEQUELS)
     prompt = examination.case(SEQUELS[1])[1].prompt
     if prompt.cross_attention_positions:  # its embeddings are reused all together, or not at all

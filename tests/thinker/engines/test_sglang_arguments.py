@@ -31,7 +31,8 @@ def parse(gpus, given, dtype="auto", folder=sys.argv[1]):
     family = family_of(checkpoint)
     settings = ThinkerSettings(engine="sglang", gpus=gpus, dtype=dtype)
     hardware = choose(settings, visible_gpus=8).for_checkpoint("bfloat16")
-    config = EngineConfig(settings, checkpoint, family, family.dimensions(checkpoint), hardware, None)
+    dimensions = family.dimensions(checkpoint)
+    config = EngineConfig(settings, checkpoint, family, dimensions, hardware, None)
     try:
         return vars(command_line(config, given))
     except StartError as error:

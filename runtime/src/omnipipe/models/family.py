@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.configs import Dimensions
 from omnipipe.prompt.replacement import MediaProcessor
+from omnipipe.prompt.tokenizer import TokenizerReader, read_tokenizer_json
 
 if TYPE_CHECKING:
     import torch
@@ -50,3 +51,4 @@ class Family:
     sglang_model_class: Callable[[], SGLangModelClass]
     architecture: str | None = None
     """SGLang's name for the model, where it does not take that from config.json."""
+    read_tokenizer: TokenizerReader = read_tokenizer_json

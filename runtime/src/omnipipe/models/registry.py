@@ -43,4 +43,11 @@ def planner_for(checkpoint: Checkpoint, context_length: int | None = None) -> Pl
     dimensions = family.dimensions(checkpoint)
     context_length = dimensions.context(context_length)
     processor = family.processor_class()(checkpoint, context_length)
-    return Planner(checkpoint, family.name, processor, dimensions.vocab_size, context_length)
+    return Planner(
+        checkpoint,
+        family.name,
+        processor,
+        dimensions.vocab_size,
+        context_length,
+        family.read_tokenizer,
+    )

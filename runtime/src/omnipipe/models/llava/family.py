@@ -2,6 +2,7 @@
 
 from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
 from omnipipe.models.llava import config
+from omnipipe.models.llava.tokenizer import read_tokenizer
 
 
 def _processor() -> ProcessorClass:
@@ -31,4 +32,5 @@ FAMILY = Family(
     _processor,
     _torch_parts,
     _sglang_model,
+    read_tokenizer=read_tokenizer,
 )

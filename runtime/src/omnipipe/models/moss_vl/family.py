@@ -1,5 +1,6 @@
 """The family's parts. Each tier imports only those that it runs."""
 
+from omnipipe.models.common.qwen_tokenizer import read_tokenizer
 from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
 from omnipipe.models.moss_vl import config
 
@@ -24,4 +25,12 @@ def _sglang_model() -> SGLangModelClass:
     return MossVLSGLangModel
 
 
-FAMILY = Family("moss_vl", ("moss_vl",), config.dimensions, _processor, _torch_parts, _sglang_model)
+FAMILY = Family(
+    "moss_vl",
+    ("moss_vl",),
+    config.dimensions,
+    _processor,
+    _torch_parts,
+    _sglang_model,
+    read_tokenizer=read_tokenizer,
+)

@@ -1,5 +1,6 @@
 """The family's parts. Each tier imports only those that it runs."""
 
+from omnipipe.models.common.qwen_tokenizer import read_tokenizer
 from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
 from omnipipe.models.qwen3_omni import config
 
@@ -29,5 +30,11 @@ def _sglang_model() -> SGLangModelClass:
 
 
 FAMILY = Family(
-    "qwen3_omni", ("qwen3_omni_moe",), config.dimensions, _processor, _torch_parts, _sglang_model
+    "qwen3_omni",
+    ("qwen3_omni_moe",),
+    config.dimensions,
+    _processor,
+    _torch_parts,
+    _sglang_model,
+    read_tokenizer=read_tokenizer,
 )

@@ -1,5 +1,6 @@
 """The family's parts. Each tier imports only those that it runs."""
 
+from omnipipe.models.common.qwen_tokenizer import read_tokenizer
 from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
 from omnipipe.models.qwen3_vl import config
 
@@ -31,4 +32,5 @@ FAMILY = Family(
     _processor,
     _torch_parts,
     _sglang_model,
+    read_tokenizer=read_tokenizer,
 )

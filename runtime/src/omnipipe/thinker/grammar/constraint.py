@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.prompt import sentencepiece
-from omnipipe.prompt.tokenizer import PromptTokenizer
+from omnipipe.prompt.tokenizer import PromptTokenizer, TokenizerReader
 from omnipipe.thinker.grammar.trial import LIMITS, grammar_of
 
 DEAD_END = "the answer cannot go on within the JSON schema"
@@ -74,9 +74,9 @@ class Compiler:
         return Constraint(matcher, stops, self._end, self._vocab_size)
 
 
-def tokenizer_of(checkpoint: Checkpoint) -> str:
+def tokenizer_of(checkpoint: Checkpoint, read: TokenizerReader) -> str:
     """Each request has its own stop tokens, so the library's is a last one that the model lacks."""
-    tokenizer = PromptTokenizer(checkpoint, ()).tokenizer
+    tokenizer = PromptTokenizer(checkpoint, (), read=read).tokenizer
     if sentencepiece.are_marked(tokenizer):
         # The library tokenises the text that a schema forces, which no space may come before.
         sentencepiece.mark(tokenizer, "never")

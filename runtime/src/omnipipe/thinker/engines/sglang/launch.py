@@ -28,7 +28,8 @@ def prepare(config: EngineConfig) -> None:
         arguments=[*others, f"--log-level={ours.log_level}"],
         scratch=str(config.scratch),
     )
-    scheduler_config.tokenizer.write_text(tokenizer_of(checkpoint), encoding="utf-8")
+    tokenizer = tokenizer_of(checkpoint, family.read_tokenizer)
+    scheduler_config.tokenizer.write_text(tokenizer, encoding="utf-8")
     scheduler_config.publish()
     environment.prepare(config, scheduler_config.architecture)
     scheduler_config.register_config()

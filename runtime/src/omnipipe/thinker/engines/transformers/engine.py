@@ -55,7 +55,8 @@ class TransformersEngine:
         assert load_model  # `check_engine` has refused a family that has none
         self._model = load_model(config.checkpoint, hardware.device, hardware.dtype)
         self._hidden_layer = config.dimensions.hidden_layer
-        self._compiler = Compiler(tokenizer_of(config.checkpoint), self._model.vocab_size)
+        tokenizer = tokenizer_of(config.checkpoint, config.family.read_tokenizer)
+        self._compiler = Compiler(tokenizer, self._model.vocab_size)
         self._thread = StepThread("engine")
         self._queued: deque[Sequence] = deque()
         self._running: dict[Sequence, int] = {}
