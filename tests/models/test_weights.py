@@ -6,6 +6,7 @@ from safetensors.torch import load_file, save_file
 
 from omnipipe.models.registry import family_of
 from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.thinker.encoder.passes import run_pass
 from testbed import tiny
 from testbed.planning import at
 
@@ -59,7 +60,6 @@ def test_embeddings_do_not_depend_on_the_batch_or_on_cuts_at_the_split_multiple(
             encoders.num_embeddings(kind, tuple(medium.shape)),
             encoders.width(kind),
         )
-        assert rows.untyped_storage().nbytes() == rows.nbytes
         split_multiple = encoders.split_multiple(kind)
         pieces = medium.tensor_split(
             list(range(split_multiple, len(medium) - split_multiple + 1, split_multiple))
@@ -93,7 +93,7 @@ def test_bfloat16_stays_close_to_float32(family, device):
     folder = tiny.checkpoint(family)
     exact, rough = load("encoders", folder), load("encoders", folder, torch.bfloat16, device)
     for kind, shape in exact.warm_up_shapes().items():
-        (expected,), (rows,) = (t.encode(kind, [data(kind, shape)]) for t in (exact, rough))
+        (expected,), (rows,) = (run_pass(t, kind, [data(kind, shape)]) for t in (exact, rough))
         assert (rows.dtype, rows.device.type) == (torch.bfloat16, "cpu")
         assert torch.cosine_similarity(rows.float(), expected).min() > 0.99
     expected = logits(load("language_model", folder))

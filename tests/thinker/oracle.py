@@ -122,6 +122,13 @@ class Oracle:
         inputs["position_ids"] = inputs["position_ids"][:, None]
         return self._model(**inputs).logits[0, -len(ids) :]
 
+    @torch.no_grad()
+    def prompt_logprobs(self, case):
+        """(tokens, vocabulary): the distribution of the token after each of the prompt's."""
+        inputs = self._extended(case.inputs, [])
+        inputs["position_ids"] = inputs["position_ids"][:, None]
+        return self._model(**inputs).logits[0].log_softmax(-1)
+
     def check(self, case, answer, tolerance=TOLERANCE):
         assert isinstance(answer.last, End), answer.last
         assert len(answer.ids) == len(answer.logprobs) == len(answer.top) > 0

@@ -27,6 +27,7 @@ from testbed import sglang_cpu, tiny
 from testbed.planning import ask, at, attach, film, planner
 from testbed.stack import Tier
 from tests.thinker.client import Client, Request
+from tests.thinker.engines.test_prompt_logprobs import scored
 from tests.thinker.process import RETRACTING
 
 BOUNDS = Bounds(512, 2**18, True, frozenset({"image", "video"}), cross_attention=True)
@@ -213,6 +214,28 @@ async def test_the_same_picture_at_another_place_shares_no_embeddings(retracting
     first, sequel, elsewhere = [(await wire.ask(each)).started.cached_tokens for each in asked]
     assert (first, elsewhere) == (0, 0)
     assert sequel == 7 + asked[1].prompt.media[0].spans[0].start + 1
+
+
+@pytest.mark.slow
+@pytest.mark.sglang
+async def test_a_prompts_logprobs_are_those_that_its_tokens_had_as_an_answer(retracting):
+    wire, asked = wire_of(retracting), request("See ", image("g"), "Well?")
+    answer = await wire.ask(asked, 5, top_logprobs=0)
+    prompt = asked.prompt
+    positions = np.frombuffer(prompt.positions, "<f4").reshape(3, -1)
+    more = np.tile(positions.max() + 1 + np.arange(5, dtype="<f4"), (3, 1))
+    longer = replace(
+        prompt,
+        token_ids=prompt.token_ids + answer.ids,
+        positions=np.hstack([positions, more]).tobytes(),
+    )
+    other = replace(longer, media=(replace(prompt.media[0], key=bytes(32)),))
+    uncached = Request(other, {bytes(32): asked.data[prompt.media[0].key]})
+    cached = Request(longer, asked.data)
+    for each, start in ((uncached, 1), (cached, 1), (cached, len(prompt.token_ids))):
+        scores, _ = await scored(wire, each, prompt_logprobs_start=start)
+        assert len(scores.logprobs) == len(longer.token_ids) - start
+        np.testing.assert_allclose(scores.logprobs[-5:], answer.logprobs, atol=1e-3)
 
 
 @pytest.mark.slow

@@ -113,25 +113,26 @@ async def test_a_seed_repeats_an_answer_whatever_else_is_running(embedded, case)
     assert len({first, *others}) == 4
 
 
-async def test_the_transformers_engines_logprobs_are_those_before_penalties(embedded, oracle, case):
-    options = {"logit_bias": {9: 50.0}, "frequency_penalty": 1, "repetition_penalty": 1.5}
-    oracle.check(case, await embedded.wire.ask(case, 6, top_logprobs=3, **options))
+async def test_logprobs_are_those_before_penalties(thinker, oracle, case):
+    for temperature in (0, 1):
+        options = {"logit_bias": {9: 50.0}, "frequency_penalty": 1, "repetition_penalty": 1.5}
+        answer = await thinker.wire.ask(case, 6, temperature=temperature, top_logprobs=3, **options)
+        oracle.check(case, answer)
+
+
+async def test_no_stop_token_comes_before_min_tokens(thinker, oracle, case):
+    eager = {"stop_token_ids": (8, 9), "logit_bias": {8: 90.0, 9: 100.0}, "top_logprobs": 1}
+    for least in (0, 1, 7):
+        answer = await thinker.wire.ask(case, 20, min_tokens=least, **eager)
+        assert (len(answer.ids), answer.ids[-1], answer.last) == (least + 1, 9, End("stop"))
+        oracle.check(case, answer)
+    assert (await thinker.wire.ask(case, 4, min_tokens=4, **eager)).last == End("length")
+    assert "over max_tokens" in (await thinker.wire.ask(case, 4, min_tokens=5)).last.message
 
 
 @pytest.mark.sglang
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"seed": 1, "temperature": 1},
-        {"logit_bias": {1: 1.0}, "top_logprobs": 0},
-        {"frequency_penalty": 1, "top_logprobs": 0},
-        {"presence_penalty": 1, "top_logprobs": 0},
-        {"repetition_penalty": 1.1, "top_logprobs": 0},
-    ],
-    ids=str,
-)
-async def test_what_sglang_cannot_honour_is_refused_by_name(sglang, case, options):
-    last = (await sglang.wire.ask(case, **options)).last
+async def test_sglang_refuses_a_seed_on_a_cpu_by_name(sglang, case):
+    last = (await sglang.wire.ask(case, seed=1, temperature=1)).last
     assert last.code == "invalid_prompt"
-    assert next(iter(options)) in last.message
+    assert "seed" in last.message
     assert (await sglang.wire.ask(case, seed=1)).last == End("length")

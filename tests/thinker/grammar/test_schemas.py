@@ -98,12 +98,6 @@ async def test_a_dead_end_fails_only_its_request(ask):
     assert (await ask(NUMBER)).last == End("stop")
 
 
-@pytest.mark.sglang
-async def test_sglang_refuses_logprobs_that_the_schema_would_have_changed(sglang):
-    answer = await sglang.wire.ask(TEXT, json_schema="{}", stop_token_ids=(1,), top_logprobs=0)
-    assert "logprobs together with a JSON schema" in answer.last.message
-
-
 def sampling(schema, stops=(1,)):
     return Sampling(1, json_schema=schema, stop_token_ids=stops)
 
@@ -140,4 +134,4 @@ async def test_a_slow_trial_makes_the_thinker_busy_and_is_not_repeated(monkeypat
     monkeypatch.setattr(checker, "PATIENCE_SECONDS", None)
     for _ in range(2):
         await schemas.check(sampling("{}"))
-    assert trials == [b"{}"]
+    assert trials == [b'"{}"']

@@ -79,8 +79,15 @@ def tamper_with_capture(module):
 
 
 def tamper_with_waveform(module):
-    left_context = module.left_context
-    module.left_context = lambda stages: 2 if planted("little context") else left_context(stages)
+    if history := getattr(module, "_History", None):
+        extend = history.extend
+
+        def forgetful_extend(self, *arguments):
+            if planted("little context"):
+                self.reads.fill_(module._EMPTY)
+            return extend(self, *arguments)
+
+        history.extend = forgetful_extend
 
 
 class AfterImport:

@@ -39,6 +39,12 @@ class TransformersDecoder:
         layer: nn.Module = self.model.layers[layers - 1]
         return layer.register_forward_hook(lambda _, inputs, output: tap(output[0]))
 
+    def scoring(self, tap: Callable[[Tensor], None]) -> AbstractContextManager[object]:
+        norm: nn.Module = self.model.norm
+        return norm.register_forward_hook(
+            lambda _, inputs, output: tap(nn.functional.linear(output[0], self.head))
+        )
+
     @torch.inference_mode()
     def forward(
         self, embeddings: Tensor, positions: Tensor, deepstack: Tensor | None, cache: Cache

@@ -10,12 +10,12 @@ import torch
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.configs import Dimensions
 from omnipipe.models.family import Family
-from omnipipe.protocol.exchange import End, Started, Tokens
+from omnipipe.protocol.exchange import End, PromptLogprobs, Started, Tokens
 from omnipipe.protocol.prompt import Prompt, Sampling
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.thinker.hardware import Hardware
 
-Output = Started | Tokens | End
+Output = Started | PromptLogprobs | Tokens | End
 
 
 @dataclass(frozen=True)
@@ -89,10 +89,13 @@ class Engine(Protocol):
         """Raises PromptError, naming the field, for what this engine cannot honour."""
 
     def generate(self, job: Job) -> AsyncGenerator[Output, None]:
-        """Started, Tokens and End; or an EngineError.
+        """Started, any PromptLogprobs, any Tokens, and End; or an EngineError.
 
         Closing the generator cancels the job, and returns once its embeddings are out of use.
         """
+
+    async def warm_up(self) -> None:
+        """Run each kind of sampling and a long prefill once. Call it before serving."""
 
     async def status(self) -> EngineStatus: ...
 

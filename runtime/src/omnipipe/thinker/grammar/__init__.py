@@ -1,1 +1,1 @@
-"""Answers that satisfy a JSON Schema, through llguidance. Both engines share all of it."""
+"""Constrained answers (JSON Schema, regex, choice, EBNF), through llguidance, for both engines."""

@@ -1,7 +1,5 @@
 """Which tokens one answer may go on with."""
 
-from collections.abc import Collection
-
 import msgspec
 import numpy as np
 import torch
@@ -11,47 +9,90 @@ from numpy.typing import NDArray
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.prompt import sentencepiece
 from omnipipe.prompt.tokenizer import PromptTokenizer, TokenizerReader
-from omnipipe.thinker.grammar.trial import LIMITS, grammar_of
+from omnipipe.protocol.prompt import CallsOrJson, Choice, Ebnf, Grammar, Regex, Sampling
+from omnipipe.thinker.grammar.trial import LIMITS, translated
 
-DEAD_END = "the answer cannot go on within the JSON schema"
+DEAD_END = "the answer cannot go on within the"
+
+_NOUNS = {
+    str: "JSON schema",
+    Regex: "regex",
+    Choice: "list of choices",
+    Ebnf: "grammar",
+    CallsOrJson: "schema of the answer or of a tool",
+}
+
+
+class ConstraintSpec(msgspec.Struct, frozen=True):
+    grammar: str | Grammar | None
+    """A string is a JSON Schema."""
+    stops: tuple[int, ...]
+    min_tokens: int = 0
+
+    @classmethod
+    def of(cls, sampling: Sampling) -> "ConstraintSpec | None":
+        """None if the answer may have any token at any step."""
+        grammar = sampling.json_schema if sampling.grammar is None else sampling.grammar
+        if grammar is None and not (sampling.min_tokens and sampling.stop_token_ids):
+            return None
+        return cls(grammar, sampling.stop_token_ids, sampling.min_tokens)
+
+    @property
+    def noun(self) -> str:
+        return _NOUNS.get(type(self.grammar), "vocabulary")
 
 
 class Constraint:
     def __init__(
-        self, matcher: LLMatcher, stops: Collection[int], end: int, vocab_size: int
+        self, spec: ConstraintSpec, matcher: LLMatcher | None, end: int, vocab_size: int
     ) -> None:
-        self._end = end
+        self._spec = spec
         self._matcher = matcher
-        self._stops = stops
+        self._end = end
         self._vocab_size = vocab_size
-        self._fault = ""
+        self._accepted = 0
+        self._stuck = False
         self.ended = False
 
     def copy(self) -> "Constraint":
-        return Constraint(self._matcher.deep_copy(), self._stops, self._end, self._vocab_size)
+        """Of one that has accepted no token."""
+        matcher = self._matcher and self._matcher.deep_copy()
+        return Constraint(self._spec, matcher, self._end, self._vocab_size)
 
     def allowed(self) -> NDArray[np.uint8]:
         """A bit for each token. At a dead end it allows any, and `accept` then raises."""
-        mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
-        bits = np.unpackbits(mask, count=self._vocab_size, bitorder="little")
-        bits[self._end :] = 0
-        if self._matcher.is_accepting():
-            bits[list(self._stops)] = 1
-        if self._matcher.is_error() or not bits.any():
-            self._fault = self._matcher.get_error() or "no token fits"
+        stops, matcher = list(self._spec.stops), self._matcher
+        if matcher:
+            mask = np.frombuffer(matcher.compute_bitmask(), np.uint8)
+            bits = np.unpackbits(mask, count=self._vocab_size, bitorder="little")
+            bits[self._end :] = 0
+        else:
+            bits = np.ones(self._vocab_size, np.uint8)
+        bits[stops] = 0
+        whole = not matcher or matcher.is_accepting()
+        if whole and (self._accepted >= self._spec.min_tokens or not bits.any()):
+            bits[stops] = 1
+        if (matcher and matcher.is_error()) or not bits.any():
+            self._stuck = True
             bits[:] = 1
         return np.packbits(bits, bitorder="little")
 
     def accept(self, token: int) -> None:
-        """Raises ValueError at a dead end, such as one of the library's limits on a step."""
-        self.ended = token in self._stops
-        if self._fault or not (self.ended or self._matcher.consume_token(token)):
-            reason = (self._fault or self._matcher.get_error()).partition("\n")[0]
-            raise ValueError(f"{DEAD_END}: {reason[:200]}")
+        """Raises ValueError at a dead end. SGLang logs that, so it quotes none of the grammar."""
+        self._accepted += 1
+        self.ended = token in self._spec.stops
+        if self._stuck or not (
+            self.ended or not self._matcher or self._matcher.consume_token(token)
+        ):
+            raise ValueError(
+                f"{DEAD_END} {self._spec.noun}: no token fits it here, it names a token that the "
+                "model lacks, or this step is too complex"
+            )
 
 
 class _Token(msgspec.Struct):
     id: int
+    content: str
 
 
 class _Tokenizer(msgspec.Struct):
@@ -63,19 +104,23 @@ class Compiler:
         """`tokenizer` is from `tokenizer_of`."""
         self._vocab_size = vocab_size
         added = msgspec.json.decode(tokenizer, type=_Tokenizer).added_tokens
+        self._added_tokens = {token.content: token.id for token in added}
         self._end = max(token.id for token in added)
         self._tokenizer = LLTokenizer(
             tokenizer, max(vocab_size, self._end + 1), self._end, LLTokenizer.json_slices()
         )
 
-    def compile(self, schema: str, stops: Collection[int]) -> Constraint:
-        """For a schema that has been vetted. It can take seconds, without the GIL."""
-        matcher = LLMatcher(self._tokenizer, grammar_of(schema), log_level=0, limits=LIMITS)
-        return Constraint(matcher, stops, self._end, self._vocab_size)
+    def compile(self, spec: ConstraintSpec) -> Constraint:
+        """For a grammar that `GrammarChecker` has passed. It can take seconds."""
+        matcher = None
+        if spec.grammar is not None:
+            grammar = translated(msgspec.json.encode(spec.grammar), self._added_tokens)
+            matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=LIMITS)
+        return Constraint(spec, matcher, self._end, self._vocab_size)
 
 
 def tokenizer_of(checkpoint: Checkpoint, read: TokenizerReader) -> str:
-    """Each request has its own stop tokens, so the library's is a last one that the model lacks."""
+    """With one more token as llguidance's end, since each request has its own stop tokens."""
     tokenizer = PromptTokenizer(checkpoint, (), read=read).tokenizer
     if sentencepiece.are_marked(tokenizer):
         # The library tokenises the text that a schema forces, which no space may come before.

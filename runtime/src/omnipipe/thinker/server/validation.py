@@ -29,6 +29,7 @@ class Bounds:
 
 def validate(prompt: Prompt, sampling: Sampling, bounds: Bounds, encoders: Encoders) -> None:
     _check_tokens(prompt, sampling, bounds)
+    _check_sampling(sampling)
     _check_positions(prompt, bounds)
     cross_attention.validate(prompt, supported=bounds.cross_attention)
     if prompt.media:
@@ -55,7 +56,7 @@ def check_same(medium: Medium, known: Medium) -> None:
 
 def _check_tokens(prompt: Prompt, sampling: Sampling, bounds: Bounds) -> None:
     length = prompt.length
-    if length + sampling.max_tokens > bounds.context_length:
+    if length + max(sampling.max_tokens, 1) > bounds.context_length:
         raise PromptError(
             f"{length} prompt tokens and max_tokens of {sampling.max_tokens} are over the "
             f"{bounds.context_length} that this thinker has room for"
@@ -67,6 +68,17 @@ def _check_tokens(prompt: Prompt, sampling: Sampling, bounds: Bounds) -> None:
     ):
         if (token := max(ids, default=0)) >= bounds.vocab_size:
             raise PromptError(f"{name} has token {token}; the vocabulary has {bounds.vocab_size}")
+
+
+def _check_sampling(sampling: Sampling) -> None:
+    if not sampling.max_tokens and sampling.prompt_logprobs is None:
+        raise PromptError("max_tokens can be 0 only with prompt_logprobs")
+    if sampling.min_tokens > sampling.max_tokens:
+        raise PromptError(
+            f"min_tokens is {sampling.min_tokens}, over max_tokens of {sampling.max_tokens}"
+        )
+    if sampling.json_schema is not None and sampling.grammar is not None:
+        raise PromptError("an answer can have a JSON schema or a grammar, but not both")
     if sampling.repetition_penalty < MIN_REPETITION_PENALTY:
         raise PromptError(f"repetition_penalty must be at least {MIN_REPETITION_PENALTY}")
 

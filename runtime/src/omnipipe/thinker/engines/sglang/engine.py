@@ -19,9 +19,12 @@ from omnipipe.thinker.engines.sglang.compat import multimodal_inputs, scheduler
 from omnipipe.thinker.engines.sglang.compat import sampling as translation
 from omnipipe.thinker.engines.sglang.compat.arguments import server_arguments
 from omnipipe.thinker.engines.sglang.compat.frontend import Frontend
+from omnipipe.thinker.engines.sglang.constraint_files import ConstraintFiles
 from omnipipe.thinker.engines.sglang.scheduler_config import SchedulerConfig
 from omnipipe.thinker.engines.sglang.shared_embeddings import EmbeddingMemory
+from omnipipe.thinker.engines.warm_up import warm_up
 from omnipipe.thinker.errors import EngineError, PromptError
+from omnipipe.thinker.grammar.constraint import ConstraintSpec
 from omnipipe.thinker.watchdog import stall_seconds
 
 log = logging.getLogger(__name__)
@@ -34,6 +37,7 @@ class SGLangEngine:
         self._config = config
         self._scheduler_config = scheduler_config
         self._memory = EmbeddingMemory(config.hardware.dtype, config.settings.embedding_cache_bytes)
+        self._constraints = ConstraintFiles(config.scratch)
         self._relays: set[asyncio.Task[None]] = set()
         self._prefilling: dict[str, int] = {}
         """The prompt tokens of each job that has no token yet."""
@@ -91,7 +95,8 @@ class SGLangEngine:
                 tokens, end = translation.read(chunk, job.sampling)
                 if not started:
                     started = True
-                    yield translation.started(chunk)
+                    for output in translation.beginning(chunk, job.prompt, job.sampling):
+                        yield output
                 if tokens.ids:
                     yield tokens
                 if end:
@@ -102,6 +107,11 @@ class SGLangEngine:
             if not relay.done():
                 self._frontend.abort(request_id)
                 await asyncio.wait([relay])
+
+    async def warm_up(self) -> None:
+        chunk = self._frontend.chunk_tokens
+        step_tokens = chunk if chunk > 0 else self.capacity.prefill_tokens
+        await warm_up(self, on_gpu=bool(self._config.hardware.gpus), step_tokens=step_tokens)
 
     async def status(self) -> EngineStatus:
         if not all(map(_alive, self._schedulers)):
@@ -118,10 +128,11 @@ class SGLangEngine:
     async def _relay(self, job: Job, request_id: str, chunks: Chunks) -> None:
         """Runs until the scheduler confirms the end, even if the request was cancelled."""
         mm_inputs = self._mm_inputs(job) if job.prompt.media else None
-        async for chunk in await self._frontend.generate(request_id, job, mm_inputs):
-            self._last_progress = time.monotonic()
-            self._prefilling.pop(request_id, None)
-            chunks.put_nowait(chunk)
+        with self._constraints.written(ConstraintSpec.of(job.sampling)) as path:
+            async for chunk in await self._frontend.generate(request_id, job, mm_inputs, path):
+                self._last_progress = time.monotonic()
+                self._prefilling.pop(request_id, None)
+                chunks.put_nowait(chunk)
 
     def _mm_inputs(self, job: Job) -> object:
         return multimodal_inputs.pack(

@@ -19,7 +19,8 @@ from omnipipe.thinker.engines.interface import (
     Output,
 )
 from omnipipe.thinker.engines.transformers.sequence import Sequence
-from omnipipe.thinker.grammar.constraint import Compiler, tokenizer_of
+from omnipipe.thinker.engines.warm_up import warm_up
+from omnipipe.thinker.grammar.constraint import Compiler, ConstraintSpec, tokenizer_of
 from omnipipe.thinker.watchdog import StepThread
 
 _REQUESTS = 8
@@ -65,7 +66,7 @@ class TransformersEngine:
         self.capacity = EngineCapacity(
             config.settings.max_requests or _REQUESTS,
             _PREFILL_TOKENS,
-            options.max_total_tokens,
+            min(options.max_total_tokens, config.context_length),
         )
 
     @property
@@ -86,26 +87,31 @@ class TransformersEngine:
     async def generate(self, job: Job) -> AsyncGenerator[Output, None]:
         chunk = self._options.chunked_prefill_size
         constraint = None
-        if (schema := job.sampling.json_schema) is not None:
-            stops = job.sampling.stop_token_ids
-            constraint = await asyncio.to_thread(self._compiler.compile, schema, stops)
+        if spec := ConstraintSpec.of(job.sampling):
+            constraint = await asyncio.to_thread(self._compiler.compile, spec)
         sequence = Sequence(
             job, self._model, self._hardware.device, chunk, self._hidden_layer, constraint
         )
         async with self._kv_reserved(sequence, len(job.prompt.token_ids) + job.sampling.max_tokens):
-            generated = 0
-            while generated < job.sampling.max_tokens:
-                # Each request has one step in the thread's queue, which makes it a round robin.
-                step_tokens = min(chunk, sequence.unprefilled)
-                if not (tokens := await self._thread.run(sequence.step, step_tokens)):
-                    continue
-                if not generated:
-                    yield Started()
-                generated += 1
-                yield tokens
-                if stopped := tokens.ids[0] in job.sampling.stop_token_ids:
+            # Each request has one step in the thread's queue, which makes it a round robin.
+            while sequence.unprefilled:
+                await self._thread.run(sequence.step, min(chunk, sequence.unprefilled))
+            yield Started()
+            for message in sequence.prompt_logprobs():
+                yield message
+            end = End("length")
+            for generated in range(job.sampling.max_tokens):
+                if generated:
+                    await self._thread.run(sequence.step)
+                yield sequence.last
+                if sequence.last.ids[0] in job.sampling.stop_token_ids:
+                    end = End("stop")
                     break
-        yield End("stop" if stopped else "length")
+        yield end
+
+    async def warm_up(self) -> None:
+        chunk = self._options.chunked_prefill_size
+        await warm_up(self, on_gpu=bool(self._hardware.gpus), step_tokens=chunk)
 
     async def status(self) -> EngineStatus:
         return EngineStatus(

@@ -48,17 +48,16 @@ class Frontend:
         loop.add_signal_handler(signal.SIGQUIT, on_death)
 
     async def generate(
-        self, request_id: str, job: Job, mm_inputs: object
+        self, request_id: str, job: Job, mm_inputs: object, constraint_path: str | None
     ) -> AsyncIterator[sampling.Chunk]:
         model_stop_ids = self._manager.model_config.hf_eos_token_id or ()
         stream: AsyncIterator[sampling.Chunk] = await self._engine.async_generate(
             rid=request_id,
             input_ids=job.prompt.token_ids,
             image_data=[{"mm_inputs": mm_inputs}] if mm_inputs else None,
-            sampling_params=sampling.parameters(job.sampling, model_stop_ids),
-            return_logprob=job.sampling.top_logprobs is not None,
-            top_logprobs_num=job.sampling.top_logprobs,
+            sampling_params=sampling.parameters(job.sampling, model_stop_ids, constraint_path),
             stream=True,
+            **sampling.logprob_options(job.prompt, job.sampling),
         )
         return stream
 

@@ -1,5 +1,6 @@
 """Our constraints as SGLang's grammars. It makes none itself, since it is given no tokenizer."""
 
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -9,7 +10,7 @@ from sglang.srt.constrained.grammar_manager import GrammarManager
 from torch import Tensor
 
 from omnipipe.thinker.engines.sglang.scheduler_config import SchedulerConfig
-from omnipipe.thinker.grammar.constraint import Compiler, Constraint, forbidden
+from omnipipe.thinker.grammar.constraint import Compiler, Constraint, ConstraintSpec, forbidden
 
 _CACHE_BYTES = 256 * 1024**2
 _LEAST_BYTES = 1024**2
@@ -63,9 +64,10 @@ class GrammarBackend(BaseGrammarBackend):  # type: ignore[misc]
         self._compiler = compiler
 
     def dispatch_json(self, key_string: str) -> GrammarObject:
-        schema, stops = msgspec.json.decode(key_string, type=tuple[str, frozenset[int]])
-        size = _LEAST_BYTES + _BYTES_A_CHARACTER * len(schema)
-        return GrammarObject(self._compiler.compile(schema, stops), size)
+        """`key_string` is a path from `ConstraintFiles`."""
+        content = Path(key_string).read_bytes()
+        constraint = self._compiler.compile(msgspec.json.decode(content, type=ConstraintSpec))
+        return GrammarObject(constraint, _LEAST_BYTES + _BYTES_A_CHARACTER * len(content))
 
 
 class ConstraintManager(GrammarManager):  # type: ignore[misc]

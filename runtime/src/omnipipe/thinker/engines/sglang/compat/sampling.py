@@ -1,13 +1,14 @@
 """Our sampling fields as SGLang's, and its stream as our outputs."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
-import msgspec
-
 from omnipipe.protocol.exchange import End, Started, Tokens
-from omnipipe.protocol.prompt import Sampling
+from omnipipe.protocol.prompt import Prompt, Sampling
+from omnipipe.thinker.engines import prompt_logprobs
+from omnipipe.thinker.engines.interface import Output
+from omnipipe.thinker.engines.prompt_logprobs import Top
 from omnipipe.thinker.errors import EngineError, OverloadError, PromptError
 from omnipipe.thinker.grammar.constraint import DEAD_END
 
@@ -15,26 +16,29 @@ Chunk = Mapping[str, Any]
 
 
 def check(sampling: Sampling, *, on_gpu: bool) -> None:
-    adjustments = {
-        "frequency_penalty": sampling.frequency_penalty != 0,
-        "presence_penalty": sampling.presence_penalty != 0,
-        "repetition_penalty": sampling.repetition_penalty != 1,
-        "logit_bias": any(sampling.logit_bias.values()),
-        "a JSON schema": sampling.json_schema is not None,
-    }
-    if sampling.top_logprobs is not None and any(adjustments.values()):
-        names = ", ".join(name for name, used in adjustments.items() if used)
-        raise PromptError(
-            f"the sglang engine cannot give logprobs together with {names}, since it no longer "
-            "has the model's own by then; leave one of them out"
-        )
     if _seed(sampling) is not None and not on_gpu:
         raise PromptError("the sglang engine supports seed only on a GPU, or at temperature 0")
 
 
-def parameters(sampling: Sampling, model_stop_ids: Collection[int]) -> dict[str, object]:
+def logprob_options(prompt: Prompt, sampling: Sampling) -> dict[str, object]:
+    """SGLang has one number of alternatives, for both the prompt and the answer."""
+    counts = [
+        each for each in (sampling.top_logprobs, sampling.prompt_logprobs) if each is not None
+    ]
+    scored = _scored_tokens(prompt, sampling)
     return {
-        "max_new_tokens": sampling.max_tokens,
+        "return_logprob": bool(counts),
+        "top_logprobs_num": max(counts, default=0),
+        # It scores the tokens after this one, and counts cross-attention states as a prefix.
+        "logprob_start_len": prompt.length - scored - 1 if scored else -1,
+    }
+
+
+def parameters(
+    sampling: Sampling, model_stop_ids: Collection[int], constraint_path: str | None = None
+) -> dict[str, object]:
+    return {
+        "max_new_tokens": max(sampling.max_tokens, 1),
         "temperature": sampling.temperature,
         "top_p": sampling.top_p,
         "top_k": sampling.top_k or -1,
@@ -44,15 +48,24 @@ def parameters(sampling: Sampling, model_stop_ids: Collection[int]) -> dict[str,
         "repetition_penalty": sampling.repetition_penalty,
         "logit_bias": {str(token): bias for token, bias in sampling.logit_bias.items()} or None,
         "sampling_seed": _seed(sampling),
-        "json_schema": _grammar(sampling),
+        "json_schema": constraint_path,
         "stop_token_ids": list(sampling.stop_token_ids),
         # SGLang stops at the checkpoint's tokens too, or else at none; then `read` finds the end.
         "ignore_eos": not set(model_stop_ids) <= set(sampling.stop_token_ids),
     }
 
 
-def started(chunk: Chunk) -> Started:
-    return Started(chunk["meta_info"]["cached_tokens"])
+def beginning(chunk: Chunk, prompt: Prompt, sampling: Sampling) -> Iterator[Output]:
+    """What an answer's first chunk has besides its tokens."""
+    meta = chunk["meta_info"]
+    yield Started(meta["cached_tokens"])
+    if scored := _scored_tokens(prompt, sampling):
+        logprobs = [logprob for logprob, _, _ in meta["input_token_logprobs"][1:]]
+        if len(logprobs) != scored:
+            raise EngineError(f"SGLang scored {len(logprobs)} prompt tokens, and not {scored}")
+        count = sampling.prompt_logprobs or 0
+        steps = meta["input_top_logprobs"][1:] if count else [()] * scored
+        yield from prompt_logprobs.messages(prompt, logprobs, _alternatives(steps, count))
 
 
 def read(chunk: Chunk, sampling: Sampling) -> tuple[Tokens, End | None]:
@@ -67,6 +80,7 @@ def read(chunk: Chunk, sampling: Sampling) -> tuple[Tokens, End | None]:
             f"SGLang gave the request up: {finish['message']}"
         )
     end = End("length") if finish else None
+    ids = ids[: sampling.max_tokens]  # with max_tokens of 0, it was asked for one
     for index, token in enumerate(ids):
         if token in sampling.stop_token_ids:
             ids, end = ids[: index + 1], End("stop")
@@ -75,15 +89,17 @@ def read(chunk: Chunk, sampling: Sampling) -> tuple[Tokens, End | None]:
         return Tokens(ids), end
     chosen = [logprob for logprob, _, _ in meta["output_token_logprobs"][: len(ids)]]
     steps = meta["output_top_logprobs"][: len(ids)] if sampling.top_logprobs else [()] * len(ids)
-    top = [[(token, logprob) for logprob, token, _ in step] for step in steps]
-    return Tokens(ids, chosen, top), end
+    return Tokens(ids, chosen, _alternatives(steps, sampling.top_logprobs)), end
 
 
-def _grammar(sampling: Sampling) -> str | None:
-    """All that `GrammarBackend` compiles, since SGLang caches by this text."""
-    if sampling.json_schema is None:
-        return None
-    return msgspec.json.encode([sampling.json_schema, sampling.stop_token_ids]).decode()
+def _scored_tokens(prompt: Prompt, sampling: Sampling) -> int:
+    if sampling.prompt_logprobs is None:
+        return 0
+    return max(len(prompt.token_ids) - sampling.prompt_logprobs_start, 0)
+
+
+def _alternatives(steps: Sequence[Sequence[tuple[float, int, None]]], count: int) -> list[Top]:
+    return [[(token, logprob) for logprob, token, _ in step[:count]] for step in steps]
 
 
 def _seed(sampling: Sampling) -> int | None:

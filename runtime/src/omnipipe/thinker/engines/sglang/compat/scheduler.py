@@ -12,10 +12,9 @@ from omnipipe.thinker.engines.sglang.scheduler_config import SchedulerConfig
 def run(*arguments: object, **options: object) -> None:
     from sglang.srt.managers import scheduler
 
-    from omnipipe.thinker.engines.sglang.compat.grammar import ConstraintManager
+    from omnipipe.thinker.engines.sglang.compat import patches
 
-    scheduler.GrammarManager = ConstraintManager
-
+    patches.install()
     # A signal to the whole process group is for the thinker, which drains before it ends this.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
