@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.configs import Dimensions
+from omnipipe.models.common.footprint import Footprint
 from omnipipe.prompt.replacement import MediaProcessor
 from omnipipe.prompt.tokenizer import TokenizerReader, read_tokenizer_json
 
@@ -46,6 +47,7 @@ class Family:
     model_types: tuple[str, ...]
     """The values of `model_type` in its checkpoints' config.json."""
     dimensions: Callable[[Checkpoint], Dimensions]
+    footprint: Callable[[Checkpoint], Footprint]
     processor_class: Callable[[], ProcessorClass]
     torch_parts: Callable[[], TorchParts]
     sglang_model_class: Callable[[], SGLangModelClass]

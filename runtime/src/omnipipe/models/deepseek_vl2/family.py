@@ -1,6 +1,7 @@
 """The family's parts. Each tier imports only those that it runs."""
 
 from omnipipe.models.deepseek_vl2 import config
+from omnipipe.models.deepseek_vl2.footprint import footprint
 from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
 
 
@@ -26,6 +27,7 @@ FAMILY = Family(
     "deepseek_vl2",
     ("deepseek_vl_v2",),
     config.dimensions,
+    footprint,
     _processor,
     _torch_parts,
     _sglang_model,

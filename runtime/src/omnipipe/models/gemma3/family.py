@@ -2,6 +2,7 @@
 
 from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
 from omnipipe.models.gemma3 import config
+from omnipipe.models.gemma3.footprint import footprint
 
 
 def _processor() -> ProcessorClass:
@@ -24,4 +25,6 @@ def _sglang_model() -> SGLangModelClass:
     return Gemma3SGLangModel
 
 
-FAMILY = Family("gemma3", ("gemma3",), config.dimensions, _processor, _torch_parts, _sglang_model)
+FAMILY = Family(
+    "gemma3", ("gemma3",), config.dimensions, footprint, _processor, _torch_parts, _sglang_model
+)

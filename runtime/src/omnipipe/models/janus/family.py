@@ -2,6 +2,7 @@
 
 from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
 from omnipipe.models.janus import config
+from omnipipe.models.janus.footprint import footprint
 
 
 def _processor() -> ProcessorClass:
@@ -24,4 +25,6 @@ def _sglang_model() -> SGLangModelClass:
     return JanusSGLangModel
 
 
-FAMILY = Family("janus", ("janus",), config.dimensions, _processor, _torch_parts, _sglang_model)
+FAMILY = Family(
+    "janus", ("janus",), config.dimensions, footprint, _processor, _torch_parts, _sglang_model
+)

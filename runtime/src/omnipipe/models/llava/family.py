@@ -2,6 +2,7 @@
 
 from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
 from omnipipe.models.llava import config
+from omnipipe.models.llava.footprint import footprint
 from omnipipe.models.llava.tokenizer import read_tokenizer
 
 
@@ -29,6 +30,7 @@ FAMILY = Family(
     "llava",
     ("llava", "llava_next", "llava_onevision", "llava_next_video"),
     config.dimensions,
+    footprint,
     _processor,
     _torch_parts,
     _sglang_model,

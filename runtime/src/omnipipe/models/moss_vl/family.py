@@ -3,6 +3,7 @@
 from omnipipe.models.common.qwen_tokenizer import read_tokenizer
 from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
 from omnipipe.models.moss_vl import config
+from omnipipe.models.moss_vl.footprint import footprint
 
 
 def _processor() -> ProcessorClass:
@@ -29,6 +30,7 @@ FAMILY = Family(
     "moss_vl",
     ("moss_vl",),
     config.dimensions,
+    footprint,
     _processor,
     _torch_parts,
     _sglang_model,

@@ -3,6 +3,7 @@
 from omnipipe.models.common.qwen_tokenizer import read_tokenizer
 from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
 from omnipipe.models.qwen3_omni import config
+from omnipipe.models.qwen3_omni.footprint import footprint
 
 
 def _processor() -> ProcessorClass:
@@ -33,6 +34,7 @@ FAMILY = Family(
     "qwen3_omni",
     ("qwen3_omni_moe",),
     config.dimensions,
+    footprint,
     _processor,
     _torch_parts,
     _sglang_model,

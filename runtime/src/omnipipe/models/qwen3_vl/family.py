@@ -3,6 +3,7 @@
 from omnipipe.models.common.qwen_tokenizer import read_tokenizer
 from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
 from omnipipe.models.qwen3_vl import config
+from omnipipe.models.qwen3_vl.footprint import footprint
 
 
 def _processor() -> ProcessorClass:
@@ -29,6 +30,7 @@ FAMILY = Family(
     "qwen3_vl",
     ("qwen3_vl", "qwen3_vl_moe"),
     config.dimensions,
+    footprint,
     _processor,
     _torch_parts,
     _sglang_model,

@@ -2,6 +2,7 @@
 
 from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
 from omnipipe.models.smolvlm import config
+from omnipipe.models.smolvlm.footprint import footprint
 
 
 def _processor() -> ProcessorClass:
@@ -25,5 +26,11 @@ def _sglang_model() -> SGLangModelClass:
 
 
 FAMILY = Family(
-    "smolvlm", ("smolvlm", "idefics3"), config.dimensions, _processor, _torch_parts, _sglang_model
+    "smolvlm",
+    ("smolvlm", "idefics3"),
+    config.dimensions,
+    footprint,
+    _processor,
+    _torch_parts,
+    _sglang_model,
 )

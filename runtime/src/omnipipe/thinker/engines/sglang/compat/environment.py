@@ -34,6 +34,8 @@ def prepare(config: EngineConfig, architecture: str) -> None:
         "SGLANG_HOST_IP": "127.0.0.1",
         "GLOO_SOCKET_IFNAME": "lo",
         "NCCL_SOCKET_IFNAME": "lo",
+        # The tokens that have logits at once, for prompt log-probabilities. Its 2,048 take GiBs.
+        "SGLANG_LOGPROB_CHUNK_SIZE": "128",
     }
     if not config.hardware.gpus:
         # Compiling would need a C++ compiler, and stall the first request that has a penalty.
