@@ -70,7 +70,7 @@ WRONG = {
     "over the 65536": (TEXT.prompt, {"max_tokens": 65534}),
     "past the prompt's 12": (with_media(square((9, 4, 0))), {}),
     "overlap at token 3": (with_media(square((0, 4, 0)), square((3, 4, 0), key=b"b" * 32)), {}),
-    "each of its rows once": (with_media(square((0, 2, 0), (2, 2, 1))), {}),
+    "each of its embeddings once": (with_media(square((0, 2, 0), (2, 2, 1))), {}),
     "multiples of": (with_media(square((0, 4, 0), shape=(1, 64, 65, 3))), {}),
     "takes audio of": (with_media(square((0, 4, 0), kind="audio")), {}),
     "gives 1125899906842624": (with_media(square((0, 4, 0), shape=(1, 2**30, 2**30, 3))), {}),

@@ -87,6 +87,7 @@ class ThinkerState:
 
     async def warm_up(self) -> None:
         await self._run_trial()
+        await self.model.engine.warm_up()
         self._warm = True
 
     async def watch(self) -> None:
