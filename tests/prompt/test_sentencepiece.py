@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from omnipipe.media.targets import ImageTarget
+from omnipipe.models.llava.tokenizer import read_tokenizer
 from omnipipe.preprocessor.output import detokenizer
 from omnipipe.prompt.assembly import Draft
 from omnipipe.prompt.replacement import EmbeddingRun, EncoderInput, PromptReplacement
@@ -39,7 +40,7 @@ def folder(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ours(folder):
-    return PromptTokenizer(at(folder), ())
+    return PromptTokenizer(at(folder), (), read=read_tokenizer)
 
 
 @pytest.fixture(scope="module")
@@ -116,13 +117,18 @@ def test_logprobs_have_the_bytes_that_tokens_stand_for(ours):
 
 
 def test_any_walk_through_a_grammar_reads_as_its_schema(folder, ours):
-    from omnipipe.thinker.grammar.constraint import Compiler, tokenizer_of
+    from omnipipe.thinker.grammar.constraint import Compiler, ConstraintSpec, tokenizer_of
 
     properties = {"the 猫": {"enum": ["is  this", "é"]}, "b": {"type": "string", "maxLength": 4}}
     schema = {"properties": properties, "required": [*properties], "additionalProperties": False}
-    compiler, stop = Compiler(tokenizer_of(at(folder)), 512), ours.tokenizer.token_to_id("</s>")
+    compiler, stop = (
+        Compiler(tokenizer_of(at(folder), read_tokenizer), 512),
+        ours.tokenizer.token_to_id("</s>"),
+    )
     for seed in range(10):
-        constraint = compiler.compile(json.dumps(schema | {"type": "object"}), [stop])
+        constraint = compiler.compile(
+            ConstraintSpec(json.dumps(schema | {"type": "object"}), (stop,))
+        )
         chance, ids = random.Random(seed), []
         while not constraint.ended:
             allowed = np.unpackbits(constraint.allowed(), bitorder="little")

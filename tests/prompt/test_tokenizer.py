@@ -5,6 +5,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
+from omnipipe.models.common.qwen_tokenizer import read_tokenizer
 from omnipipe.models.registry import planner_for
 from omnipipe.prompt.tokenizer import PromptTokenizer
 from omnipipe.protocol.errors import StartError, StartFailure
@@ -66,7 +67,10 @@ def test_ids_equal_those_of_transformers(name, large_qwen):
 
     others = {"published": published().folder, "large_qwen": large_qwen}
     folder = others.get(name) or tiny.checkpoint(name)
-    ours, theirs = PromptTokenizer(at(folder), ()), AutoTokenizer.from_pretrained(folder)
+    ours, theirs = (
+        PromptTokenizer(at(folder), (), read=read_tokenizer),
+        AutoTokenizer.from_pretrained(folder),
+    )
 
     @settings(derandomize=True, deadline=None, max_examples=200)
     @given(texts)

@@ -20,10 +20,6 @@ class Sized(NamedTuple):
     sizes: Sequence[MediaSize]
     """The sizes that it may take, from the largest."""
 
-    @property
-    def ladder(self) -> Sequence[MediaSize]:
-        return self.sizes
-
 
 class _Found(NamedTuple):
     sized: Sized

@@ -60,7 +60,7 @@ class PromptTokenizer:
         # A batch is one request's text, and a thread pool would be sized by the host's cores.
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         config = checkpoint.read_optional("tokenizer_config.json", TokenizerConfig)
-        self.tokenizer = _load(checkpoint, config, read or _any_reader())
+        self.tokenizer = _load(checkpoint, config, read or read_tokenizer_json)
         if markup:
             self.tokenizer = _with_markup(self.tokenizer, markup)
         self.named = {
@@ -128,12 +128,6 @@ class PromptTokenizer:
             if cut[at] in self._strips_after:
                 cut[at + 1] = cut[at + 1].lstrip()
         return cut
-
-
-def _any_reader() -> TokenizerReader:
-    from omnipipe.models.llava.tokenizer import read_tokenizer
-
-    return read_tokenizer
 
 
 def any_of(words: Iterable[str]) -> re.Pattern[str]:

@@ -94,12 +94,6 @@ class Llava(configs.Precision, frozen=True, kw_only=True):
     def tile_embeddings(self) -> int:
         return self.patches**2 + (self.vision_type == _CLIP) - self.skipped_embeddings
 
-    tile_rows, skipped_rows = tile_embeddings, skipped_embeddings
-
-    @property
-    def frame_rows(self) -> int:
-        return self.frame_embeddings
-
     @property
     def frame_embeddings(self) -> int:
         return self.tile_embeddings

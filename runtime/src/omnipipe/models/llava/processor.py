@@ -8,6 +8,7 @@ from omnipipe.checkpoint import Checkpoint
 from omnipipe.media.probes import FramesProbe, ImageProbe, VideoProbe
 from omnipipe.media.targets import STRETCHED, Fit, ImageTarget
 from omnipipe.models.common.patches.grid import Grid
+from omnipipe.models.common.qwen_syntax import QwenSyntax
 from omnipipe.models.common.tiles import fitting as tiles
 from omnipipe.models.common.tiles.videos import FrameBudget, FrameSample
 from omnipipe.models.llava import config
@@ -37,7 +38,7 @@ _VIDEO_SHARE = 2
 
 class LlavaProcessor:
     untemplated: frozenset[Kind] = frozenset()
-    capabilities = Capabilities()
+    capabilities = Capabilities(syntax=QwenSyntax())
 
     def __init__(self, checkpoint: Checkpoint, context_length: int) -> None:
         self._model = model = config.model(checkpoint)

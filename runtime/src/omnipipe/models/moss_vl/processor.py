@@ -14,6 +14,7 @@ from omnipipe.models.common.patches import mrope
 from omnipipe.models.common.patches.config import image_processor
 from omnipipe.models.common.patches.images import PatchImages
 from omnipipe.models.common.patches.videos import PatchVideos, VideoSampling
+from omnipipe.models.common.qwen_syntax import QwenSyntax
 from omnipipe.models.moss_vl import config
 from omnipipe.prompt.budget import VIDEO_SHARE
 from omnipipe.prompt.capabilities import Capabilities
@@ -43,7 +44,7 @@ class MossVLProcessor:
     untemplated: frozenset[Kind] = frozenset()
     template = _CHATML
     end_of_turn = chatml.END_OF_TURN
-    capabilities = Capabilities()
+    capabilities = Capabilities(syntax=QwenSyntax())
 
     def __init__(self, checkpoint: Checkpoint, context_length: int) -> None:
         model, frames = config.model(checkpoint), config.frames(checkpoint)

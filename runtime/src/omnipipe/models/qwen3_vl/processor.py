@@ -13,6 +13,7 @@ from omnipipe.models.common.patches import mrope
 from omnipipe.models.common.patches.config import image_processor
 from omnipipe.models.common.patches.images import PatchImages
 from omnipipe.models.common.patches.videos import PatchVideos, VideoSampling
+from omnipipe.models.common.qwen_syntax import QwenSyntax
 from omnipipe.models.qwen3_vl import config
 from omnipipe.prompt.budget import VIDEO_SHARE
 from omnipipe.prompt.capabilities import Capabilities
@@ -26,7 +27,7 @@ class Qwen3VLProcessor:
     untemplated: frozenset[Kind] = frozenset()
     template = chatml.TEMPLATE
     end_of_turn = chatml.END_OF_TURN
-    capabilities = Capabilities(reasons=True)
+    capabilities = Capabilities(syntax=QwenSyntax(), reasons=True)
 
     def __init__(self, checkpoint: Checkpoint, context_length: int) -> None:
         model, video = config.model(checkpoint), config.video_processor(checkpoint)

@@ -25,8 +25,6 @@ class SmolVLMConfig(configs.Precision, frozen=True):
         vision = self.vision_config
         return (vision.image_size // vision.patch_size // self.scale_factor) ** 2
 
-    tile_rows = tile_embeddings
-
 
 class Edge(Struct, frozen=True):
     longest_edge: int

@@ -19,8 +19,6 @@ class Grid(NamedTuple):
     def area(self) -> int:
         return self.across * self.down
 
-    merged_patches = area
-
 
 @dataclass(frozen=True)
 class Picture:
