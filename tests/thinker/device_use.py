@@ -35,7 +35,7 @@ class Transfers(TorchFunctionMode):
             self.downloads.append(tuple(args[0].shape))
             return torch.zeros(args[0].shape, dtype=args[0].dtype)
         result = function(*args, **kwargs)
-        if name in ("to", "tensor", "as_tensor") and result.is_meta:
+        if name in ("to", "tensor", "as_tensor") and result.is_meta and result.numel():
             from_host = not getattr(args[0], "is_meta", False)
             self.blocking += from_host and not kwargs.get("non_blocking")
         return result

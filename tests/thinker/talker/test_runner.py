@@ -15,19 +15,16 @@ import pytest
 import torch
 from transformers import AutoModelForImageTextToText, TopKLogitsWarper, TopPLogitsWarper
 
+from omnipipe.models.common.speech import MAX_FRAMES, MAX_UTTERANCES
 from omnipipe.models.common.weights import loading
-from omnipipe.models.interfaces import MAX_UTTERANCES
-from omnipipe.models.qwen3_omni.talker import kv_slots
-from omnipipe.models.qwen3_omni.talker.batching import TOP_K, choose, gumbel
-from omnipipe.models.qwen3_omni.talker.vocoder import Qwen3OmniVocoder
+from omnipipe.models.qwen3_omni.talker.sampling import TOP_K, choose, gumbel
 from omnipipe.protocol.exchange import Accepted, Arrays, Busy, End, Failed
 from omnipipe.protocol.prompt import Medium, Outputs, Prompt, Span
-from omnipipe.thinker.talker.runner import MAX_FRAMES
 from testbed import tiny
 from tests.thinker.client import Request, until
 from tests.thinker.local import TEXT, local, picture
 from tests.thinker.oracle import image
-from tests.thinker.speech_oracle import WAVEFORM_TOLERANCE, chat, spoken
+from tests.thinker.speech_oracle import chat, spoken
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +32,7 @@ HIDDEN = {"outputs": Outputs(hidden_states=True)}
 
 
 @pytest.fixture(scope="module")
-def question(oracle):
+def case(oracle):
     return oracle.case(*chat("say something"))
 
 
@@ -43,9 +40,7 @@ def watch_steps(here):
     """The size of each of the talker's batches from now on."""
     talker, sizes = here.thinker.model.speaker.talker, []
     step = talker.step
-    talker.step = lambda utterances, tokens: (sizes.append(len(tokens)), step(utterances, tokens))[
-        1
-    ]
+    talker.step = lambda batch, tokens: (sizes.append(len(batch)), step(batch, tokens))[1]
     return sizes
 
 
@@ -60,7 +55,7 @@ async def settled(here, sizes):
     speaker, quiet = here.thinker.model.speaker, 0
     while quiet < 20:
         before = len(sizes)
-        await speaker._run(int)
+        await speaker.thread.run(int)
         await asyncio.sleep(0.01)
         quiet = quiet + 1 if len(sizes) == before else 0
     return len(sizes)
@@ -76,7 +71,7 @@ def without_talker(folder):
 
 @pytest.mark.parametrize(("speech", "advice"), [(False, "--speech"), (True, "has no talker")])
 async def test_with_speech_off_or_no_talker_nothing_is_loaded_and_speech_is_refused(
-    monkeypatch, tmp_path, question, speech, advice
+    monkeypatch, tmp_path, case, speech, advice
 ):
     loaded, copy = [], loading._copy
     monkeypatch.setattr(loading, "_copy", lambda name, *to: (loaded.append(name), copy(name, *to)))
@@ -84,18 +79,18 @@ async def test_with_speech_off_or_no_talker_nothing_is_loaded_and_speech_is_refu
     async with local(source=source, speech=speech) as here:
         assert {name.partition(".")[0] for name in loaded} == {"thinker"}
         for flag in ("audio", "codec_frames"):
-            async with here.wire.offer(question, 4, spoken(4, **{flag: True})) as call:
+            async with here.wire.offer(case, 4, spoken(4, **{flag: True})) as call:
                 assert call.reply.code == "invalid_prompt"
                 assert advice in call.reply.message
         assert (await here.wire.ask(picture(), 1, HIDDEN)).joined("hidden_states").shape == (4, 64)
 
 
-async def test_speech_that_cannot_be_given_is_refused_by_its_cause(question):
+async def test_speech_that_cannot_be_given_is_refused_by_its_cause(case):
     async with local(speech=True) as here:
         for asked, offer, cause in (
-            (question, spoken(4, "alloy"), "no voice 'alloy'; it has aiden, chelsie, ethan"),
-            (question, spoken(MAX_FRAMES + 1), f"at most {MAX_FRAMES} frames"),
-            (question, {"outputs": Outputs(audio=True)}, "need a voice"),
+            (case, spoken(4, "alloy"), "no voice 'alloy'; it has aiden, chelsie, ethan"),
+            (case, spoken(MAX_FRAMES + 1), f"at most {MAX_FRAMES} frames"),
+            (case, {"outputs": Outputs(audio=True)}, "need a voice"),
             (TEXT, spoken(4), "last turn is the assistant's"),
         ):
             async with here.wire.offer(asked, 4, offer) as call:
@@ -104,7 +99,7 @@ async def test_speech_that_cannot_be_given_is_refused_by_its_cause(question):
         assert here.holds_nothing()
 
 
-async def test_speech_ends_where_the_talker_ends_it_and_says_if_it_was_cut(question, speech_oracle):
+async def test_speech_ends_where_the_talker_ends_it_and_says_if_it_was_cut(case, speech_oracle):
     def end_at_the_seventh_code(head):
         calls, end = itertools.count(1), speech_oracle.model.config.talker_config.codec_eos_token_id
 
@@ -113,15 +108,15 @@ async def test_speech_ends_where_the_talker_ends_it_and_says_if_it_was_cut(quest
 
         return head.register_forward_hook(raise_the_end)
 
-    stop = speech_oracle.expect(question, 4, 1).ids[-1]
+    stop = speech_oracle.expect(case, 4, 1).ids[-1]
     with end_at_the_seventh_code(speech_oracle.model.talker.codec_head):
-        expected = speech_oracle.expect(question, 8, 50, stop=stop)
+        expected = speech_oracle.expect(case, 8, 50, stop=stop)
     assert len(expected.frames) == 6
     async with local(speech=True) as here:
         with end_at_the_seventh_code(here.thinker.model.speaker.talker._talker.codec_head):
-            whole = await here.wire.ask(question, 8, spoken(50), stop_token_ids=(stop,))
-        cut = await here.wire.ask(question, 8, spoken(5), stop_token_ids=(stop,))
-        silent = await here.wire.ask(question, 8, spoken(5), stop_token_ids=(expected.ids[0],))
+            whole = await here.wire.ask(case, 8, spoken(50), stop_token_ids=(stop,))
+        cut = await here.wire.ask(case, 8, spoken(5), stop_token_ids=(stop,))
+        silent = await here.wire.ask(case, 8, spoken(5), stop_token_ids=(expected.ids[0],))
     expected.check(whole)
     assert (whole.last, cut.last, silent.last) == (End("stop"), End("length"), End("stop"))
     assert silent.joined("audio").shape == (0,)
@@ -129,36 +124,36 @@ async def test_speech_ends_where_the_talker_ends_it_and_says_if_it_was_cut(quest
     assert silent.arrays[-1]["sample_rate"] == 24_000
 
 
-async def test_utterances_share_batches_and_fill_the_load(question):
-    async with local(speech=True, max_requests=32) as here, contextlib.AsyncExitStack() as stack:
+async def test_utterances_share_batches_and_fill_the_load(case):
+    async with local(speech=True, max_requests=64) as here, contextlib.AsyncExitStack() as stack:
         sizes, workload, calls = watch_steps(here), here.thinker.workload, []
         for _ in range(MAX_UTTERANCES):
             offer = spoken(4096, codec_frames=True)
-            calls.append(await stack.enter_async_context(here.wire.offer(question, 2, offer)))
+            calls.append(await stack.enter_async_context(here.wire.offer(case, 2, offer)))
         for call in calls:
             await first_arrays(call)
         await until(lambda: MAX_UTTERANCES in sizes)
         await workload.refresh()
         assert (await here.metrics())("omnipipe_engine_requests") == 0
         assert workload.level == 1
-        assert (await here.wire.ask(question, 2, spoken(4))).last == Busy(
+        assert (await here.wire.ask(case, 2, spoken(4))).last == Busy(
             "the talker is full", 1 / MAX_UTTERANCES, others_fit=True
         )
         assert (await here.wire.ask(TEXT)).last == End("length")
 
 
-async def test_a_long_utterance_counts_for_its_memory(question):
+async def test_a_long_utterance_counts_for_its_memory(case):
     async with local(speech=True) as here:
-        async with here.wire.offer(question, 2, spoken(MAX_FRAMES, codec_frames=True)) as call:
+        async with here.wire.offer(case, 2, spoken(MAX_FRAMES, codec_frames=True)) as call:
             await first_arrays(call)
-            assert here.thinker.workload.level == pytest.approx(1 / 3, abs=0.01)
+            assert here.thinker.workload.level == pytest.approx(1 / 6, abs=0.01)
         await until(here.holds_nothing)
 
 
-async def test_a_hang_up_stops_the_talker(question):
+async def test_a_hang_up_stops_the_talker(case):
     async with local(speech=True) as here:
         sizes = watch_steps(here)
-        async with here.wire.offer(question, 2, spoken(4096)) as call:
+        async with here.wire.offer(case, 2, spoken(4096)) as call:
             await until(lambda: len(sizes) > 4)
             assert isinstance(call.reply, Accepted)
         await until(here.holds_nothing)
@@ -171,9 +166,11 @@ async def test_a_hang_up_frees_hidden_states_and_kv_with_no_garbage_collection(o
         talker, held = here.thinker.model.speaker.talker, []
         prefill = talker.prefill
 
-        def watched(utterance, hidden):
-            held.extend([weakref.ref(utterance.cache), weakref.ref(hidden)])
-            return prefill(utterance, hidden)
+        free = len(talker._cache._free)
+
+        def watched(utterances, hidden):
+            held.extend(map(weakref.ref, hidden))
+            return prefill(utterances, hidden)
 
         talker.prefill = watched
         gc.disable()
@@ -184,44 +181,22 @@ async def test_a_hang_up_frees_hidden_states_and_kv_with_no_garbage_collection(o
             await until(here.holds_nothing)
             await settled(here, [])
             assert [reference() for reference in held] == [None] * len(held)
+            assert len(talker._cache._free) == free
         finally:
             gc.enable()
 
 
-async def test_lanes_speak_as_transformers_does(monkeypatch, oracle, speech_oracle, question):
-    """A GPU's way of stepping, with each replay of its graph run as plain calls."""
-
-    def replayed(function, *examples):
-        return lambda *inputs: function(*map(torch.Tensor.copy_, examples, inputs))
-
-    monkeypatch.setattr(kv_slots, "Replayed", replayed)
-    monkeypatch.setattr(kv_slots, "LANE_TOKENS", 64)
-    cases = question, oracle.case(*chat(image(42, 64, 64))), oracle.case(*chat(image(42, 256, 256)))
-    expected = [speech_oracle.expect(case, 4, 6) for case in cases]
-    async with local(speech=True) as here:
-        talker, taken = here.thinker.model.speaker.talker, []
-        talker._lanes = lanes = kv_slots.Lanes(talker._talker.model)
-        advance = lanes.advance
-        lanes.advance = lambda *a: (taken.append([each.index for each in a[0]]), advance(*a))[1]
-        for _ in ("in new lanes", "in used ones"):
-            answers = await asyncio.gather(*(here.wire.ask(case, 4, spoken(6)) for case in cases))
-            for answer, each in zip(answers, expected, strict=True):
-                each.check(answer)
-    assert sum(map(len, taken)) == 2 * 2 * 6  # the large picture fits no lane
-    assert max(map(max, taken)) <= 1
-
-
-async def test_a_reader_that_stalls_holds_up_its_talker_and_no_other(question):
+async def test_a_reader_that_stalls_holds_up_its_talker_and_no_other(case):
     async with local(speech=True) as here:
         sizes, offer = watch_steps(here), spoken(4096, audio=True)
-        async with here.wire.offer(question, 2, offer) as call:
+        async with here.wire.offer(case, 2, offer) as call:
             transport = call.connection._writer.transport
             transport.pause_reading()
             shrink_buffers(here.wire.port)
             await until(lambda: sizes)
             stalled = await settled(here, sizes)
             assert stalled < 100
-            assert len((await here.wire.ask(question, 2, spoken(4))).joined("codec_frames")) == 4
+            assert len((await here.wire.ask(case, 2, spoken(4))).joined("codec_frames")) == 4
             assert await settled(here, sizes) == stalled + 4
             transport.resume_reading()
             await first_arrays(call)
@@ -238,23 +213,23 @@ def shrink_buffers(port):
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
 
 
-async def test_a_failure_of_the_talker_fails_its_request_and_frees_it(question):
+async def test_a_failure_of_the_talker_fails_its_request_and_frees_it(case):
     async with local(speech=True) as here:
         head = here.thinker.model.speaker.talker._talker.codec_head
         calls = itertools.count()
         with head.register_forward_hook(lambda *a: a[2] * (1 if next(calls) else torch.nan)):
-            answer = await here.wire.ask(question, 2000, spoken(4))
+            answer = await here.wire.ask(case, 2000, spoken(4))
         assert answer.last.code == "engine_error"
         assert "talker's logits are not finite" in answer.last.message
         await until(here.holds_nothing)
-        assert (await here.wire.ask(question, 2, spoken(4))).last == End("length")
+        assert (await here.wire.ask(case, 2, spoken(4))).last == End("length")
 
 
-async def test_a_seed_repeats_sampled_speech_in_any_batch(oracle, question):
+async def test_a_seed_repeats_sampled_speech_in_any_batch(oracle, case):
     offer = spoken(8, temperature=0.9, codec_frames=True)
     async with local(speech=True) as here:
-        alone = await here.wire.ask(question, 4, offer, seed=1)
-        asked = (question, 1), (question, 2), (oracle.case(*chat(image(40))), 3)
+        alone = await here.wire.ask(case, 4, offer, seed=1)
+        asked = (case, 1), (case, 2), (oracle.case(*chat(image(40))), 3)
         same, other, _ = await asyncio.gather(
             *(here.wire.ask(case, 4, offer, seed=seed) for case, seed in asked)
         )
@@ -276,18 +251,6 @@ def test_codes_are_drawn_from_transformers_distribution(temperature, top_p):
     assert (found - expected).abs().max() < 0.01
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_any_windows_give_one_whole_pass_also_past_the_attention_window(speech_oracle, seed):
-    code2wav, random = speech_oracle.model.code2wav, np.random.default_rng(seed)
-    frames = random.integers(2048, size=(code2wav.config.sliding_window + 20, 4), dtype=np.int32)
-    cuts = sorted({1, 2, *random.integers(3, len(frames), 8)})
-    waveform = Qwen3OmniVocoder(code2wav)
-    samples = np.concatenate([waveform.extend(window) for window in np.split(frames, cuts)])
-    with torch.no_grad():
-        whole = code2wav(torch.from_numpy(frames.T[None]).long())[0, 0]
-    np.testing.assert_allclose(samples, whole, atol=WAVEFORM_TOLERANCE, rtol=0)
-
-
 async def test_memory_for_hidden_states_is_bounded():
     shown = picture(256)
     # A quarter of this cache is the hidden states of two such pictures.
@@ -305,10 +268,10 @@ async def test_a_model_with_no_talker_gives_its_middle_layer():
     async with local(source=folder) as here:
         encoders = here.thinker.model.encoders
         shape = encoders.warm_up_shapes()["image"]
-        rows = encoders.num_embeddings("image", shape)
-        medium = Medium(bytes(32), "image", shape, (Span(1, rows, 0),))
+        count = encoders.num_embeddings("image", shape)
+        medium = Medium(bytes(32), "image", shape, (Span(1, count, 0),))
         pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
-        shown = Request(Prompt([5] * (rows + 2), (medium,)), {medium.key: pixels.tobytes()})
+        shown = Request(Prompt([5] * (count + 2), (medium,)), {medium.key: pixels.tobytes()})
         found = (await here.wire.ask(shown, 1, HIDDEN)).joined("hidden_states")
         (encoded,) = encoders.encode("image", [torch.from_numpy(pixels)])
     text = AutoModelForImageTextToText.from_pretrained(folder).model.text_model

@@ -73,7 +73,7 @@ async def test_wrong_hidden_states_change_the_codec_frames(embedded, example):
     assert not np.array_equal(answer.joined("codec_frames"), expected.frames)
 
 
-async def test_rows_that_were_not_captured_are_never_passed_on(thinker, example):
+async def test_hidden_states_that_were_not_captured_are_never_passed_on(thinker, example):
     with thinker.fault("nothing captured"):
         answer = await thinker.wire.ask(example("image")[0], TOKENS, spoken(FRAMES))
     assert answer.last == Failed(

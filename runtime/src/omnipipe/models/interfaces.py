@@ -10,10 +10,8 @@ from torch import Tensor
 from transformers import Cache
 
 from omnipipe.models.common.device import DeviceStream
+from omnipipe.models.common.speech import MAX_UTTERANCES as MAX_UTTERANCES
 from omnipipe.protocol.prompt import Kind, Prompt, Speech
-
-MAX_UTTERANCES = 8
-"""The most answers that are spoken at once."""
 
 Frame = NDArray[np.int32]
 """One code from each codebook."""
@@ -129,17 +127,12 @@ class Utterance(Protocol):
 
     speech: Speech
     prompt_tokens: int
-    """How many of them the talker reads."""
+    """The length of the talker's own prompt."""
     begun: list[int]
     """The tokens of the answer that are already in the prompt."""
 
 
 U = TypeVar("U", bound=Utterance)
-
-
-class Vocoder(Protocol):
-    def extend(self, frames: NDArray[np.int32]) -> NDArray[np.float32]:
-        """The samples that these next frames, of (frames, codebooks), add."""
 
 
 class Talker(Protocol[U]):
@@ -152,22 +145,34 @@ class Talker(Protocol[U]):
     """The token that follows the answer's."""
     no_text: int
     """The token for every step after that."""
-    token_bytes: int
-    """The device memory that each token or frame of an utterance takes."""
+    prefill_bytes: int
+    """The most device memory that one call of `prefill` takes."""
     warm_up_prompt: Prompt
+
+    def prepare(self, kv_tokens: int) -> None:
+        """Allocate a KV cache of this size and record the CUDA graphs. Called once, at first."""
 
     def begin(self, prompt: Prompt, speech: Speech, seed: int | None) -> U:
         """Computes nothing yet. Raises ValueError for a prompt whose answer cannot be spoken."""
 
-    def prefill(self, utterance: U, hidden: Tensor) -> bool:
-        """Read the next window of the prompt, given the thinker's hidden states; True when done."""
+    def reserve(self, utterance: U) -> None:
+        """Set aside KV for its prompt and `max_frames`. This may be called during a step."""
+
+    def release(self, utterance: U) -> None:
+        """Undo `reserve`. This too may be called during a step."""
+
+    def prefill(self, utterances: Sequence[U], hidden: Sequence[Tensor]) -> list[bool]:
+        """Read a bounded number of prompt tokens, in order. Says which prompts are now done.
+
+        `hidden` has the thinker's hidden states at the media of each.
+        """
 
     def step(
         self, utterances: Sequence[U], tokens: Sequence[int]
     ) -> list[Frame | FloatingPointError | None]:
         """Give each utterance its next token, for its next frame; None where it has ended."""
 
-    def end(self, utterance: U) -> None:
-        """Free what it holds on the device."""
-
-    def waveform(self) -> Vocoder: ...
+    def vocode(
+        self, utterances: Sequence[U], chunks: Sequence[NDArray[np.int32]]
+    ) -> list[NDArray[np.float32]]:
+        """The samples for each one's next CHUNK_FRAMES frames, or fewer at its end."""

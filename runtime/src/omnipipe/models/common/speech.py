@@ -6,6 +6,8 @@ MAX_UTTERANCES = 32
 """The most answers that are spoken at once."""
 MAX_FRAMES = 32_768
 """The most codec frames in one answer."""
+CHUNK_FRAMES = 4
+"""The frames that are turned into sound together, which is 0.32 s with Qwen3-Omni."""
 _TOKENS_PER_UTTERANCE = 6144
 """The default `max_frames` of 4,096, and a prompt of 2,048 tokens."""
 

@@ -29,9 +29,6 @@ def segment_bytes(medium: Medium, encoders: Encoders) -> int:
     return medium.nbytes // medium.shape[0] * length
 
 
-piece_bytes = segment_bytes
-
-
 class Encoding:
     def __init__(
         self,

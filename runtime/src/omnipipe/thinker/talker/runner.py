@@ -1,27 +1,24 @@
-"""The talker at work, on a thread of its own. Utterances that want a frame get it in one batch."""
+"""Schedules the talker, on a thread of its own.
+
+Two kinds of step take turns. A prefill step reads a bounded part of the prompts that wait. A decode
+step gives a frame to every answer that wants one, and turns each full chunk of frames into sound.
+"""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from omnipipe.models.common.speech import CHUNK_FRAMES, MAX_FRAMES, room_tokens
 from omnipipe.models.interfaces import Frame, Talker, Utterance
 from omnipipe.protocol.prompt import Prompt, Speech
 from omnipipe.thinker.errors import PromptError
 from omnipipe.thinker.watchdog import StepThread
-
-T = TypeVar("T")
-
-MAX_FRAMES = 32_768
-_FIRST_WINDOW, _LARGEST_WINDOW = 4, 12
-"""Frames in a chunk: few for an early start, and then more, as each repeats its left context."""
-_ACTIVATION_BYTES = 512 * 1024**2
 
 
 @dataclass(frozen=True)
@@ -30,26 +27,35 @@ class Chunk:
     samples: NDArray[np.float32] | None
 
 
-@dataclass(frozen=True)
-class _Turn:
+@dataclass(eq=False)
+class _SpokenAnswer:
     utterance: Utterance
+    hidden: torch.Tensor
+    audio: bool
     token: int
-    frame: asyncio.Future[Frame | None]
+    """What its next decode step reads."""
+    frames_left: int
+    frames: list[Frame] = field(default_factory=list)
+    """Those that are not in a chunk yet."""
+
+
+_Outcome = Chunk | Exception | bool | None
+_Queue = list[tuple[_SpokenAnswer, asyncio.Future[Any]]]
 
 
 class TalkerRunner:
     def __init__(self, talker: Talker[Any], context_length: int) -> None:
+        """Allocates the talker's KV cache and records its CUDA graphs."""
         self.talker = talker
-        self.room_tokens = context_length + MAX_FRAMES
-        """The KV of all utterances together, each counted as the longest, since a batch pads."""
+        self.room_tokens = room_tokens(context_length)
+        """The limit on the prompts and `max_frames` of all utterances together."""
+        self.room_bytes = talker.prefill_bytes
+        """The device memory that speaking takes, beyond what is allocated by now."""
+        talker.prepare(self.room_tokens)
         self.thread = StepThread("talker")
-        self._waiting: list[_Turn] = []
-        self._stepping: asyncio.Task[None] | None = None
-
-    @property
-    def room_bytes(self) -> int:
-        """The device memory that speaking takes beside the weights."""
-        return self.room_tokens * self.talker.token_bytes + _ACTIVATION_BYTES
+        self._prefilling: _Queue = []
+        self._decoding: _Queue = []
+        self._scheduler: asyncio.Task[None] | None = None
 
     def begin(self, prompt: Prompt, speech: Speech, seed: int | None) -> Utterance:
         if speech.voice not in (voices := self.talker.voices):
@@ -68,85 +74,100 @@ class TalkerRunner:
         self, utterance: Utterance, hidden: torch.Tensor, text: AsyncIterator[int], *, audio: bool
     ) -> AsyncGenerator[Chunk, None]:
         """At least one chunk. Nothing is computed ahead of the chunk that is asked for."""
-        waveform = self.talker.waveform() if audio else None
+        begun, after_text, silent = iter(utterance.begun), iter([self.talker.end_of_text]), True
 
-        async def chunk(window: list[Frame]) -> Chunk:
-            frames = np.array(window, np.int32).reshape(-1, self.talker.codebooks)
-            if not waveform or not window:
-                return Chunk(frames, np.empty(0, np.float32) if audio else None)
-            return Chunk(frames, await self._run(waveform.extend, frames))
+        async def next_token() -> int | None:
+            return token if (token := next(begun, None)) is not None else await anext(text, None)
 
-        window, given = [], 0
-        async with contextlib.AsyncExitStack() as ending:
-            # On the thread, so after a step that a hang-up has left running.
-            ending.callback(self.thread.submit, partial(self.talker.end, utterance))
-            frames = self._frames(utterance, hidden, text)
-            ending.push_async_callback(frames.aclose)
-            async for frame in frames:
-                window.append(frame)
-                if len(window) >= min(max(_FIRST_WINDOW, given // 2), _LARGEST_WINDOW):
-                    yield await chunk(window)
-                    window, given = [], given + len(window)
-        if window or not given:
-            yield await chunk(window)
+        if (token := await next_token()) is not None:
+            answer = _SpokenAnswer(utterance, hidden, audio, token, utterance.speech.max_frames)
+            self.talker.reserve(utterance)
+            try:
+                while not await self._join(self._prefilling, answer):
+                    pass
+                while True:
+                    if chunk := await self._join(self._decoding, answer):
+                        silent = False
+                        yield chunk
+                    if not answer.frames_left:
+                        break
+                    if (token := await next_token()) is None:
+                        token = next(after_text, self.talker.no_text)
+                    answer.token = token
+            finally:
+                # A step may still be running for it, but the next owner's steps come after that.
+                self.talker.release(utterance)
+        if silent:
+            frames = np.empty((0, self.talker.codebooks), np.int32)
+            yield Chunk(frames, np.empty(0, np.float32) if audio else None)
 
     async def warm_up(self) -> None:
         async def no_more_text() -> AsyncIterator[int]:
             yield 0
 
-        speech = Speech(self.talker.voices[0], max_frames=_FIRST_WINDOW)
+        speech = Speech(self.talker.voices[0], max_frames=CHUNK_FRAMES)
         utterance = self.begin(self.talker.warm_up_prompt, speech, seed=0)
         async for _ in self.speak(utterance, torch.empty(0), no_more_text(), audio=True):
             pass
 
-    async def _frames(
-        self, utterance: Utterance, hidden: torch.Tensor, text: AsyncIterator[int]
-    ) -> AsyncGenerator[Frame, None]:
-        begun = iter(utterance.begun)
+    async def _join(self, queue: _Queue, answer: _SpokenAnswer) -> Any:
+        """Take part in the queue's next step, and return this answer's outcome."""
+        queue.append((answer, asyncio.get_running_loop().create_future()))
+        if not self._scheduler or self._scheduler.done():
+            self._scheduler = asyncio.create_task(self._schedule())
+        return await queue[-1][1]
 
-        async def next_token() -> int | None:
-            return token if (token := next(begun, None)) is not None else await anext(text, None)
+    async def _schedule(self) -> None:
+        while self._prefilling or self._decoding:
+            await self._run_step(self._prefilling, self._prefill)
+            await self._run_step(self._decoding, self._decode)
 
-        if (token := await next_token()) is None:
+    async def _run_step(
+        self, queue: _Queue, step: Callable[[list[_SpokenAnswer]], Sequence[_Outcome]]
+    ) -> None:
+        # A future that is done already belongs to a client that has gone.
+        batch = [(answer, future) for answer, future in queue if not future.done()]
+        queue.clear()
+        if not batch:
             return
-        while not await self._run(self.talker.prefill, utterance, hidden):
-            pass
-        after_text = iter([self.talker.end_of_text])
-        for index in range(utterance.speech.max_frames):
-            if index and (token := await next_token()) is None:
-                token = next(after_text, self.talker.no_text)
-            if (frame := await self._step(utterance, token)) is None:
-                return
-            yield frame
-
-    async def _step(self, utterance: Utterance, token: int) -> Frame | None:
-        turn = _Turn(utterance, token, asyncio.get_running_loop().create_future())
-        self._waiting.append(turn)
-        if not self._stepping or self._stepping.done():
-            self._stepping = asyncio.create_task(self._step_while_wanted())
-        return await turn.frame
-
-    async def _step_while_wanted(self) -> None:
-        while self._waiting:
-            turns, self._waiting = [each for each in self._waiting if not each.frame.done()], []
-            if turns:
-                await self._step_together(turns)
-            await asyncio.sleep(0)  # so that those just served are in the next batch
-
-    async def _step_together(self, turns: list[_Turn]) -> None:
-        utterances, tokens = [each.utterance for each in turns], [each.token for each in turns]
-        outcomes: list[Frame | Exception | None]
         try:
-            outcomes = [*await self._run(self.talker.step, utterances, tokens)]
+            outcomes = await self.thread.run(partial(step, [answer for answer, _ in batch]))
         except Exception as error:
-            outcomes = [error] * len(turns)
-        for turn, outcome in zip(turns, outcomes, strict=True):
-            if turn.frame.done():  # its client has gone
+            outcomes = [error] * len(batch)
+        # The first in line is woken last, so a long prompt lets the others pass after each step.
+        served = list(zip(batch, outcomes, strict=True))
+        for (_, future), outcome in served[1:] + served[:1]:
+            if future.done():
                 continue
             if isinstance(outcome, Exception):
-                turn.frame.set_exception(outcome)
+                future.set_exception(outcome)
             else:
-                turn.frame.set_result(outcome)
+                future.set_result(outcome)
+        await asyncio.sleep(0)  # so that those just served are in the next batch
 
-    async def _run(self, work: Callable[..., T], *arguments: object) -> T:
-        return await self.thread.run(partial(work, *arguments))
+    def _prefill(self, answers: list[_SpokenAnswer]) -> list[bool]:
+        return self.talker.prefill([a.utterance for a in answers], [a.hidden for a in answers])
+
+    def _decode(self, answers: list[_SpokenAnswer]) -> list[_Outcome]:
+        frames = self.talker.step([a.utterance for a in answers], [a.token for a in answers])
+        outcomes: dict[_SpokenAnswer, _Outcome] = dict.fromkeys(answers)
+        audible = {}
+        for answer, frame in zip(answers, frames, strict=True):
+            if isinstance(frame, Exception):
+                outcomes[answer] = frame
+                continue
+            if frame is None:
+                answer.frames_left = 0
+            else:
+                answer.frames.append(frame)
+                answer.frames_left -= 1
+            if len(answer.frames) == CHUNK_FRAMES or (answer.frames and not answer.frames_left):
+                codes, answer.frames = np.stack(answer.frames), []
+                outcomes[answer] = Chunk(codes, None)
+                if answer.audio:
+                    audible[answer] = codes
+        if audible:
+            sounds = self.talker.vocode([a.utterance for a in audible], list(audible.values()))
+            for (answer, codes), samples in zip(audible.items(), sounds, strict=True):
+                outcomes[answer] = Chunk(codes, samples)
+        return list(outcomes.values())

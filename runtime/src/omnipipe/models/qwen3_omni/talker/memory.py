@@ -7,6 +7,7 @@ from omnipipe.models.common.speech import MAX_UTTERANCES, TalkerMemory, room_tok
 from omnipipe.protocol.units import MiB
 
 PAGE_TOKENS = 256
+PREFILL_TOKENS = 1024
 PREFILL_BYTES = 512 * MiB
 """The activations of one prefill step, which is the only work outside the CUDA graphs."""
 _GRAPH_BYTES = 1024 * MiB

@@ -1,73 +1,76 @@
 """Qwen3-Omni's talker, a codec frame at a time.
 
-Each step reads one token of the answer and the frame before. The talker chooses the new frame's
-first code, and the code predictor the rest.
+Each step reads one token of the answer and the frame before. A step is two CUDA graphs, the
+decoder's and the code predictor's, and the vocoder has a third. Only prefill runs outside them.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import (
-    DynamicCache,
     Qwen3OmniMoeCode2Wav,
     Qwen3OmniMoeConfig,
     Qwen3OmniMoeTalkerForConditionalGeneration,
 )
 
 from omnipipe.checkpoint import Checkpoint
+from omnipipe.models.common.attention import Attend, delegate_attention
+from omnipipe.models.common.device import DeviceStream, upload
 from omnipipe.models.common.weights.loading import load
-from omnipipe.models.interfaces import MAX_UTTERANCES, Frame
+from omnipipe.models.interfaces import Frame
 from omnipipe.models.qwen3_omni.config import dimensions
 from omnipipe.models.qwen3_omni.language_model import TEXT
-from omnipipe.models.qwen3_omni.talker.batching import TOP_K, Replayed, Together, choose, gumbel
-from omnipipe.models.qwen3_omni.talker.kv_slots import Lane, Lanes
-from omnipipe.models.qwen3_omni.talker.prompt import MarkerTokens, TalkerPrompt, talker_prompt
+from omnipipe.models.qwen3_omni.talker import graphs
+from omnipipe.models.qwen3_omni.talker.frames import FrameSampler
+from omnipipe.models.qwen3_omni.talker.kv_cache import PagedKVCache, PageList
+from omnipipe.models.qwen3_omni.talker.layers import fuse_norms, use_recordable_experts
+from omnipipe.models.qwen3_omni.talker.memory import PREFILL_BYTES, PREFILL_TOKENS
+from omnipipe.models.qwen3_omni.talker.prompt import TalkerPrompt, talker_prompt
+from omnipipe.models.qwen3_omni.talker.sampling import TOP_K, gumbel
 from omnipipe.models.qwen3_omni.talker.vocoder import Qwen3OmniVocoder
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.prompt import Prompt, Speech
 
-# transformers' `generate` has these as constants; no config does.
-_REPETITION_PENALTY = 1.05
-_RESIDUAL_TOP_P = 0.8
-_CONTROL_CODES = 1024
-
-_PREFILL_TOKENS = 512
-_PLAINLY_CAUSAL = {"full_attention": None}
-"""Spares transformers working that out, for which it would wait for the device."""
-
 
 @dataclass(eq=False)
 class Qwen3OmniUtterance:
-    script: TalkerPrompt
+    prompt: TalkerPrompt
     speech: Speech
     generator: torch.Generator
-    cache: DynamicCache
     begun: list[int]
     prompt_tokens: int
-    lane: Lane | None = None
-    """Where its KV is, if it has left `cache`."""
-    prefilled: int = 0
-    position: float = 0
-    """The next step's."""
-    codec: Tensor | None = None
-    """The embedding of the frame before."""
-    used: Tensor | None = None
-    """Which first codes have been chosen."""
+    slot: int = 0
+    kv: PageList = field(default_factory=lambda: PageList([]))
+    vocoded_frames: int = 0
+
+    @property
+    def position(self) -> float:
+        """The position of the next frame."""
+        return float(self.prompt.positions[0, -1]) + 1 + self.kv.tokens - self.prompt_tokens
+
+    def noise(self, codebooks: int) -> Tensor:
+        """The temperature applies to the first code. The rest are sampled at 1, unless it is 0."""
+        if not self.speech.temperature:
+            return torch.zeros(codebooks, TOP_K)
+        noise = gumbel(codebooks, self.generator)
+        noise[0] *= self.speech.temperature
+        return noise
 
 
 class Qwen3OmniTalker:
     sample_rate = 24_000
+    prefill_bytes = PREFILL_BYTES
 
     def __init__(
         self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
     ) -> None:
-        self._whole = whole = Qwen3OmniMoeConfig(**checkpoint.json("config.json"))
-        self._config = config = whole.talker_config
-        self._device = device
-        text, ours = whole.thinker_config.text_config, config.text_config
+        self._config = whole = Qwen3OmniMoeConfig(**checkpoint.json("config.json"))
+        config, text = whole.talker_config, whole.thinker_config.text_config
         if (layer := config.accept_hidden_layer) != dimensions(checkpoint).hidden_layer:
             raise StartError(
                 StartFailure.MODEL_BROKEN,
@@ -81,189 +84,139 @@ class Qwen3OmniTalker:
             "cpu",
             dtype,
         )
-        self._talker = load(
-            lambda: Qwen3OmniMoeTalkerForConditionalGeneration(config),
-            checkpoint,
-            "talker",
-            device,
-            dtype,
-        )
-        self._code2wav = load(
-            lambda: Qwen3OmniMoeCode2Wav(whole.code2wav_config),
-            checkpoint,
-            "code2wav",
-            device,
-            dtype,
-        )
-        codes = torch.arange(ours.vocab_size, device=device)
-        control = codes >= ours.vocab_size - _CONTROL_CODES
-        self._unspeakable = control & (codes != config.codec_eos_token_id)
-        self._markers = MarkerTokens(
-            whole.im_start_token_id,
-            whole.user_token_id,
-            whole.assistant_token_id,
-            config.vision_start_token_id,
-        )
+
+        def part(prefix: str, build: Any, part_config: Any) -> Any:
+            module = load(lambda: build(part_config), checkpoint, prefix, device, dtype)
+            fuse_norms(module)
+            return module
+
+        self._talker = part("talker", Qwen3OmniMoeTalkerForConditionalGeneration, config)
+        self._code2wav = part("code2wav", Qwen3OmniMoeCode2Wav, whole.code2wav_config)
+        delegate_attention(self._talker.model)
+        use_recordable_experts(self._talker.model)
+        self._stream = DeviceStream(device, urgent=True)
         self._speakers = {name.lower(): code for name, code in (config.speaker_id or {}).items()}
+        self._free_slots = list(range(1, graphs.NUM_SLOTS))
         self.voices = sorted(self._speakers)
         self.codebooks: int = config.num_code_groups
         self.end_of_text: int = whole.tts_eos_token_id
         self.no_text: int = whole.tts_pad_token_id
-        self.warm_up_prompt = Prompt([whole.im_start_token_id, whole.assistant_token_id, 0, 0])
-        # Its KV, and a layer's copies of that: padded for the batch, and repeated for each head.
-        heads = (ours.num_hidden_layers + 1) * ours.num_key_value_heads + ours.num_attention_heads
-        head_size = self._talker.model.layers[0].self_attn.head_dim
-        self.token_bytes: int = 2 * heads * head_size * dtype.itemsize
-        self._predict: Callable[..., Sequence[Tensor]] = self._fill_frames
-        self._lanes: Lanes | None = None
-        if codes.is_cuda:  # where nearly all of a step's time would be Python's
-            # cuDNN's attention makes a plan for each new length, which takes longer than a frame.
-            torch.backends.cuda.enable_cudnn_sdp(False)
-            self._lanes = Lanes(self._talker.model)
-            self._predict = Replayed(
-                self._fill_frames,
-                codes.new_zeros(MAX_UTTERANCES, ours.hidden_size, dtype=dtype),
-                codes.new_zeros(MAX_UTTERANCES),
-                codes.new_zeros(MAX_UTTERANCES, self.codebooks, TOP_K, dtype=torch.float32),
-            )
+        turn = whole.im_start_token_id
+        self.warm_up_prompt = Prompt(
+            [turn, whole.user_token_id, *[0] * 64, turn, whole.assistant_token_id, 0, 0]
+        )
+
+    def prepare(self, kv_tokens: int) -> None:
+        with self._stream.use():
+            self._cache = PagedKVCache(self._talker.model, kv_tokens)
+            self._sampler = FrameSampler(self._talker)
+            recorder = graphs.GraphRecorder(self._stream)
+            self._vocoder = Qwen3OmniVocoder(self._code2wav, self._stream, recorder)
+            words, hidden = self._words.weight, self._sampler.last_frame
+            decoding, sampling = [], []
+            for batch in graphs.BATCH_SIZES:
+                zeros = torch.zeros(batch, dtype=torch.long)
+                inputs = (words.new_zeros(batch, words.shape[1]), zeros.float(), zeros, zeros)
+                sizes = [size for size in self._cache.table_sizes if size >= batch]
+                decoding += [(*inputs, zeros.new_zeros(3, size)) for size in sizes]
+                sampling.append((hidden[:batch], zeros, torch.zeros(batch, self.codebooks, TOP_K)))
+            self._decode = recorder.record(self._decode_step, decoding)
+            self._sample = recorder.record(self._sampler.sample, sampling)
 
     def begin(self, prompt: Prompt, speech: Speech, seed: int | None) -> Qwen3OmniUtterance:
-        script = talker_prompt(prompt, self._markers)
+        own = talker_prompt(prompt, self._config, self._speakers[speech.voice])
         generator = torch.Generator()
         if seed is None:
             generator.seed()
         else:
             generator.manual_seed(seed)
-        cache = DynamicCache(config=self._config.text_config)
-        return Qwen3OmniUtterance(script, speech, generator, cache, script.begun, len(script.ids))
+        return Qwen3OmniUtterance(own, speech, generator, own.begun, len(own.ids))
 
-    @torch.inference_mode()
-    def prefill(self, utterance: Qwen3OmniUtterance, hidden: Tensor) -> bool:
-        script = utterance.script
-        if utterance.prefilled == len(script.ids):
-            self._open_answer(utterance)
-            return True
-        window = slice(utterance.prefilled, utterance.prefilled + _PREFILL_TOKENS)
-        embeddings = self._text(script.ids[window].tolist())
-        rows = torch.from_numpy(script.hidden_indices[window])
-        if (media := rows >= 0).any():
-            states = hidden[rows[media]].to(self._device)
-            embeddings[media] = self._talker.hidden_projection(states)
-        self._extend(utterance, embeddings, torch.from_numpy(script.positions[:, window]))
-        utterance.prefilled += len(embeddings)
-        return False
+    def reserve(self, utterance: Qwen3OmniUtterance) -> None:
+        if not self._free_slots:
+            raise MemoryError("the talker has no free slot")
+        utterance.kv = self._cache.allocate(utterance.prompt_tokens + utterance.speech.max_frames)
+        utterance.slot = self._free_slots.pop()
 
-    @torch.inference_mode()
+    def release(self, utterance: Qwen3OmniUtterance) -> None:
+        self._cache.free(utterance.kv)
+        self._free_slots.append(utterance.slot)
+
+    def prefill(
+        self, utterances: Sequence[Qwen3OmniUtterance], hidden: Sequence[Tensor]
+    ) -> list[bool]:
+        owners, windows, budget = [], [], PREFILL_TOKENS
+        with self._stream.use():
+            for utterance, states in zip(utterances, hidden, strict=True):
+                if not (start := utterance.kv.tokens):
+                    self._cache.clear(utterance.kv)
+                    self._sampler.reset(utterance.slot)
+                count = min(utterance.prompt_tokens - start, budget)
+                owners.append(utterance.kv)
+                windows.append(self._window(utterance.prompt, slice(start, start + count), states))
+                if not (budget := budget - count):
+                    break
+            inputs, is_media, codes, positions = (
+                upload(torch.cat(each), self._stream.device) for each in zip(*windows, strict=True)
+            )
+            talker = self._talker
+            embeddings = torch.where(
+                is_media[:, None], talker.hidden_projection(inputs), talker.text_projection(inputs)
+            )
+            embeddings += talker.model.codec_embedding(codes.clamp(min=0)) * (codes >= 0)[:, None]
+            attend = self._cache.prefill_attention(owners, [len(each[0]) for each in windows])
+            self._run_layers(embeddings[None], positions.T[:, None], attend)
+        return [each.kv.tokens == each.prompt_tokens for each in utterances]
+
     def step(
         self, utterances: Sequence[Qwen3OmniUtterance], tokens: Sequence[int]
     ) -> list[Frame | FloatingPointError | None]:
-        hidden = self._advance(utterances, tokens)
-        noise = torch.stack([self._noise(each) for each in utterances]).to(self._device)
-        logits = self._talker.codec_head(hidden).float()
-        used = _stacked([each.used for each in utterances])
-        penalised = torch.where(
-            logits < 0, logits * _REPETITION_PENALTY, logits / _REPETITION_PENALTY
+        batch = graphs.round_up(len(utterances), graphs.BATCH_SIZES)
+        with self._stream.use():
+            words = self._words(torch.tensor(graphs.padded(tokens, batch, 0)))
+            positions = torch.tensor(graphs.padded([u.position for u in utterances], batch, 0.0))
+            slots = torch.tensor(graphs.padded([u.slot for u in utterances], batch, 0))
+            pages = self._cache.append_one([u.kv for u in utterances], batch)
+            hidden = self._decode(words, positions, slots, *pages)
+            noise = [u.noise(self.codebooks) for u in utterances]  # while the device decodes
+            codes = self._sample(hidden, slots, torch.stack(graphs.padded(noise, batch, noise[0])))
+            (frames,) = self._stream.download(codes)
+        return [self._outcome(each) for each in frames.numpy()[: len(utterances)].astype(np.int32)]
+
+    def vocode(
+        self, utterances: Sequence[Qwen3OmniUtterance], chunks: Sequence[NDArray[np.int32]]
+    ) -> list[NDArray[np.float32]]:
+        starts = [each.vocoded_frames for each in utterances]
+        for utterance, chunk in zip(utterances, chunks, strict=True):
+            utterance.vocoded_frames += len(chunk)
+        with self._stream.use():
+            return self._vocoder.decode([each.slot for each in utterances], starts, chunks)
+
+    def _window(self, prompt: TalkerPrompt, window: slice, hidden: Tensor) -> tuple[Tensor, ...]:
+        """On the host: each token's input, whether it is of a medium, its code and its position."""
+        ids, indices, codes, positions = (
+            torch.from_numpy(each[window])
+            for each in (prompt.ids, prompt.hidden_indices, prompt.codes, prompt.positions.T)
         )
-        scores = torch.where(used, penalised, logits).masked_fill(self._unspeakable, -torch.inf)
-        first = choose(scores, noise[:, 0])
-        codes, codec = self._predict(hidden, first, noise)
-        used.scatter_(1, first[:, None], True)
-        for index, utterance in enumerate(utterances):
-            utterance.codec, utterance.used = codec[index], used[index]
-        frames = torch.where(logits.isfinite().all(1, keepdim=True), codes, -1).cpu().numpy()
-        return [self._outcome(frame) for frame in frames.astype(np.int32)]
+        inputs = self._words(ids)
+        if (is_media := indices >= 0).any():
+            inputs[is_media] = hidden[indices[is_media]]
+        return inputs, is_media, codes, positions
 
-    def end(self, utterance: Qwen3OmniUtterance) -> None:
-        utterance.lane, utterance.cache = None, DynamicCache()
+    def _decode_step(
+        self, words: Tensor, positions: Tensor, slots: Tensor, addresses: Tensor, table: Tensor
+    ) -> Tensor:
+        embeddings = self._talker.text_projection(words) + self._sampler.last_frame[slots]
+        attend = self._cache.decode_attention(addresses, table)
+        return self._run_layers(embeddings[:, None], positions[None, :, None], attend)[:, 0]
 
-    def waveform(self) -> Qwen3OmniVocoder:
-        return Qwen3OmniVocoder(self._code2wav)
-
-    def _open_answer(self, utterance: Qwen3OmniUtterance) -> None:
-        """The assistant's head, and then the voice, beside text that says nothing yet."""
-        config, head = self._config, utterance.script.head
-        codes = [
-            config.codec_nothink_id,
-            config.codec_think_bos_id,
-            config.codec_think_eos_id,
-            self._speakers[utterance.speech.voice],
-            config.codec_pad_id,
-            config.codec_bos_id,
-        ]
-        codec = self._talker.model.codec_embedding(torch.tensor(codes, device=self._device))
-        embeddings = self._text([*head, *[self.no_text] * 4, self._whole.tts_bos_token_id])
-        embeddings[len(head) :] += codec[:-1]
-        positions = utterance.position + torch.arange(len(embeddings)).expand(3, -1).float()
-        self._extend(utterance, embeddings, positions)
-        utterance.codec, utterance.used = codec[-1], torch.zeros_like(self._unspeakable)
-        if self._lanes and (lane := self._lanes.take(utterance.cache, utterance.speech.max_frames)):
-            utterance.lane, utterance.cache = lane, DynamicCache()
-
-    def _extend(self, utterance: Qwen3OmniUtterance, embeddings: Tensor, positions: Tensor) -> None:
-        self._talker.model(
-            inputs_embeds=embeddings[None],
-            position_ids=positions[:, None].to(self._device),
-            past_key_values=utterance.cache,
-            use_cache=True,
-        )
-        utterance.position = float(positions[0, -1]) + 1
-
-    def _advance(self, utterances: Sequence[Qwen3OmniUtterance], tokens: Sequence[int]) -> Tensor:
-        embeddings = self._text(tokens) + _stacked([each.codec for each in utterances])
-        positions = torch.tensor([[each.position] for each in utterances], device=self._device)
-        hidden = torch.empty_like(embeddings)
-        lanes = {index: each.lane for index, each in enumerate(utterances) if each.lane}
-        if self._lanes and (at := list(lanes)):
-            hidden[at] = self._lanes.advance([*lanes.values()], embeddings[at], positions[at])
-        if at := [index for index in range(len(utterances)) if index not in lanes]:
-            caches = Together([utterances[index].cache for index in at])
-            hidden[at] = self._talker.model(
-                inputs_embeds=embeddings[at, None],
-                position_ids=positions[at].expand(3, -1, -1),
-                attention_mask=caches.mask(embeddings),
-                past_key_values=caches,
-                use_cache=True,
-            ).last_hidden_state[:, 0]
-        for utterance in utterances:
-            utterance.position += 1
+    def _run_layers(self, embeddings: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+        hidden: Tensor = self._talker.model(
+            inputs_embeds=embeddings, position_ids=positions, use_cache=False, attend=attend
+        ).last_hidden_state
         return hidden
-
-    def _fill_frames(self, hidden: Tensor, first: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Whole frames from their first codes, and the sum of each frame's embeddings."""
-        predictor = self._talker.code_predictor
-        cache = DynamicCache(config=predictor.config)
-        codes, embeddings = [first], [self._talker.model.codec_embedding(first)]
-        inputs = torch.stack([hidden, embeddings[0]], 1)
-        for head, table in zip(predictor.lm_head, predictor.model.codec_embedding, strict=True):
-            states = predictor.model(
-                inputs_embeds=inputs,
-                attention_mask=_PLAINLY_CAUSAL,
-                past_key_values=cache,
-                use_cache=True,
-            )
-            logits = head(states.last_hidden_state[:, -1])
-            codes.append(choose(logits, noise[:, len(codes)], _RESIDUAL_TOP_P))
-            embeddings.append(table(codes[-1]))
-            inputs = embeddings[-1][:, None]
-        return torch.stack(codes, 1), torch.stack(embeddings, 1).sum(1)
-
-    def _noise(self, utterance: Qwen3OmniUtterance) -> Tensor:
-        """The temperature is the first code's; the rest are sampled at 1, unless all are greedy."""
-        noise = gumbel(self.codebooks, utterance.generator)
-        noise[0] *= utterance.speech.temperature
-        return noise if utterance.speech.temperature else torch.zeros_like(noise)
 
     def _outcome(self, frame: Frame) -> Frame | FloatingPointError | None:
         if frame[0] < 0:
             return FloatingPointError("the talker's logits are not finite; try a wider --dtype")
-        return None if frame[0] == self._config.codec_eos_token_id else frame
-
-    def _text(self, tokens: Sequence[int]) -> Tensor:
-        words = self._words(torch.tensor(tokens)).to(self._device)
-        projected: Tensor = self._talker.text_projection(words)
-        return projected
-
-
-def _stacked(states: Sequence[Tensor | None]) -> Tensor:
-    """Of utterances that have been prefilled, so none is missing."""
-    return torch.stack([each for each in states if each is not None])
+        return None if frame[0] == self._config.talker_config.codec_eos_token_id else frame

@@ -1,6 +1,7 @@
-"""What the talker reads of a prompt: the user's turns, and the head of the assistant's."""
+"""What the talker reads of a prompt: the user's turns, and the opening of the assistant's."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,33 +13,27 @@ _HEAD = 3
 
 
 @dataclass(frozen=True)
-class MarkerTokens:
-    turn: int
-    user: int
-    assistant: int
-    vision_start: int
-
-
-@dataclass(frozen=True)
 class TalkerPrompt:
     ids: NDArray[np.int64]
-    """The tokens of the user's turns."""
     hidden_indices: NDArray[np.int64]
-    """For each of them, its index in the thinker's hidden states; -1 for text."""
+    """Each token's index in the thinker's hidden states; -1 for text."""
+    codes: NDArray[np.int64]
+    """The codec token that is added to each token; -1 for none."""
     positions: NDArray[np.float32]
-    head: list[int]
     begun: list[int]
     """What the prompt already has of the answer."""
 
 
-def talker_prompt(prompt: Prompt, markers: MarkerTokens) -> TalkerPrompt:
-    ids = np.array(prompt.token_ids, np.int64)
-    turns = np.flatnonzero(ids[:-1] == markers.turn)
-    if not len(turns) or ids[turns[-1] + 1] != markers.assistant or turns[-1] + _HEAD > len(ids):
+def talker_prompt(prompt: Prompt, config: Any, voice: int) -> TalkerPrompt:
+    """`config` is transformers' config of the whole model, and `voice` a codec token."""
+    ids, talker = np.array(prompt.token_ids, np.int64), config.talker_config
+    turns = np.flatnonzero(ids[:-1] == config.im_start_token_id)
+    roles = ids[turns + 1]
+    if not len(turns) or roles[-1] != config.assistant_token_id or turns[-1] + _HEAD > len(ids):
         raise ValueError("speech needs a chat prompt whose last turn is the assistant's")
     from_user = np.zeros(len(ids), bool)
     from_user[turns[0] :] = np.repeat(
-        ids[turns + 1] == markers.user, np.diff(turns, append=len(ids))
+        roles == config.user_token_id, np.diff(turns, append=len(ids))
     )
     kept = np.flatnonzero(from_user)
     is_medium = np.zeros(len(ids), bool)
@@ -47,13 +42,21 @@ def talker_prompt(prompt: Prompt, markers: MarkerTokens) -> TalkerPrompt:
             is_medium[span.start : span.start + span.length] = True
     hidden_indices = np.where(is_medium, is_medium.cumsum() - 1, -1)
     answer = prompt.token_ids[turns[-1] :]
-    positions = _positions(prompt, kept, markers)
-    return TalkerPrompt(ids[kept], hidden_indices[kept], positions, answer[:_HEAD], answer[_HEAD:])
+    # The answer opens with its head, and then with the voice, over text that says nothing yet.
+    opening = [*answer[:_HEAD], *[config.tts_pad_token_id] * 4, config.tts_bos_token_id]
+    think = (talker.codec_nothink_id, talker.codec_think_bos_id, talker.codec_think_eos_id)
+    positions = _positions(prompt, kept, talker.vision_start_token_id)
+    following = (positions[0, -1] + 1 if len(kept) else 0) + np.arange(len(opening), dtype="f4")
+    return TalkerPrompt(
+        np.append(ids[kept], opening),
+        np.append(hidden_indices[kept], [-1] * len(opening)),
+        np.append(np.full(len(kept) + _HEAD, -1), [*think, voice, talker.codec_pad_id]),
+        np.hstack([positions, np.tile(following, (3, 1))]),
+        answer[_HEAD:],
+    )
 
 
-def _positions(
-    prompt: Prompt, kept: NDArray[np.int64], markers: MarkerTokens
-) -> NDArray[np.float32]:
+def _positions(prompt: Prompt, kept: NDArray[np.int64], vision_start: int) -> NDArray[np.float32]:
     """The thinker's positions, without the gaps that the other turns leave."""
     if prompt.positions is None or not len(kept):
         return np.tile(np.arange(len(kept), dtype=np.float32), (3, 1))
@@ -66,7 +69,7 @@ def _positions(
         span.start + span.length
         for medium in prompt.media
         for span in medium.spans
-        if prompt.token_ids[span.start - 1] == markers.vision_start
+        if prompt.token_ids[span.start - 1] == vision_start
     ]
     if (flat := np.searchsorted(kept, max(silent_ends, default=0))) < len(kept):
         positions[:, flat:] = positions[0, flat] + np.arange(len(kept) - flat)
