@@ -1,8 +1,8 @@
 """The interfaces of a family's torch modules, as the thinker uses them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -109,17 +109,6 @@ class LanguageModel(Protocol):
         `positions` is float32 of (3, tokens). `deepstack` is (tokens, layers * hidden), and zero
         where a token is not visual.
         """
-
-
-class SGLangModel(Protocol):
-    """SGLang's language model without its encoders. SGLang's runner is a subclass of it."""
-
-    def __init__(self, config: Any, quant_config: Any) -> None: ...
-
-    def is_unused_checkpoint_weight(self, name: str) -> bool:
-        """Whether this tensor belongs to another part, such as an encoder."""
-
-    def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None: ...
 
 
 class Utterance(Protocol):
