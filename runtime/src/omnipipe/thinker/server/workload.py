@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from omnipipe.models.interfaces import MAX_UTTERANCES
+from omnipipe.models.common.speech import MAX_UTTERANCES
 from omnipipe.pod.instruments import Instruments
 from omnipipe.pod.load import LoadMeter
 from omnipipe.protocol import metrics
@@ -117,7 +117,7 @@ class Workload:
     def _speech_share(self, needs: Iterable[Needs]) -> float:
         if not (lengths := [each.speech_tokens for each in needs if each.speech_tokens]):
             return 0
-        return len(lengths) * max(1 / MAX_UTTERANCES, max(lengths) / self._room.speech_tokens)
+        return max(len(lengths) / MAX_UTTERANCES, sum(lengths) / self._room.speech_tokens)
 
     def _prefill_share(self, tokens: int) -> float:
         # A prompt runs on one replica however long it is, so none counts for more than one.
