@@ -49,15 +49,23 @@ TAKEN = [
         {"text": "<|vision_start|><|image_pad|><|vision_end|>", "image_data": {"url": SOURCE}}
         | {"sampling_params": TWO, "return_outputs": ["hidden_states"]},
     ),
+    (CHAT, body({"type": "image", "image": SOURCE, "max_pixels": 4096, "uuid": "u"}, n=2)),
+    (CHAT, body(prompt_logprobs=1, max_tokens=0, priority=0)),
+    (COMPLETIONS, {"prompt": ["a b", "c"], "max_tokens": 1, "echo": True, "logprobs": 1}),
+    (
+        GENERATE,
+        {"text": ["a b", "c"], "sampling_params": TWO, "return_logprob": True}
+        | {"logprob_start_len": 0, "top_logprobs_num": 1},
+    ),
 ]
 REFUSED = [
     (CHAT, {}),
     (CHAT, body(temperatur=1)),
     (CHAT, body(temperature=3)),
-    (CHAT, body(n=2)),
+    (CHAT, body(n=17)),
     (CHAT, body(stop=["x"] * 17)),
     (CHAT, body({"type": "picture"})),
-    (COMPLETIONS, {"prompt": ["one", "two"]}),
+    (COMPLETIONS, {"prompt": "one", "best_of": 2}),
     (GENERATE, {"text": "Hi", "lora_path": "adapter"}),
 ]
 
@@ -121,6 +129,13 @@ def test_replies_have_the_fields_that_are_described_and_no_others(front, tiny_om
         for sent in (request, request | {"stream": True} | usage):
             assert reader.takes(path, sent), sent
             reader.check(path, front.http.post(path, json=sent).raise_for_status())
+
+    for path, request in (
+        ("/tokenize", {"prompt": "Hi", "return_token_strs": True}),
+        ("/detokenize", {"tokens": [1, 2]}),
+    ):
+        assert reader.takes(path, request), request
+        reader.check(path, front.http.post(path, json=request).raise_for_status())
 
     scored = {"include[]": "logprobs"}
     for form in (scored, scored | {"stream": "true"}, {"response_format": "text"}):

@@ -118,7 +118,7 @@ def test_a_body_on_disk_reads_the_same_and_leaves_its_media_beside_it(tmp_path):
         ({"videoFps": 2}, "videoFps: unknown field; did you mean video_fps?"),
         ({"mm_processor_kwargs": {"max_pixel": 2}}, "mm_processor_kwargs.max_pixel: unknown"),
         ({"video_fps": 0}, "video_fps: input should be greater"),
-        ({"n": 2}, "n: a value other than 1 is not supported"),
+        ({"best_of": 2}, "best_of: a value other than 1 is not supported"),
         ({"tools": [{"type": "function"}]}, "tools[0].function: field required"),
         ({"audio": {"voice": "x"}}, 'audio: it needs "audio" in modalities'),
         ({"top_logprobs": 2}, "top_logprobs: it needs logprobs to be true"),
@@ -126,7 +126,7 @@ def test_a_body_on_disk_reads_the_same_and_leaves_its_media_beside_it(tmp_path):
         ({"model": "other"}, "model: 'other' is not served here; the model is 'm'"),
         ({"messages": []}, "messages: list should have at least 1 item"),
         ({"messages": [{"role": "function", "content": ""}]}, "messages[0].role: input should be"),
-        (saying({"type": "file"}), "messages[0].content[0]: a content part's type must be one of"),
+        (saying({"type": "paper"}), "messages[0].content[0]: a content part's type must be one of"),
         (saying({"type": "image_url"}), "messages[0].content[0].image_url: field required"),
         (saying({"type": "video", "video": ["AA", "?"]}), "messages[0].content[0].video[1]: the"),
         (saying("a" * 40_000), "messages: the text has 40000 characters"),
@@ -165,7 +165,7 @@ JSON = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=3),
     max_leaves=8,
 )
-FIELDS = st.sampled_from([*ChatRequest.model_fields, *ChatRequest.refused])
+FIELDS = st.sampled_from([*ChatRequest.model_fields, *ChatRequest.all_refused()])
 
 
 @settings(max_examples=600)

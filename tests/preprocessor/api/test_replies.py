@@ -8,7 +8,7 @@ import pytest
 from omnipipe.preprocessor.admission.output_memory import OutputMemoryBudget
 from omnipipe.preprocessor.api.chat.reply import ChatReply
 from omnipipe.preprocessor.api.common.served_model import ReplyOptions
-from omnipipe.preprocessor.api.generate import GenerateReply
+from omnipipe.preprocessor.api.generate_reply import GenerateReply
 from omnipipe.preprocessor.api.http import connection as clients
 from omnipipe.preprocessor.api.http.connection import Blob, HungUp
 from omnipipe.preprocessor.output.delta import Delta, TokenLogprob

@@ -74,6 +74,12 @@ def test_an_answer_that_may_make_one_call_ends_with_it(batch):
     assert {part.number for part in answer.calls} == {0}
 
 
+def test_reasoning_and_its_marks_are_counted_in_tokens():
+    ids = TOKENIZER.encode("<think>xy</think>z").ids
+    detokenizer = Detokenizer(TokenBytes(TOKENIZER), (), (), parser=QwenParser(True, "none"))
+    assert detokenizer.write(Tokens(ids)).reasoning_tokens == len(ids) - 1
+
+
 def rows(count):
     return Arrays({"hidden_states": Array("float32", (count, 2), bytes(8 * count))})
 

@@ -1,20 +1,21 @@
 """The request path."""
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
-from msgspec.structs import replace
-
 from omnipipe.media.probes import AudioProbe
-from omnipipe.pod import tracing
+from omnipipe.pod import tasks, tracing
 from omnipipe.preprocessor.admission.queue import QueueSlot
 from omnipipe.preprocessor.fetch.files import Fetcher
-from omnipipe.preprocessor.output.delta import Delta
+from omnipipe.preprocessor.generations import AT_ONCE, GenerationJob, jobs_of
+from omnipipe.preprocessor.output.delta import Delta, TokenLogprob
 from omnipipe.preprocessor.output.detokenizer import Detokenizer, TokenBytes
+from omnipipe.preprocessor.output.prompt_logprobs import read_prompt_logprobs
 from omnipipe.preprocessor.output.strict_tools import StrictCalls
 from omnipipe.preprocessor.request import Request
 from omnipipe.preprocessor.request_media import RequestMedia
@@ -25,7 +26,7 @@ from omnipipe.preprocessor.stats import Stats
 from omnipipe.preprocessor.tracker import RequestTracker
 from omnipipe.preprocessor.workers.media_reader import MediaReader
 from omnipipe.preprocessor.workers.pool import Pool
-from omnipipe.prompt.conversation import Plan, Turn
+from omnipipe.prompt.conversation import Plan, RawPrompt, Turn
 from omnipipe.prompt.planner import Planner, attachments_of
 from omnipipe.protocol.exchange import Offer
 from omnipipe.protocol.settings import PreprocessorSettings
@@ -34,7 +35,11 @@ from omnipipe.protocol.settings import PreprocessorSettings
 class DeltaSink(Protocol):
     """Takes a request's generations, which are numbered from 0."""
 
-    def expect(self, plans: Sequence[Plan]) -> None: ...
+    def expect(self, plans: Sequence[Plan], n: int) -> None:
+        """Generation i answers the plan i // n."""
+
+    def score_prompt(self, index: int, logprobs: list[TokenLogprob | None]) -> None:
+        """One entry for each of the prompt's tokens. It comes before `begin`, once for a plan."""
 
     async def begin(self, index: int, cached_tokens: int) -> None: ...
 
@@ -63,62 +68,105 @@ class Pipeline:
         with tracker.stage("fetch"):
             await media.fetch(slot)
         with tracker.stage("probe"):
-            turns = await media.probe()
+            prompts = await self._prompts(request, await media.probe(), media)
         with tracker.stage("plan"):
-            plan = await self._plan(request, turns)
-        reply.expect([plan])
-        offer = self._offer(request, plan, tracker.request_id)
-        supply = Supply(media.decode_jobs(plan), self.pool, self.stats)
-        calls = StrictCalls(request.strict_tools)
-        async with generating(self.router, offer, supply, tracker) as generation:
-            slot.leave()
-            await reply.begin(0, generation.started.cached_tokens)
-            detokenizer = self._detokenizer(request, plan)
-            while True:
-                delta = detokenizer.write(await generation.next())
-                tracker.made(delta)
-                calls.add(delta)
-                if delta.finish_reason:
-                    break
-                await reply.add(0, delta)
-        await calls.check(delta, self.pool)
-        await reply.add(0, delta)
+            plans = [await self._plan(request, turns, raw) for turns, raw in prompts]
+        reply.expect(plans, request.n)
+        # The request keeps its slot in the queue, and its files, until all have started.
+        jobs = jobs_of(plans, request.sampling, request.n, all_started=slot.leave)
+        await tasks.each(partial(self._generate, request, media, tracker, reply), jobs, AT_ONCE)
 
-    async def _plan(self, request: Request, turns: list[Turn]) -> Plan:
-        attachments = attachments_of(turns)
+    async def _generate(
+        self,
+        request: Request,
+        media: RequestMedia,
+        tracker: RequestTracker,
+        reply: DeltaSink,
+        job: GenerationJob,
+    ) -> None:
+        pinned = await job.wait_for_first()
+        if not job.needs_thinker:
+            job.started(None)
+            await reply.begin(job.index, 0)
+            await reply.add(job.index, Delta(finish_reason="length"))
+            return
+        supply = Supply(media.decode_jobs(job.plan), self.pool, self.stats)
+        offer = self._offer(request, job, tracker.request_id)
+        detokenizer, calls = self._detokenizer(request, job), StrictCalls(request.strict_tools)
+        with tracker.sibling() if job.index else contextlib.nullcontext(tracker) as own:
+            async with generating(self.router, offer, supply, own, pinned) as generation:
+                if offer.sampling.prompt_logprobs is not None:
+                    logprobs = await read_prompt_logprobs(offer, generation.next)
+                    reply.score_prompt(job.index, logprobs)
+                job.started(generation.thinker)
+                await reply.begin(job.index, generation.started.cached_tokens)
+                while True:
+                    delta = detokenizer.write(await generation.next())
+                    own.made(delta)
+                    calls.add(delta)
+                    if delta.finish_reason:
+                        break
+                    await reply.add(job.index, delta)
+        await calls.check(delta, self.pool)
+        await reply.add(job.index, delta)
+
+    async def _prompts(
+        self, request: Request, turns: list[Turn], media: RequestMedia
+    ) -> Sequence[tuple[list[Turn], RawPrompt | None]]:
+        if request.raw_prompts:
+            return [(turns[at : at + 1], raw) for at, raw in enumerate(request.raw_prompts)]
+        conversations = await request.split(turns, media, self.pool) if request.split else [turns]
+        return [(conversation, None) for conversation in conversations]
+
+    async def _plan(self, request: Request, turns: list[Turn], raw: RawPrompt | None) -> Plan:
+        attachments, sampling = attachments_of(turns), request.sampling
         heard = sum(a.probe.seconds for a in attachments if isinstance(a.probe, AudioProbe))
-        default = max(request.sampling.max_tokens, int(heard * request.tokens_per_second))
-        lengths = request.max_tokens, default
-        if request.raw_prompt:
-            make = partial(self.planner.plan_raw, request.raw_prompt, attachments, *lengths)
+        spoken = int(heard * request.tokens_per_second)
+        lengths = request.max_tokens, max(sampling.max_tokens, sampling.min_tokens, spoken)
+        if raw:
+            make = partial(self.planner.plan_raw, raw, attachments, *lengths)
         else:
-            make = partial(self.planner.plan, turns, *lengths, request.template_inputs)
-        if request.media_refs or not request.is_short:
+            wording = request.prompt_param, request.length_advice
+            make = partial(self.planner.plan, turns, *lengths, request.template_inputs, *wording)
+        make = partial(make, must_fit=request.n > 0)
+        if attachments or not request.is_short:
             plan = await asyncio.get_running_loop().run_in_executor(self._planning, make)
         else:
             plan = make()
+        if request.n:
+            self._count(plan)
+        return plan
+
+    def _count(self, plan: Plan) -> None:
         for medium in plan.prompt.media:
             self.stats.media.labels(medium.kind).inc()
             self.stats.tokens.labels(medium.kind).inc(medium.num_embeddings)
         self.stats.tokens.labels("text").inc(plan.prompt.length - plan.prompt.num_embeddings)
-        return plan
 
-    def _offer(self, request: Request, plan: Plan, request_id: str) -> Offer:
+    def _offer(self, request: Request, job: GenerationJob, request_id: str) -> Offer:
         return Offer(
             request_id=request_id,
             fingerprint=self.fingerprint,
             token=self.settings.thinker_token,
-            prompt=plan.prompt,
-            sampling=replace(request.sampling, max_tokens=plan.max_tokens),
+            prompt=job.plan.prompt,
+            sampling=job.sampling,
             traceparent=tracing.traceparent(),
             outputs=request.outputs,
         )
 
-    def _detokenizer(self, request: Request, plan: Plan) -> Detokenizer:
-        options, syntax = request.detokenizer, self.planner.capabilities.syntax
-        tools, stop_ids = request.template_inputs.tools, request.sampling.stop_token_ids
-        parser = syntax and syntax.parser(options.reasoning, options.calls, plan.opening, tools)
-        continues = request.raw_prompt is not None
-        made = Detokenizer(self.vocabulary, request.stop, stop_ids, options, parser, continues)
-        made.expect(request.outputs, plan.prompt.num_embeddings)
-        return made
+    def _detokenizer(self, request: Request, job: GenerationJob) -> Detokenizer:
+        options, inputs, plan = request.detokenizer, request.template_inputs, job.plan
+        parser = None
+        if syntax := self.planner.capabilities.syntax:
+            parser = syntax.parser(options.reasoning, options.calls, plan.opening, inputs.tools)
+        detokenizer = Detokenizer(
+            self.vocabulary,
+            request.stop,
+            job.sampling.stop_token_ids,
+            options,
+            parser,
+            continues=bool(request.raw_prompts) or inputs.begins == "continuing",
+            min_tokens=job.sampling.min_tokens,
+        )
+        detokenizer.expect(request.outputs, plan.prompt.num_embeddings)
+        return detokenizer

@@ -36,6 +36,10 @@ class OutputParser(Protocol):
     """Whether the one call that was allowed is complete, which ends the answer."""
 
     @property
+    def in_reasoning(self) -> bool:
+        """Whether the text so far ends inside reasoning."""
+
+    @property
     def in_arguments(self) -> bool:
         """Whether the text so far ends inside a call's arguments."""
 
@@ -52,17 +56,23 @@ class OutputSyntax(Protocol):
     def open_answer(self, prompt_end: str, inputs: TemplateInputs) -> tuple[str, str]:
         """The prompt's end, extended so that the answer begins as asked, and the mark left open."""
 
+    def left_open(self, said: str) -> str:
+        """The mark that is still open at the end of an answer that the client has begun."""
+
     def spelling(self, call: ToolCall) -> str:
         """Text that a chat template in this syntax writes for the call."""
 
     def forced_call(self, tools: ToolSchemas) -> str | Grammar:
         """A JSON Schema or a grammar for the rest of an answer that begins "with_call"."""
 
+    def calls_or_json(self, tools: ToolSchemas, schema: str, calls: Calls) -> Grammar:
+        """A grammar for an answer that either calls tools or is JSON that fits `schema`."""
+
 
 class PlainText:
     """The parser for a model with no such syntax: all text is content."""
 
-    done = in_arguments = False
+    done = in_reasoning = in_arguments = False
 
     def add(self, parsed: ParsedText, text: str, last: bool = False) -> None:
         parsed.text += text

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import NoReturn
 
-from jinja2 import TemplateError, nodes
+from jinja2 import TemplateError, UndefinedError, nodes
 from jinja2.ext import Extension
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -21,6 +21,12 @@ from omnipipe.protocol.errors import RequestError, StartError, StartFailure
 
 log = logging.getLogger(__name__)
 
+_END_OF_FINAL_MESSAGE = "\ud801"
+"""A lone surrogate, which `PromptTokenizer.guard` lets no client's text hold."""
+_MEDIA_MISPLACED = (
+    "the model's chat template does not keep these media where they are; put them in user turns"
+)
+
 
 class ChatTemplate:
     def __init__(
@@ -32,6 +38,7 @@ class ChatTemplate:
         if (source := _find(checkpoint)) is None:
             log.warning("%s has no chat template; using its family's own", checkpoint.name)
             source = processor.template
+        self.source = source
         try:
             self._template = _environment().from_string(source, globals=dict(tokenizer.named))
         except TemplateError as error:
@@ -45,7 +52,8 @@ class ChatTemplate:
             "system": self._tried([Turn("system", parts), question], False),
             "assistant": self._tried([question, Turn("assistant", parts), question], False),
         }
-        self._takes_system = said["system"] != ""
+        self._takes_system = parts[0] in said["system"]
+        self._takes_system_alone = parts[0] in self._tried([Turn("system", parts[:1])], False)
         self._cut_roles = {
             role for role, text in said.items() if parts[0] in text and parts[1] not in text
         }
@@ -61,26 +69,26 @@ class ChatTemplate:
         """
         try:
             text = self._text(self._acceptable(turns), inputs, self._takes_strings)
-        except (TemplateError, TypeError) as error:
+        except (TypeError, UndefinedError):  # Python's words would tell the client nothing
+            raise _unrenderable(turns) from None
+        except TemplateError as error:
             message = f"the model's chat template refuses this conversation: {error}"
-            raise RequestError(message, param="messages") from None
+            raise RequestError(message) from None
         if not text:
-            raise RequestError("the prompt is empty", param="messages")
+            raise RequestError("the prompt is empty")
         cut = self._placeholders.split(self._processor.capabilities.preamble + text)
         spellings = [self._processor.placeholders[each.kind] for each in attachments]
         if sorted(cut[1::2]) != sorted(spellings):
-            raise RequestError(
-                "the model's chat template does not keep these media where they are; "
-                "put them in user turns",
-                param="messages",
-            )
+            raise RequestError(_MEDIA_MISPLACED)
         waiting = {w: iter([i for i, s in enumerate(spellings) if s == w]) for w in set(spellings)}
         return cut[::2], [next(waiting[word]) for word in cut[1::2]]
 
     def _acceptable(self, turns: Sequence[Turn]) -> Sequence[Turn]:
         """Clients send roles in any order, which Gemma's and Mistral's templates refuse."""
-        if self._alternates:
-            turns = alternating(turns, system=self._takes_system)
+        alone = all(turn.role == "system" for turn in turns)
+        system = self._takes_system_alone if alone else self._takes_system
+        if self._alternates or (not system and any(turn.role == "system" for turn in turns)):
+            turns = alternating(turns, system=system)
         return [as_one_text(turn) if turn.role in self._cut_roles else turn for turn in turns]
 
     def _text(self, turns: Sequence[Turn], inputs: TemplateInputs, strings: bool) -> str:
@@ -93,7 +101,20 @@ class ChatTemplate:
             self._message(turn, strings and (len(turn.parts) < 2 or bool(inputs.tools)))
             for turn in turns
         ]
-        return self._template.render(messages=messages, add_generation_prompt=True, **given)
+        given["add_generation_prompt"] = inputs.begins not in ("continuing", "closed")
+        if inputs.begins != "continuing":
+            return self._template.render(messages=messages, **given)
+        # The space shows whether the template trims a message, in which case the prompt is too.
+        content, end = messages[-1]["content"], _END_OF_FINAL_MESSAGE + " "
+        if isinstance(content, list):
+            content[-1]["text"] += end
+        else:
+            messages[-1]["content"] = f"{content}{end}"
+        rendered = self._template.render(messages=messages, **given)
+        text, found, rest = rendered.partition(_END_OF_FINAL_MESSAGE)
+        if not found:
+            _refuse("it leaves out the final message, which therefore cannot be continued")
+        return text if rest.startswith(" ") else text.rstrip()
 
     def _message(self, turn: Turn, as_string: bool) -> dict[str, object]:
         parts = [self._content(part) for part in turn.parts or ("",)]
@@ -142,6 +163,13 @@ class ChatTemplate:
         # A video that has an image's placeholder stands where the template would put an image.
         spellings = self._processor.placeholders
         return {"type": "image" if spellings[part.kind] == spellings.get("image") else part.kind}
+
+
+def _unrenderable(turns: Sequence[Turn]) -> RequestError:
+    parts = (part for turn in turns if turn.role != "user" for part in turn.parts)
+    if any(isinstance(part, Attachment) for part in parts):
+        return RequestError(_MEDIA_MISPLACED)
+    return RequestError("the model's chat template cannot render this conversation")
 
 
 class _Named(Struct, frozen=True):

@@ -66,6 +66,13 @@ class Latest:
         return chunks[-1]
 
 
+class Summed(Latest):
+    """A count."""
+
+    def join(self, chunks: Sequence[Any]) -> object:
+        return sum(chunks)
+
+
 class Constant(Latest):
     """A number that may be repeated but never change, such as a sample rate."""
 
@@ -79,6 +86,7 @@ class Constant(Latest):
 RULES: Mapping[str, JoinRule] = {
     "text": Continued(str),
     "reasoning": Continued(str),
+    "reasoning_tokens": Summed(),
     "token_ids": Continued(list),
     "scores": Continued(list),
     "calls": Continued(list),

@@ -1,12 +1,14 @@
 """The plan stage: from a conversation of probed media to a prepared prompt, with no decoding."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from msgspec import Struct
 
 from omnipipe.checkpoint import Checkpoint
+from omnipipe.media.probes import FramesProbe, VideoProbe
 from omnipipe.prompt.assembly import Draft
 from omnipipe.prompt.budget import Budget
 from omnipipe.prompt.chat_template import ChatTemplate
@@ -19,6 +21,88 @@ from omnipipe.protocol.errors import RequestError
 _ANSWER_SHARE = 4
 """With no `max_tokens`, media shrink to leave the answer up to a quarter of the free context."""
 _NO_INPUTS = TemplateInputs()
+
+
+_SHORTEN_TEXT = "shorten the text"
+_MINOR = 10
+"""What is under a tenth of the prompt gets no advice, unless that alone could make it fit."""
+_SIZING_OPTIONS = {
+    "image": ("image_min_pixels", "image_max_pixels"),
+    "video": (
+        "video_fps",
+        "video_max_frames",
+        "video_min_pixels",
+        "video_max_pixels",
+        "video_total_pixels",
+    ),
+}
+
+
+class TooLongError(Exception):
+    def __init__(self, needs: str, remedies: Sequence[str], ranges: Sequence[str] = ()) -> None:
+        """`ranges` are the kinds of media of which a shorter time range would help."""
+        self.needs, self._remedies, self._ranges = needs, remedies, ranges
+
+    def advice(self, has_parts: bool) -> str:
+        """A request that has no content parts can give a time range only in a source."""
+        ranges = [
+            f"ask for a part of the {kind} with "
+            + (f"{kind}_start and {kind}_end, or with " if has_parts else "")
+            + "#t=60,80 after its URL"
+            for kind in self._ranges
+        ]
+        return "To make it fit, " + "; or ".join([*ranges, *self._remedies])
+
+
+def too_much_text(fewest_tokens: int, characters: int) -> TooLongError:
+    needs = f"at least {fewest_tokens} tokens of text ({characters} characters)"
+    return TooLongError(needs, [_SHORTEN_TEXT])
+
+
+def too_long(
+    text: int,
+    media: Sequence[tuple[Attachment, int]],
+    max_tokens: int | None,
+    context_length: int,
+    hears: bool,
+) -> TooLongError:
+    """`media` are the attachments with their tokens, once default budgets have shrunk fully."""
+    by_kind = Counter[str]()
+    for attachment, tokens in media:
+        by_kind[attachment.kind] += tokens
+    prompt = text + by_kind.total()
+    total = prompt + (max_tokens or 1)
+    counts = [
+        f"{text} for text",
+        *(f"{tokens} for the {each.kind} at {each.place}" for each, tokens in media),
+        f"{max_tokens or 'at least 1'} for the completion",
+    ]
+
+    least = min(total - context_length, total / _MINOR)
+    heavy = [each for each, _ in media if by_kind[each.kind] >= least]
+    remedies = [remedy for each in heavy for remedy in _remedies(each, hears)]
+    if text >= least:
+        remedies.append(_SHORTEN_TEXT)
+    if max_tokens and max_tokens >= least and max_tokens > 1:
+        room = context_length - prompt
+        remedies.append("ask for a shorter completion" + f" (at most {room} tokens)" * (room > 0))
+    timed = (e.kind for e in heavy if e.kind != "image" and not isinstance(e.probe, FramesProbe))
+    needs = f"{total} tokens: {', '.join(counts)}"
+    return TooLongError(needs, list(dict.fromkeys(remedies)), list(dict.fromkeys(timed)))
+
+
+def _remedies(attachment: Attachment, hears: bool) -> Iterator[str]:
+    probe, options = attachment.probe, attachment.options
+    has_sound = isinstance(probe, VideoProbe) and probe.has_audio
+    if hears and has_sound and options.use_audio_in_video is not False:
+        yield "leave out the video's sound with use_audio_in_video: false"
+    # Options that were given are never overridden, so only they keep a medium large.
+    if given := [o for o in _SIZING_OPTIONS.get(attachment.kind, ()) if getattr(options, o)]:
+        yield f"lower {' or '.join(given)}"
+    if attachment.kind == "image":
+        yield "send fewer images or pages"
+    elif isinstance(probe, FramesProbe):
+        yield "send fewer frames"
 
 
 class _GenerationConfig(Struct, frozen=True):
@@ -55,6 +139,8 @@ class Planner:
         self.kinds = frozenset(self._processor.placeholders)
         self.tokenizer = self._vocabulary.tokenizer
         """Its `encode` reads a control token as text."""
+        self.named_tokens = {"eos_token": processor.end_of_turn, **self._vocabulary.named}
+        self.chat_template = self._template.source
         self.stop_token_ids = self._stop_token_ids(checkpoint)
 
     def plan(
@@ -63,19 +149,24 @@ class Planner:
         max_tokens: int | None,
         default_max_tokens: int,
         inputs: TemplateInputs = _NO_INPUTS,
+        place: str = "messages",
+        advice: str = "",
+        *,
+        must_fit: bool = True,
     ) -> Plan:
+        """Errors name `place`. `advice` replaces the usual advice for a prompt that is too long.
+
+        Without `must_fit`, text that is longer than the context is planned all the same.
+        """
         attachments = attachments_of(turns)
         media = self._all_sized(attachments)
-        try:
+        with self._refusing(place, advice):
             characters = sum(len(p) for turn in turns for p in turn.parts if isinstance(p, str))
             self._refuse_endless_text(characters, len(turns))
             texts, order = self._template.render(turns, attachments, inputs)
-            opening = ""
-            if syntax := self.capabilities.syntax:
-                texts[-1], opening = syntax.open_answer(texts[-1], inputs)
-            plan = self._fit(texts, [media[at] for at in order], max_tokens, default_max_tokens)
-        except RequestError as error:
-            raise error.at("messages") from None
+            texts[-1], opening = self._open_answer(texts[-1], turns, inputs)
+            shown = [media[at] for at in order]
+            plan = self._fit(texts, shown, max_tokens, default_max_tokens, must_fit)
         return replace(plan, opening=opening) if opening else plan
 
     def plan_raw(
@@ -84,17 +175,27 @@ class Planner:
         attachments: Sequence[Attachment],
         max_tokens: int | None,
         default_max_tokens: int,
+        *,
+        must_fit: bool = True,
     ) -> Plan:
         media = self._all_sized(attachments)
         texts: Sequence[str | list[int]] = [prompt.content]
-        try:
+        with self._refusing(prompt.place, has_parts=False):
             if isinstance(prompt.content, str):
                 self._refuse_endless_text(len(prompt.content), 0)
             if prompt.has_media:
                 texts, media = self._placeholders.cut(prompt.content, media)
-            return self._fit(texts, media, max_tokens, default_max_tokens)
-        except RequestError as error:
-            raise error.at(prompt.place) from None
+            return self._fit(texts, media, max_tokens, default_max_tokens, must_fit)
+
+    def _open_answer(
+        self, prompt_end: str, turns: Sequence[Turn], inputs: TemplateInputs
+    ) -> tuple[str, str]:
+        if (syntax := self.capabilities.syntax) is None or inputs.begins == "closed":
+            return prompt_end, ""
+        if inputs.begins == "continuing":
+            said = "".join(part for part in turns[-1].parts if isinstance(part, str))
+            return prompt_end, syntax.left_open(said)
+        return syntax.open_answer(prompt_end, inputs)
 
     def _fit(
         self,
@@ -102,6 +203,7 @@ class Planner:
         media: Sequence[Sized],
         max_tokens: int | None,
         default_max_tokens: int,
+        must_fit: bool,
     ) -> Plan:
         attachments = [medium.attachment for medium in media]
         budget = Budget([medium.sizes for medium in media])
@@ -109,14 +211,20 @@ class Planner:
         def room_for_embeddings(text: int) -> int:
             left = self.context_length - text
             share = max(1, (left - budget.fewest_embeddings) // _ANSWER_SHARE)
-            return left - (max_tokens or min(default_max_tokens, share))
+            return left - (
+                min(default_max_tokens, share) if max_tokens is None else max_tokens or 1
+            )
+
+        def refusal(text: int) -> TooLongError:
+            counts = [size.num_embeddings for size in budget.sizes]
+            shown = list(zip(attachments, counts, strict=True))
+            return too_long(text, shown, max_tokens, self.context_length, "audio" in self.kinds)
 
         # The text is counted only once the embeddings alone fit, which bounds the work of a draft.
         budget.shrink_to(room_for_embeddings(0))
         if budget.num_embeddings > self.context_length:
             encoded = self._vocabulary.encode([text for text in texts if isinstance(text, str)])
-            text = sum(map(len, encoded or texts))
-            raise self._too_long(text, attachments, budget, max_tokens)
+            raise refusal(sum(map(len, encoded or texts)))
         while True:
             draft = Draft(texts, [size.write() for size in budget.sizes], self._vocabulary)
             text = draft.length - budget.num_embeddings
@@ -124,10 +232,11 @@ class Planner:
                 break
 
         room = self.context_length - draft.length
-        if room < (max_tokens or 1):
-            raise self._too_long(text, attachments, budget, max_tokens)
+        if must_fit and room < (max_tokens or 1):
+            raise refusal(text)
         prompt, decodings = draft.finish(attachments, self._fingerprint)
-        return Plan(prompt, decodings, max_tokens or min(default_max_tokens, room))
+        longest = min(default_max_tokens, room) if max_tokens is None else max_tokens
+        return Plan(prompt, decodings, longest)
 
     def _all_sized(self, attachments: Sequence[Attachment]) -> list[Sized]:
         counts = Counter(attachment.kind for attachment in attachments)
@@ -148,24 +257,20 @@ class Planner:
         """Tokenising the largest body would take minutes and gigabytes."""
         fewest = turns + characters // self._vocabulary.longest_token
         if fewest > self.context_length:
-            raise self._exceeded(f"at least {fewest} tokens of text ({characters} characters)")
+            raise too_much_text(fewest, characters)
 
-    def _too_long(
-        self, text: int, attachments: Sequence[Attachment], budget: Budget, max_tokens: int | None
-    ) -> RequestError:
-        counts = [f"{text} for text"]
-        for attachment, size in zip(attachments, budget.sizes, strict=True):
-            counts.append(f"{size.num_embeddings} for the {attachment.kind} at {attachment.place}")
-        counts.append(f"{max_tokens or 'at least 1'} for the completion")
-        total = text + budget.num_embeddings + (max_tokens or 1)
-        return self._exceeded(f"{total} tokens: {', '.join(counts)}")
-
-    def _exceeded(self, needs: str) -> RequestError:
-        return RequestError(
-            f"this model's maximum context length is {self.context_length} tokens, but the request "
-            f"needs {needs}. Send less, lower the media options or ask for a shorter completion",
-            "context_length_exceeded",
-        )
+    @contextlib.contextmanager
+    def _refusing(self, place: str, advice: str = "", has_parts: bool = True) -> Iterator[None]:
+        try:
+            yield
+        except TooLongError as error:
+            message = (
+                f"this model's maximum context length is {self.context_length} tokens, but the "
+                f"request needs {error.needs}. {advice or error.advice(has_parts)}"
+            )
+            raise RequestError(message, "context_length_exceeded", param=place) from None
+        except RequestError as error:
+            raise error.at(place) from None
 
     def _stop_token_ids(self, checkpoint: Checkpoint) -> tuple[int, ...]:
         given = checkpoint.read_optional("generation_config.json", _GenerationConfig).eos_token_id

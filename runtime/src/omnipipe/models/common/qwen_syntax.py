@@ -18,6 +18,7 @@ from collections.abc import Callable, Sequence
 
 from omnipipe.prompt.capabilities import Calls, OutputParser, ParsedText, ToolCallDelta, ToolSchemas
 from omnipipe.prompt.conversation import TemplateInputs, ToolCall
+from omnipipe.protocol.prompt import CallsOrJson
 
 THINK, END_THINK = "<think>", "</think>"
 CALL, END_CALL = "<tool_call>", "</tool_call>"
@@ -40,6 +41,9 @@ class QwenSyntax:
             prompt_end += f"\n{END_THINK}\n\n"
         return (f"{prompt_end}{CALL}\n", CALL) if inputs.begins == "with_call" else (prompt_end, "")
 
+    def left_open(self, said: str) -> str:
+        return THINK if said.lstrip().startswith(THINK) and END_THINK not in said else ""
+
     def spelling(self, call: ToolCall) -> str:
         return f'{CALL}\n{{"name": "{call.name}", "arguments": {call.arguments}}}'
 
@@ -53,6 +57,10 @@ class QwenSyntax:
             closed = {"type": "object", "additionalProperties": False}
             calls.append({**closed, "properties": fields, "required": list(fields)})
         return json.dumps({"anyOf": calls, "$defs": definitions}, ensure_ascii=False)
+
+    def calls_or_json(self, tools: ToolSchemas, schema: str, calls: Calls) -> CallsOrJson:
+        separator = "\n" if calls == "many" else None
+        return CallsOrJson(schema, self.forced_call(tools), f"{CALL}\n", f"\n{END_CALL}", separator)
 
 
 class QwenParser:
@@ -74,6 +82,10 @@ class QwenParser:
         self._last = last
         while not self.done and self._state(parsed):
             pass
+
+    @property
+    def in_reasoning(self) -> bool:
+        return self._state == self._reasoning
 
     @property
     def in_arguments(self) -> bool:

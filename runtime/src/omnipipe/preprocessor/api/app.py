@@ -10,9 +10,10 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
+from omnipipe import __version__
 from omnipipe.preprocessor.api import openapi
 from omnipipe.preprocessor.api.common.parsing import check_model
-from omnipipe.preprocessor.api.common.shapes import ModelCard, ModelList
+from omnipipe.preprocessor.api.common.shapes import ModelCard, ModelList, TokenizerInfo, Version
 from omnipipe.preprocessor.api.http.connection import ClientConnection, HungUp
 from omnipipe.preprocessor.api.http.errors import error_body, error_headers
 from omnipipe.preprocessor.api.http.health import health_routes
@@ -51,7 +52,11 @@ def api(lifecycle: Lifecycle) -> FastAPI:
     app = probes(lifecycle)
     for route in ROUTES:
         app.router.add_route(route.path, _Endpoint(lifecycle, route), ["POST"])  # type: ignore[arg-type]
-    app.include_router(_models(lifecycle))
+    app.include_router(_about_the_model(lifecycle))
+
+    @app.get("/version")
+    async def version() -> Response:
+        return JSONResponse(Version(version=__version__))
 
     @app.get("/openapi.json")
     def describe() -> Response:
@@ -78,7 +83,7 @@ def probes(lifecycle: Lifecycle) -> FastAPI:
     return app
 
 
-def _models(lifecycle: Lifecycle) -> APIRouter:
+def _about_the_model(lifecycle: Lifecycle) -> APIRouter:
     async def authorise(authorization: str = Header("")) -> None:
         lifecycle.keys.check(authorization)
 
@@ -91,15 +96,26 @@ def _models(lifecycle: Lifecycle) -> APIRouter:
         max_model_len=served.context_length,
         input_modalities=["text", *sorted(served.kinds)],
     )
-    router = APIRouter(prefix="/v1/models", dependencies=[Depends(authorise)])
+    router = APIRouter(dependencies=[Depends(authorise)])
 
-    @router.get("")
+    @router.get("/v1/models")
     async def list_models() -> Response:
         return JSONResponse(ModelList(object="list", data=[model]))
 
-    @router.get("/{name:path}")
+    @router.get("/v1/models/{name:path}")
     async def get_model(name: str) -> Response:
         check_model(name, served)
         return JSONResponse(model)
+
+    @router.get("/tokenizer_info")
+    async def tokenizer_info() -> Response:
+        planner = lifecycle.pipeline.planner
+        info = TokenizerInfo(
+            eos_token=planner.named_tokens["eos_token"],
+            bos_token=planner.named_tokens.get("bos_token"),
+            pad_token=planner.named_tokens.get("pad_token"),
+            chat_template=planner.chat_template,
+        )
+        return JSONResponse(info)
 
     return router

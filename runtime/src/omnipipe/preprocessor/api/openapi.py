@@ -1,8 +1,8 @@
 """The OpenAPI document, from the types that read the requests and build the replies."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import msgspec
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
@@ -10,7 +10,6 @@ from pydantic_core import core_schema
 
 from omnipipe import __version__
 from omnipipe.preprocessor.api.common import shapes
-from omnipipe.preprocessor.api.common.schema import Body
 from omnipipe.preprocessor.api.routes import ROUTES, Route
 
 Node = dict[str, Any]
@@ -52,6 +51,13 @@ def document() -> Node:
             "get_model", "That model by its name.", shapes.ModelCard, 401, 404
         )
         | {"parameters": [name]},
+        "/tokenizer_info": _read(
+            "get_tokenizer", "The special tokens and the chat template.", shapes.TokenizerInfo, 401
+        ),
+        "/version": _open(
+            "get_version", "The server's release.", {_JSON: {"schema": _named(shapes.Version)}}
+        ),
+        "/health": _open("get_health_alias", "vLLM's and SGLang's name for /healthz."),
         "/healthz": _open("get_health", "Whether the process is alive."),
         "/readyz": ready,
         "/metrics": _open("get_metrics", "Metrics for Prometheus."),
@@ -74,14 +80,20 @@ def document() -> Node:
 def _ask(route: Route) -> Node:
     body = _named(route.request)
     events = {"anyOf": [_named(shape) for shape in (*route.events, shapes.Failure)]}
-    content = {_JSON: {"schema": _named(route.whole)}, "text/event-stream": {"schema": events}}
+    content: Node = {_JSON: {"schema": _named(route.whole)}}
+    if route.events:
+        content["text/event-stream"] = {"schema": events}
     takes, headers = _JSON, _HEADERS
     if not route.takes_json:
         file = {"type": "string", "format": "binary"}
         body = {"allOf": [body, {"properties": {"file": file}, "required": ["file"]}]}
         takes, content = "multipart/form-data", content | _TEXT
         headers = headers | {"X-Finish-Reason": "Of a whole reply: `length` if it was cut."}
-    answer = {"description": _EVENTS, "headers": _headers(headers), "content": content}
+    answer = {
+        "description": _EVENTS if route.events else "The result.",
+        "headers": _headers(headers),
+        "content": content,
+    }
     return {
         "operationId": route.name,
         "summary": route.summary,
@@ -117,7 +129,11 @@ def _headers(meanings: Mapping[str, str]) -> Node:
     return {name: {"description": m, "schema": {"type": "string"}} for name, m in meanings.items()}
 
 
-def _named(shape: type) -> Node:
+def _named(shape: Any) -> Node:
+    if get_origin(shape) is list:
+        return {"type": "array", "items": _named(*get_args(shape))}
+    if choices := get_args(shape):
+        return {"anyOf": [_named(choice) for choice in choices]}
     return {"$ref": _REFERENCE.format(shape.__name__)}
 
 
@@ -144,24 +160,17 @@ def _requests() -> Node:
     )
     schemas: Node = found["$defs"]
     for route in ROUTES:
-        schema = schemas[route.request.__name__]
-        schema["properties"].update(_unused(route.request))
-        if not route.takes_json:
-            del schema["additionalProperties"]  # the form has its file besides
+        if not route.takes_json:  # the form has its file besides
+            del schemas[route.request.__name__]["additionalProperties"]
     return schemas
 
 
-def _unused(request: type[Body]) -> Iterator[tuple[str, Node]]:
-    for name in sorted(request.ignored):
-        yield name, {"description": "Ignored."}
-    for name, neutral in request.refused.items():
-        yield name, {"description": "Not supported.", "enum": [*neutral, None]}
-
-
 def _replies() -> Node:
-    replies = [shape for route in ROUTES for shape in (route.whole, *route.events)]
+    replies = [
+        s for route in ROUTES for s in (*(get_args(route.whole) or [route.whole]), *route.events)
+    ]
     _, schemas = msgspec.json.schema_components(
-        [*replies, shapes.ModelList, shapes.Failure],
+        [*replies, shapes.ModelList, shapes.Failure, shapes.TokenizerInfo, shapes.Version],
         ref_template=_REFERENCE.format("{name}"),
         schema_hook=lambda _blob: {"type": "string", "contentEncoding": "base64"},
     )

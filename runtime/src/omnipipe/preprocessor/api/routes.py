@@ -2,12 +2,13 @@
 
 from functools import partial
 
-from omnipipe.preprocessor.api import completions, generate, transcriptions
+from omnipipe.preprocessor.api import completions, generate, tokens, transcriptions
 from omnipipe.preprocessor.api.chat.parsing import parse_chat
 from omnipipe.preprocessor.api.chat.reply import ChatReply
 from omnipipe.preprocessor.api.chat.schema import ChatRequest
 from omnipipe.preprocessor.api.chat.shapes import ChatChunk, ChatCompletion
 from omnipipe.preprocessor.api.common.route import Route as Route
+from omnipipe.preprocessor.api.generate_reply import GenerateReply, GenerateResult
 
 ROUTES = (
     Route(
@@ -34,11 +35,31 @@ ROUTES = (
         name="generate",
         path="/generate",
         parser=lambda _: generate.parse_generate,
-        reply=generate.GenerateReply,
+        reply=GenerateReply,
         summary="Continue text or token ids with media, in SGLang's shape.",
         request=generate.GenerateRequest,
-        whole=generate.GenerateResult,
-        events=(generate.GenerateResult,),
+        whole=GenerateResult | list[GenerateResult],
+        events=(GenerateResult,),
+    ),
+    Route(
+        name="tokenize",
+        path="/tokenize",
+        parser=lambda _: tokens.parse_tokenize,
+        reply=tokens.TokenizeReply,
+        summary="The token ids of a text or of a conversation with media. It needs no thinker.",
+        request=tokens.TokenizeRequest,
+        whole=tokens.Tokenized,
+        events=(),
+    ),
+    Route(
+        name="detokenize",
+        path="/detokenize",
+        parser=lambda _: tokens.parse_detokenize,
+        reply=tokens.DetokenizeReply,
+        summary="The text of token ids. It needs no thinker.",
+        request=tokens.DetokenizeRequest,
+        whole=tokens.Detokenized,
+        events=(),
     ),
     Route(
         name="transcription",

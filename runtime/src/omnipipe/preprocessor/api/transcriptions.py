@@ -74,6 +74,8 @@ def parse_transcription(
         stop=(),
         detokenizer=DetokenizerOptions(reasoning=served.capabilities.reasons),
         tokens_per_second=_TOKENS_A_SECOND,
+        prompt_param="file",
+        length_advice="Send a shorter file",
     )
     parsing.check_prompt(question, served, "prompt")
     return question, ReplyOptions(request.stream, logprobs=bool(request.include), plain_text=plain)

@@ -9,7 +9,7 @@ from omnipipe.preprocessor.output.delta import TokenLogprob
 from omnipipe.prompt.output_rules import RULES, JoinRule
 from omnipipe.protocol.errors import RequestError
 
-_SCORE_BYTES = 130
+LOGPROB_BYTES = 130
 """The size of one log-probability with its token, as Python objects."""
 
 
@@ -44,7 +44,7 @@ class Accumulator:
             if self._keep is None or key in self._keep:
                 if key == "scores" and self._hold:
                     scores = cast(list[TokenLogprob], chunk)
-                    self._hold(_SCORE_BYTES * sum(1 + len(score.top_logprobs) for score in scores))
+                    self._hold(LOGPROB_BYTES * sum(1 + len(score.top_logprobs) for score in scores))
                 self._kept.setdefault(key, []).append(self._own(chunk))
 
     def whole(self) -> dict[str, Any]:

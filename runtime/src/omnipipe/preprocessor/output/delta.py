@@ -25,6 +25,8 @@ class Delta:
     stopped_by: str | None = None
     """The stop string that ended the answer."""
     reasoning: str = ""
+    reasoning_tokens: int = 0
+    """How many of `token_ids` are reasoning or the marks around it."""
     calls: list[ToolCallDelta] = field(default_factory=list)
     call_is_cut: bool = False
     """Whether the answer ended inside the arguments of its last call."""

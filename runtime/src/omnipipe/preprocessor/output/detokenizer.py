@@ -4,6 +4,7 @@ import codecs
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 from msgspec import Struct
@@ -14,7 +15,7 @@ from omnipipe.preprocessor.output.accumulator import bad_output
 from omnipipe.preprocessor.output.delta import Delta, TokenLogprob
 from omnipipe.prompt import sentencepiece
 from omnipipe.prompt.capabilities import Calls, OutputParser, PlainText
-from omnipipe.protocol.exchange import Array, Arrays, End, Tokens
+from omnipipe.protocol.exchange import Array, Arrays, End, PromptLogprobs, Tokens
 from omnipipe.protocol.prompt import Outputs
 
 _UNLIKELY = -9999.0
@@ -54,21 +55,32 @@ class TokenBytes:
         self._tokenizer = tokenizer
         added = tokenizer.get_added_tokens_decoder()
         self.control = frozenset(index for index, token in added.items() if token.special)
+        sample = tokenizer.encode("a")
+        self.bos: list[int] = sample.ids[: sum(takewhile(bool, sample.special_tokens_mask))]
+        """The tokens that the tokenizer puts before a text."""
         self.drops_first_space = sentencepiece.first_is_dropped(tokenizer)
         self._marks_spaces = sentencepiece.are_marked(tokenizer)
         as_written = self.control if self._marks_spaces else added
         self._bytes: dict[int, bytes] = {i: added[i].content.encode() for i in as_written}
 
+    def spelling_of(self, token_id: int) -> str:
+        """Empty for the tokens that pad a model's vocabulary beyond its tokenizer's."""
+        return self._tokenizer.id_to_token(token_id) or ""
+
     def bytes_of(self, token_id: int) -> bytes:
         if token_id not in self._bytes:
-            # A model's vocabulary is often padded beyond its tokenizer's.
-            spelling = self._tokenizer.id_to_token(token_id) or ""
+            spelling = self.spelling_of(token_id)
             self._bytes[token_id] = (
                 sentencepiece.bytes_of(spelling)
                 if self._marks_spaces
                 else spelling.translate(_UNSPELL).encode("latin-1")
             )
         return self._bytes[token_id]
+
+    def text_of(self, token_ids: Sequence[int], control_tokens: bool = True) -> str:
+        shown = (token for token in token_ids if control_tokens or token not in self.control)
+        text = b"".join(map(self.bytes_of, shown)).decode(errors="replace")
+        return text.removeprefix(" ") if self.drops_first_space else text
 
     def logprob(
         self, token_id: int, value: float, top_logprobs: Sequence[tuple[int, float]] | None = None
@@ -89,11 +101,17 @@ class Detokenizer:
         options: DetokenizerOptions = _PLAIN,
         parser: OutputParser | None = None,
         continues: bool = False,
+        min_tokens: int = 0,
     ) -> None:
-        """An answer that `continues` its prompt's text keeps the space before its first word."""
+        """An answer that `continues` its prompt's text keeps the space before its first word.
+
+        Stop strings in its first `min_tokens` tokens do not end it.
+        """
         self._drops_space = vocabulary.drops_first_space and not continues
         self._vocabulary = vocabulary
-        self._stop = stop
+        self._given_stop = stop
+        self._stop = () if min_tokens else stop
+        self._tokens_before_stop = min_tokens
         self._shows_stop = options.stop
         self._unseen_control = () if options.control_tokens else vocabulary.control
         self._unseen_stops = () if options.stop else stop_token_ids
@@ -113,7 +131,9 @@ class Detokenizer:
         }
         self._awaited = {key: rows for key, (wanted, rows) in awaited.items() if wanted}
 
-    def write(self, event: Tokens | Arrays | End) -> Delta:
+    def write(self, event: PromptLogprobs | Tokens | Arrays | End) -> Delta:
+        if isinstance(event, PromptLogprobs):
+            raise bad_output("prompt_logprobs", "they came out of turn")
         delta = Delta()
         if isinstance(event, Arrays):
             delta.outputs = {key: self._take(key, value) for key, value in event.values.items()}
@@ -133,8 +153,13 @@ class Detokenizer:
             if event.logprobs:
                 top = event.top[index] if event.top else []
                 delta.scores.append(token_logprob(token, event.logprobs[index], top))
+            was_reasoning = self._parser.in_reasoning
             if token not in self._unseen_control and token not in self._unseen_stops:
                 self._add(delta, self._utf8.decode(self._vocabulary.bytes_of(token)))
+            delta.reasoning_tokens += was_reasoning or self._parser.in_reasoning
+            self._tokens_before_stop -= 1
+            if not self._tokens_before_stop:
+                self._stop = self._given_stop
             if self._stopped:
                 break
 

@@ -1,26 +1,25 @@
 """What a request asks of an answer's form: tools, a JSON schema, speech and other outputs."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from omnipipe.preprocessor.api.chat import schema
 from omnipipe.preprocessor.api.chat.schema import ChatRequest
+from omnipipe.preprocessor.api.common import parsing, structured
 from omnipipe.preprocessor.api.common.schema import OutputKey, SamplingFields, Voice
 from omnipipe.preprocessor.api.common.served_model import ServedModel
 from omnipipe.preprocessor.api.common.validation import shortened, unsupported
 from omnipipe.preprocessor.output.audio_formats import Format
 from omnipipe.preprocessor.output.detokenizer import DetokenizerOptions
-from omnipipe.prompt.capabilities import ToolSchemas
+from omnipipe.prompt.capabilities import Calls, ToolSchemas
 from omnipipe.prompt.conversation import TemplateInputs
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.prompt import Grammar, Outputs, Speech
-from omnipipe.protocol.units import MiB
 
-MAX_SCHEMA_CHARACTERS = 1 * MiB
 WOULD_BE_SPOKEN = "the talker would speak on past a stop string; use stop_token_ids"
+NOT_WITH_SPEECH = "a spoken answer cannot come with the prompt's log-probabilities"
 
-_ANY_OBJECT = {"type": "object"}
 _NO_ARGUMENTS = {"type": "object", "additionalProperties": False}
 
 
@@ -45,44 +44,63 @@ def constraints_of(request: ChatRequest, served: ServedModel) -> OutputConstrain
     if wanted.speech and tools:
         why = 'the talker would read a call aloud; leave them out, or set tool_choice to "none"'
         raise unsupported("tools", why)
+    if wanted.speech and request.prompt_logprobs is not None:
+        raise unsupported("prompt_logprobs", NOT_WITH_SPEECH)
     offered = tuple(json.dumps(_as_written(tool), ensure_ascii=False) for tool in tools)
+    inputs = TemplateInputs(offered, _thinking(request, served, bool(wanted.speech)))
+    calls: Calls = ("many" if request.parallel_tool_calls else "one") if tools else "none"
+    shown = replace(parsing.detokenizer_options(request), calls=calls)
+    asked, syntax = structured.constraint_of(request), served.capabilities.syntax
+    if asked and tools and not isinstance(asked.rule, str):
+        why = 'it leaves the model no way to call a tool; set tool_choice to "none"'
+        raise unsupported(asked.place, why)
+
+    rule, strict = asked.rule if asked else None, {}
+    if syntax and request.tool_choice.type in ("required", "function"):
+        if any(request.stop):
+            raise unsupported("stop", "a stop string could cut the call that tool_choice asks for")
+        structured.check_size(rule := syntax.forced_call(_callable(request)), "tools")
+        inputs, shown = replace(inputs, begins="with_call"), replace(shown, calls="one")
+    elif rule:
+        if syntax and tools and isinstance(rule, str):
+            rule = syntax.calls_or_json(_callable(request), rule, calls)
+            structured.check_size(rule, "tools")
+        inputs = replace(inputs, begins="with_json")
+    else:
+        functions = (tool.function for tool in tools if tool.function.strict)
+        strict = {f.name: structured.schema_text(_arguments(f), "tools") for f in functions}
+        shown = replace(shown, reasoning=served.capabilities.reasons and not audio_format)
+
+    if request.continue_final_message:
+        _check_continuing(request, is_json=isinstance(rule, str) or bool(rule and tools))
+        inputs = replace(inputs, begins="continuing")
+    elif not request.add_generation_prompt:
+        if inputs.begins == "with_call":
+            raise unsupported("add_generation_prompt", "a call that is required needs it")
+        inputs = replace(inputs, begins="closed")
+    return OutputConstraints(inputs, shown, rule, wanted, audio_format, strict)
+
+
+def _thinking(request: ChatRequest, served: ServedModel, speaks: bool) -> bool | None:
+    """The template's `enable_thinking`. No family tells one level of effort from another."""
     thinking = request.chat_template_kwargs.enable_thinking
     if request.reasoning_effort == "none":
         thinking = False
-    if wanted.speech and not thinking:
-        thinking = None  # a template would write an empty <think> block, and the talker read it
+    elif request.reasoning_effort and thinking is None and served.capabilities.reasons:
+        thinking = True
+    # Told not to think, a template writes an empty block of reasoning, which a talker would read.
+    return None if speaks and not thinking else thinking
 
-    if request.tool_choice.type in ("required", "function"):
-        if any(request.stop):
-            raise unsupported("stop", "a stop string could cut the call that tool_choice asks for")
-        assert served.capabilities.syntax
-        call = served.capabilities.syntax.forced_call(_callable(request))
-        call = checked_schema(call, "tools") if isinstance(call, str) else call
-        inputs = TemplateInputs(offered, thinking, "with_call")
-        return OutputConstraints(
-            inputs, DetokenizerOptions(calls="one"), call, wanted, audio_format
-        )
-    if (form := request.response_format).type != "text":
-        if tools:
-            why = 'a schema leaves the model no way to call a tool; set tool_choice to "none"'
-            raise unsupported("response_format", why)
-        template_inputs = TemplateInputs((), thinking, "with_json")
-        return OutputConstraints(
-            template_inputs,
-            DetokenizerOptions(),
-            _json(_schema(form), "response_format"),
-            wanted,
-            audio_format,
-        )
-    functions = (tool.function for tool in tools if tool.function.strict)
-    strict = {function.name: _json(_arguments(function), "tools") for function in functions}
-    detokenizer = DetokenizerOptions(
-        reasoning=served.capabilities.reasons and not audio_format,
-        calls=("many" if request.parallel_tool_calls else "one") if tools else "none",
-    )
-    return OutputConstraints(
-        TemplateInputs(offered, thinking), detokenizer, None, wanted, audio_format, strict
-    )
+
+def _check_continuing(request: ChatRequest, is_json: bool) -> None:
+    last = request.messages[-1]
+    ends_in_text = not last.content or last.content[-1].type == "text"
+    if last.role != "assistant" or last.tool_calls or not ends_in_text:
+        why = "the last message must be an assistant's, end in text and have no tool_calls"
+        raise RequestError(why, "invalid_value", param="continue_final_message")
+    if is_json:
+        why = "a JSON schema or a required call governs a whole answer, so it cannot continue one"
+        raise unsupported("continue_final_message", why)
 
 
 def outputs(
@@ -136,7 +154,7 @@ def _as_written(tool: schema.Tool) -> object:
 
 
 def _arguments(function: schema.Function) -> dict[str, Any]:
-    return _ANY_OBJECT | function.parameters if function.parameters else _NO_ARGUMENTS
+    return structured.ANY_OBJECT | function.parameters if function.parameters else _NO_ARGUMENTS
 
 
 def _callable(request: ChatRequest) -> ToolSchemas:
@@ -147,22 +165,3 @@ def _callable(request: ChatRequest) -> ToolSchemas:
         why = f"no tool is named {shortened(name)!r}"
         raise RequestError(why, "invalid_value", param="tool_choice")
     return {name: schemas[name]}
-
-
-def _schema(form: schema.ResponseFormat) -> object:
-    if form.type == "json_object":
-        return _ANY_OBJECT
-    if form.json_schema is None:
-        raise RequestError("field required", "invalid_value", param="response_format.json_schema")
-    return form.json_schema.content
-
-
-def _json(value: object, place: str) -> str:
-    return checked_schema(json.dumps(value, ensure_ascii=False), place)
-
-
-def checked_schema(text: str, place: str) -> str:
-    if len(text) > MAX_SCHEMA_CHARACTERS:
-        why = f"the schema has {len(text)} characters, over the limit of {MAX_SCHEMA_CHARACTERS}"
-        raise RequestError(why, "limit_exceeded", param=place)
-    return text

@@ -9,7 +9,7 @@ from omnipipe.prompt.conversation import ToolCall
 from omnipipe.protocol.errors import RequestError
 
 _AUDIO_ID = "audio_said_"
-_ASSISTANTS_FIELDS = ("audio", "reasoning_content", "tool_calls")
+_ASSISTANTS_FIELDS = ("audio", "reasoning", "reasoning_content", "tool_calls")
 
 
 def audio_id(transcript: str) -> str:

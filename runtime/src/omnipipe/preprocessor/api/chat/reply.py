@@ -31,8 +31,8 @@ class ChatReply(Reply):
 
     def first_events(self, choice: ReplyChoice) -> Iterator[shapes.ChatChunk]:
         chunk = self._chunk(choice, Delta(), {"role": "assistant", "content": ""})
-        if self.options.token_ids:
-            chunk["prompt_token_ids"] = choice.plan.prompt.token_ids
+        if not choice.index:
+            self._add_prompt(chunk)
         yield chunk
 
     def events(self, choice: ReplyChoice, delta: Delta) -> Iterator[shapes.ChatChunk]:
@@ -57,9 +57,14 @@ class ChatReply(Reply):
             "choices": [self._whole_choice(choice) for choice in self.choices],
             "usage": self.usage(),
         }
-        if self.options.token_ids:
-            body["prompt_token_ids"] = self.choices[0].plan.prompt.token_ids
+        self._add_prompt(body)
         return body
+
+    def _add_prompt(self, body: shapes.ChatChunk | shapes.ChatCompletion) -> None:
+        if self.options.token_ids:
+            body["prompt_token_ids"] = self.plans[0].prompt.token_ids
+        if (top := self.options.prompt_logprobs) is not None:
+            body["prompt_logprobs"] = self.ranked_logprobs(self.choices[0], top)
 
     @cached_property
     def _states(self) -> dict[ReplyChoice, _ChoiceState]:
@@ -133,7 +138,18 @@ class ChatReply(Reply):
             fields["token_ids"] = delta.token_ids
         if delta.outputs and (arrays := arrays_of(delta)):
             fields["outputs"] = arrays
+        if delta.finish_reason == "length":
+            fields["length_limit"] = self._length_limit(choice)
         return fields
+
+    def _length_limit(self, choice: ReplyChoice) -> shapes.LengthLimit:
+        if choice.completion_tokens < choice.plan.max_tokens:
+            return "audio.max_frames"
+        if self.options.has_max_tokens:
+            return "max_tokens"
+        total = choice.plan.prompt.length + choice.plan.max_tokens
+        is_full = total >= self.served.context_length
+        return "context_length" if is_full else "default_max_tokens"
 
     def _finish_reason(self, choice: ReplyChoice, delta: Delta) -> shapes.ChatFinishReason | None:
         stopped = delta.finish_reason == "stop" and not delta.call_is_cut

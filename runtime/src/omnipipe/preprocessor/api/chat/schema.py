@@ -5,19 +5,17 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter
+from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter, ValidationInfo
 from pydantic_core import PydanticCustomError
 
+from omnipipe.preprocessor.api.chat.parts import Annotatable, Part
 from omnipipe.preprocessor.api.common import schema
-from omnipipe.preprocessor.api.common.schema import Items, JsonSchema, Length, Strict, Voice
-from omnipipe.protocol.prompt import MAX_TOP_LOGPROBS
+from omnipipe.preprocessor.api.common.schema import Items, JsonSchema, Strict, Voice
+from omnipipe.preprocessor.api.common.structured import ConstraintFields
 
 Mode = Literal["none", "auto", "required"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 SourceList = Annotated[Items[str], BeforeValidator(schema.listed, str | list[str])]
-
-
-def _located(value: object) -> object:
-    return {"url": value} if isinstance(value, str) else value
 
 
 def _parts(value: object) -> object:
@@ -31,59 +29,13 @@ def _typed(value: object) -> object:
     return {"type": value} if isinstance(value, str) else value
 
 
-class Location(Strict):
-    url: str
-
-
-class ImageLocation(Location):
-    detail: Literal["auto", "low", "high"] = "auto"
-
-
-class InlineAudio(Strict):
-    data: str
-    format: str = Field("", description="Ignored: the format is told from the bytes.")
-
-
-class TextPart(Strict):
-    type: Literal["text"]
-    text: str
-
-
-class ImagePart(Strict):
-    type: Literal["image_url"]
-    image_url: Annotated[ImageLocation, BeforeValidator(_located, ImageLocation | str)]
-
-
-class VideoPart(Strict):
-    type: Literal["video_url"]
-    video_url: Annotated[Location, BeforeValidator(_located, Location | str)]
-
-
-class FramesPart(Strict):
-    type: Literal["video"]
-    video: Annotated[Items[str], Field(min_length=1)]
-
-
-class AudioPart(Strict):
-    type: Literal["audio_url"]
-    audio_url: Annotated[Location, BeforeValidator(_located, Location | str)]
-
-
-class InlineAudioPart(Strict):
-    type: Literal["input_audio"]
-    input_audio: InlineAudio
-
-
-Part = TextPart | ImagePart | VideoPart | FramesPart | AudioPart | InlineAudioPart
-
-
-class CalledFunction(Strict):
+class CalledFunction(Annotatable):
     name: str
     arguments: str = ""
     parsed_arguments: Any = None
 
 
-class EarlierCall(Strict):
+class EarlierCall(Annotatable):
     id: str = ""
     type: Literal["function"] = "function"
     function: CalledFunction
@@ -98,13 +50,25 @@ class EarlierAudio(Strict):
     sample_rate: int = 0
 
 
-class ChatMessage(Strict):
+class ChatMessage(Annotatable):
+    refused: ClassVar = {
+        "function_call": (),
+        "images": ([],),
+        "refusal": ("",),
+        "thinking_blocks": ([],),
+    }
+    instead: ClassVar = {
+        "function_call": "send tool_calls",
+        "images": "send images at the top level of the request, or each as an image_url part",
+    }
+
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Annotated[
         Items[Annotated[Part, Field(discriminator="type")]],
         BeforeValidator(_parts, str | Part | list[str | Part]),
     ] = []
     reasoning_content: str = ""
+    reasoning: str = Field("", description="vLLM's name for reasoning_content.")
     tool_calls: Items[EarlierCall] = []
     tool_call_id: str = ""
     audio: EarlierAudio | None = None
@@ -114,14 +78,14 @@ class ChatMessage(Strict):
     parsed: Any = None
 
 
-class Function(Strict):
+class Function(Annotatable):
     name: Annotated[str, Field(pattern=r"^[\w.:/-]{1,128}$")]
     description: str = ""
     parameters: JsonSchema = {}
     strict: bool = False
 
 
-class Tool(Strict):
+class Tool(Annotatable):
     type: Literal["function"]
     function: Function
 
@@ -135,22 +99,10 @@ class ToolChoice(Strict):
     function: ChosenFunction = ChosenFunction()
 
 
-class NamedSchema(Strict):
-    name: str = ""
-    description: str = ""
-    content: JsonSchema = Field(alias="schema")
-    strict: bool = Field(True, description="Ignored: an answer always follows its schema.")
-
-
-class ResponseFormat(Strict):
-    type: Literal["text", "json_object", "json_schema"] = "text"
-    json_schema: NamedSchema | None = None
-
-
-def _voice_or_sources(value: object) -> object:
+def _voice_or_sources(value: object, info: ValidationInfo) -> object:
     # A union would report the faults of both readings.
     if isinstance(value, dict):
-        return Voice.model_validate(value)
+        return Voice.model_validate(value, context=info.context)
     return _SOURCES.validate_python(value)
 
 
@@ -159,13 +111,18 @@ _Audio = Voice | str | list[str]
 
 
 class TemplateOptions(Strict):
+    home: ClassVar = "in chat_template_kwargs"
+
     enable_thinking: bool | None = None
 
 
-class ChatRequest(schema.Body, schema.SamplingFields, schema.MediaFields):
+class ChatRequest(
+    schema.Body, schema.PeerFields, schema.SamplingFields, ConstraintFields, schema.MediaFields
+):
     model_config = ConfigDict(alias_generator=None, validate_by_alias=False)
     ignored: ClassVar = frozenset(
         {
+            "cache_control",
             "metadata",
             "prediction",
             "prompt_cache_key",
@@ -173,16 +130,22 @@ class ChatRequest(schema.Body, schema.SamplingFields, schema.MediaFields):
             "safety_identifier",
             "service_tier",
             "store",
-            "user",
+            "verbosity",
         }
     )
     refused: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        "add_special_tokens": (False,),
+        "chat_template": (),
+        "documents": ([],),
+        "echo": (False,),
         "function_call": ("none", "auto"),
         "functions": ([],),
-        "n": (1,),
-        "verbosity": ("medium",),
+        "include_reasoning": (True,),
+        "separate_reasoning": (True,),
+        "stream_reasoning": (True,),
         "web_search_options": (),
     }
+    instead: ClassVar = {"function_call": "send tool_choice", "functions": "send tools"}
 
     model: str = ""
     messages: Annotated[Items[ChatMessage], Field(min_length=1)]
@@ -192,19 +155,21 @@ class ChatRequest(schema.Body, schema.SamplingFields, schema.MediaFields):
     audios: SourceList = []
     audio: Annotated[Voice | list[str], PlainValidator(_voice_or_sources, _Audio)] = []
 
-    max_completion_tokens: Length | None = None
-    max_tokens: Length | None = None
+    max_completion_tokens: schema.MaxTokens | None = None
+    max_tokens: schema.MaxTokens | None = None
     modalities: Items[Literal["text", "audio"]] = ["text"]
     tools: Annotated[Items[Tool], Field(max_length=schema.MAX_TOOLS)] = []
     tool_choice: Annotated[ToolChoice, BeforeValidator(_typed, ToolChoice | Mode)] = ToolChoice()
     parallel_tool_calls: bool = True
-    response_format: ResponseFormat = ResponseFormat()
-    reasoning_effort: Literal["none"] | None = None
+    reasoning_effort: Effort | None = None
     chat_template_kwargs: TemplateOptions = TemplateOptions()
+    continue_final_message: bool = False
+    add_generation_prompt: bool = True
 
     stream: bool = False
     stream_options: schema.StreamOptions = schema.StreamOptions()
     logprobs: bool = False
-    top_logprobs: Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)] = 0
+    top_logprobs: schema.TopLogprobs = 0
+    prompt_logprobs: schema.TopLogprobs | None = None
     return_token_ids: bool = False
     return_outputs: Items[schema.OutputKey] = []

@@ -3,11 +3,13 @@
 from typing import Literal, NotRequired, TypedDict
 
 from omnipipe.preprocessor.api.common.arrays import OutputArrays
-from omnipipe.preprocessor.api.common.shapes import FinishReason, Head, Usage
+from omnipipe.preprocessor.api.common.shapes import FinishReason, Head, RankedLogprobs, Usage
 from omnipipe.preprocessor.api.http.connection import Blob
 from omnipipe.preprocessor.output.detokenizer import Logprob
 
 ChatFinishReason = Literal[FinishReason, "tool_calls"]
+LengthLimit = Literal["max_tokens", "default_max_tokens", "context_length", "audio.max_frames"]
+"""Which limit cut an answer whose finish reason is "length"."""
 
 
 class FunctionCall(TypedDict):
@@ -59,6 +61,7 @@ class ChoiceFields(TypedDict):
     logprobs: ChatLogprobs | None
     token_ids: NotRequired[list[int]]
     outputs: NotRequired[OutputArrays]
+    length_limit: NotRequired[LengthLimit]
 
 
 class ChatChoice(ChoiceFields):
@@ -76,6 +79,7 @@ class ChatCompletion(Head):
     choices: list[ChatChoice]
     usage: Usage
     prompt_token_ids: NotRequired[list[int]]
+    prompt_logprobs: NotRequired[RankedLogprobs]
 
 
 class ChatChunk(Head):
@@ -83,3 +87,4 @@ class ChatChunk(Head):
     choices: list[ChatChunkChoice]
     usage: NotRequired[Usage]
     prompt_token_ids: NotRequired[list[int]]
+    prompt_logprobs: NotRequired[RankedLogprobs]

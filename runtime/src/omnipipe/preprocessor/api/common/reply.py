@@ -6,23 +6,29 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field
+from typing import ClassVar, TypeVar
 
 from omnipipe.preprocessor.api.common.served_model import ReplyOptions, ServedModel
-from omnipipe.preprocessor.api.common.shapes import Head, Usage
+from omnipipe.preprocessor.api.common.shapes import Head, RankedLogprob, RankedLogprobs, Usage
 from omnipipe.preprocessor.api.http.connection import ClientConnection
-from omnipipe.preprocessor.output.accumulator import Accumulator
-from omnipipe.preprocessor.output.delta import Delta
+from omnipipe.preprocessor.output.accumulator import LOGPROB_BYTES, Accumulator
+from omnipipe.preprocessor.output.delta import Delta, TokenLogprob
 from omnipipe.preprocessor.output.detokenizer import TokenBytes
 from omnipipe.prompt.conversation import Plan
 
 KEEP_OPEN_SECONDS = 10.0
 
 _MAX_INLINE_LOGPROBS = 256
+_MAX_INLINE_CHOICES = 16
+_MAX_INLINE_TOKENS = 8192
+_PROMPT_TOKEN_BYTES = 16
+_ANSWER_TOKEN_BYTES = 64
+"""With the budget's allowance for copies, these cover a token's Python objects."""
 # Threads of their own, so that encoding long answers never holds up the spooling of bodies.
 _shapers = ThreadPoolExecutor(2)
 
+T = TypeVar("T")
 Shape = Mapping[str, object]
 """Any of the TypedDicts that a route declares for its replies."""
 
@@ -37,6 +43,9 @@ class ReplyChoice:
     has_begun: bool = False
     cached_tokens: int = 0
     completion_tokens: int = 0
+    reasoning_tokens: int = 0
+    prompt_logprobs: list[TokenLogprob | None] = field(default_factory=list)
+    """One for each of the prompt's tokens, if the request asked for them."""
 
     def so_far(self) -> Delta:
         return Delta.of(self.accumulator.whole())
@@ -63,6 +72,8 @@ class Reply(ABC):
         self.hold = hold
         self.id = uuid.uuid4().hex
         self.created = int(time.time())
+        self.plans: Sequence[Plan] = ()
+        self.n = 1
         self.choices: list[ReplyChoice] = []
         self._is_large = False
 
@@ -73,22 +84,43 @@ class Reply(ABC):
             if self.options.stream and not (len(self.choices) == 1 and self.choices[0].has_begun):
                 await self.client.send_comment()
 
-    def expect(self, plans: Sequence[Plan]) -> None:
+    def expect(self, plans: Sequence[Plan], n: int = 1) -> None:
+        """Whatever outgrows one prompt with one answer is charged to the output memory."""
+        self.plans, self.n = plans, n
+        tokens = sum(len(plan.prompt.token_ids) for plan in plans)
+        if tokens > self.served.context_length:
+            self.hold(_PROMPT_TOKEN_BYTES * tokens)
+        self._is_large = not n and tokens > _MAX_INLINE_TOKENS
+        if (top := self.options.prompt_logprobs) is not None:
+            self.hold(LOGPROB_BYTES * (1 + top) * tokens * n)
+            self._is_large = (1 + top) * tokens * n > _MAX_INLINE_LOGPROBS
         rules, keep = self.served.capabilities.rules, self.recalled if self.options.stream else None
-        self.choices = [
-            ReplyChoice(index, plan, Accumulator(rules, keep, self.hold))
-            for index, plan in enumerate(plans)
-        ]
+        for plan in plans:
+            unscored: list[TokenLogprob | None] = []
+            if top is not None:
+                unscored += [None] * len(plan.prompt.token_ids)
+            for _ in range(n):
+                choice = ReplyChoice(len(self.choices), plan, Accumulator(rules, keep, self.hold))
+                choice.prompt_logprobs = unscored
+                self.choices.append(choice)
+
+    def score_prompt(self, index: int, logprobs: list[TokenLogprob | None]) -> None:
+        for choice in self.choices[index : index + self.n]:
+            choice.prompt_logprobs = logprobs
 
     async def begin(self, index: int, cached_tokens: int) -> None:
         choice = self.choices[index]
         choice.has_begun, choice.cached_tokens = True, cached_tokens
         if self.options.stream:
-            await self._send_all(self.first_events(choice))
+            events = await _shaped(lambda: list(self.first_events(choice)), self._is_large)
+            await self._send_all(events)
 
     async def add(self, index: int, delta: Delta) -> None:
         choice = self.choices[index]
         choice.completion_tokens += len(delta.token_ids)
+        choice.reasoning_tokens += delta.reasoning_tokens
+        if index and (self.recalled or not self.options.stream):
+            self.hold(_ANSWER_TOKEN_BYTES * len(delta.token_ids))
         choice.accumulator.add(delta.chunks())
         if self.options.stream:
             await self._send_all(self.events(choice, delta))
@@ -101,11 +133,8 @@ class Reply(ABC):
             await self.end_stream()
             return
         logprobs = self.usage()["completion_tokens"] if self.options.logprobs else 0
-        if self._is_large or logprobs > _MAX_INLINE_LOGPROBS:
-            body = await asyncio.get_running_loop().run_in_executor(_shapers, self.whole)
-        else:
-            body = self.whole()
-        await self.send_whole(body)
+        is_large = logprobs > _MAX_INLINE_LOGPROBS or len(self.choices) > _MAX_INLINE_CHOICES
+        await self.send_whole(await _shaped(self.whole, self._is_large or is_large))
 
     def first_events(self, choice: ReplyChoice) -> Iterable[Shape]:
         return ()
@@ -133,15 +162,42 @@ class Reply(ABC):
         return {"id": prefix + self.id, "created": self.created, "model": self.served.name}
 
     def usage(self) -> Usage:
-        prompt = sum(choice.plan.prompt.length for choice in self.choices)
+        """A prompt counts once, however many answers it gets."""
+        prompt = sum(plan.prompt.length for plan in self.plans)
+        cached = sum(choice.cached_tokens for choice in self.choices[:: self.n or 1])
         completion = sum(choice.completion_tokens for choice in self.choices)
-        return {
+        usage: Usage = {
             "prompt_tokens": prompt,
             "completion_tokens": completion,
             "total_tokens": prompt + completion,
-            "prompt_tokens_details": {"cached_tokens": sum(c.cached_tokens for c in self.choices)},
+            "prompt_tokens_details": {"cached_tokens": cached},
         }
+        if reasoning := sum(choice.reasoning_tokens for choice in self.choices):
+            usage["completion_tokens_details"] = {"reasoning_tokens": reasoning}
+        return usage
+
+    def ranked_logprobs(self, choice: ReplyChoice, top: int) -> RankedLogprobs:
+        """The prompt's log-probabilities in vLLM's shape."""
+
+        def ranked(score: TokenLogprob) -> dict[str, RankedLogprob]:
+            ranks = {token: rank for rank, (token, _) in enumerate(score.top_logprobs, 1)}
+            return {
+                str(token): {
+                    "logprob": value,
+                    "rank": ranks.get(token),
+                    "decoded_token": self.vocabulary.bytes_of(token).decode(errors="replace"),
+                }
+                for token, value in ((score.token_id, score.logprob), *score.top_logprobs[:top])
+            }
+
+        return [ranked(score) if score else None for score in choice.prompt_logprobs]
 
     async def _send_all(self, events: Iterable[Shape]) -> None:
         for event in events:
             await self.send_event(event)
+
+
+async def _shaped(shape: Callable[[], T], is_large: bool) -> T:
+    if is_large:
+        return await asyncio.get_running_loop().run_in_executor(_shapers, shape)
+    return shape()

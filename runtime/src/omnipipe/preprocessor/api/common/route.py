@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import UnionType
 
 from omnipipe.media.probes import Source
 from omnipipe.preprocessor.api.common.reply import Reply
@@ -23,6 +24,6 @@ class Route:
     summary: str
     """This and the three types below are for the OpenAPI document."""
     request: type[Body]
-    whole: type
+    whole: type | UnionType
     events: tuple[type, ...]
     takes_json: bool = True

@@ -33,3 +33,9 @@ class ReplyOptions:
     token_texts: bool = False
     """Whether log-probabilities that come with ids have their tokens' text too."""
     plain_text: bool = False
+    prompt_logprobs: int | None = None
+    """The number of alternatives for each of the prompt's tokens, if the thinker scores them."""
+    prompt_logprobs_from: int = 0
+    """The first of the prompt's tokens that the reply lists."""
+    has_max_tokens: bool = False
+    """Whether the client set the answer's maximum length."""

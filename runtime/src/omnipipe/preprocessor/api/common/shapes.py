@@ -1,6 +1,6 @@
 """The parts that several routes' replies share. Replies and the OpenAPI document both use them."""
 
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 from msgspec import Meta
 
@@ -38,11 +38,39 @@ class PromptDetails(TypedDict):
     cached_tokens: int
 
 
+class CompletionDetails(TypedDict):
+    reasoning_tokens: int
+
+
 class Usage(TypedDict):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
     prompt_tokens_details: PromptDetails
+    completion_tokens_details: NotRequired[CompletionDetails]
+
+
+class RankedLogprob(TypedDict):
+    logprob: float
+    rank: Annotated[int | None, Meta(description="1 is likeliest. Null if not among the top.")]
+    decoded_token: str
+
+
+RankedLogprobs = Annotated[
+    list[dict[str, RankedLogprob] | None],
+    Meta(description="For each prompt token, by id. Null for the first token and for media."),
+]
+
+
+class Version(TypedDict):
+    version: str
+
+
+class TokenizerInfo(TypedDict):
+    eos_token: str
+    bos_token: str | None
+    pad_token: str | None
+    chat_template: str
 
 
 class Head(TypedDict):

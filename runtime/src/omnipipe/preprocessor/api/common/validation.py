@@ -1,23 +1,26 @@
-"""From a body's bytes to a request, or to an error that names the field at fault."""
+"""From a body's bytes to a request, or to an error that names every field at fault."""
 
-import difflib
-import json
+import contextlib
 import mmap
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeVar, get_args
+from typing import TypeVar, cast
 
 import msgspec
-from pydantic import BaseModel, ValidationError
-from pydantic.alias_generators import to_snake
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
-from omnipipe.preprocessor.api.common.schema import Body
+from omnipipe.preprocessor.api.common.hints import why_rejected
+from omnipipe.preprocessor.api.common.schema import Body, Rejected
 from omnipipe.protocol.errors import RequestError
 
 MAX_JSON_VALUES = 250_000
 """Tiny values take thirty times their size once parsed, so their count needs a bound too."""
 
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
-_PART_TYPES = ("text", "image_url", "video_url", "video", "audio_url", "input_audio")
+_MAX_NAMED = 32
+_MAX_FIELD_DEPTH = 10
+
+_Path = tuple[int | str, ...]
 
 B = TypeVar("B", bound=Body)
 
@@ -27,15 +30,17 @@ def validate(body: bytes | mmap.mmap, model: type[B]) -> B:
 
 
 def validated(given: Mapping[str, object], model: type[B]) -> B:
-    fields = {name: value for name, value in given.items() if name not in model.ignored}
-    for name, neutral in model.refused.items():
-        if fields.pop(name, None) not in (None, *neutral):
-            allowed = f" other than {' or '.join(map(json.dumps, neutral))}" if neutral else ""
-            raise unsupported(name, f"a value{allowed} is not supported")
-    try:
+    fields = dict(given)
+    with contextlib.suppress(ValidationError):
         return model.model_validate(fields)
+    # Again, collecting unknown fields: as errors, they would end the reading of a list.
+    rejected: list[Rejected] = []
+    problems: list[ErrorDetails] = []
+    try:
+        model.model_validate(fields, context=rejected)
     except ValidationError as error:
-        raise _explained(error, model) from None
+        problems = error.errors(include_url=False, include_input=False)
+    raise _explained(fields, model, rejected, problems)
 
 
 def unsupported(place: str, message: str) -> RequestError:
@@ -71,37 +76,59 @@ def _separators(body: bytes | mmap.mmap) -> Iterator[int]:
             yield at
 
 
-def _explained(error: ValidationError, model: type[Body]) -> RequestError:
-    problems = error.errors(include_url=False, include_input=False)
-    # A misspelt name also leaves the right one missing; the misspelling says more.
-    problem = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+def _explained(
+    fields: object, model: type[Body], rejected: list[Rejected], problems: list[ErrorDetails]
+) -> RequestError:
+    """One error for all faults, with the code and `param` of the first."""
+    paths = _paths(fields, {id(each.holder) for each in rejected[:_MAX_NAMED]})
+    faults: dict[object, RequestError] = {}
+    for each in rejected[:_MAX_NAMED]:
+        place = _place((*paths.get(id(each.holder), ()), each.name))
+        why, code = why_rejected(shortened(each.name), each.model, model)
+        faults[place] = RequestError(why, code, param=place)
+    for problem in problems:
+        # A misspelt name also leaves the right one missing; the misspelling says more.
+        if not (rejected and problem["type"] == "missing"):
+            faults.setdefault(problem["loc"][:1], _invalid(problem))
+    first, *others = faults.values()
+    sentences = [first.message, *map(str, others)]
+    if len(rejected) > _MAX_NAMED:
+        sentences.append(f"{len(rejected) - _MAX_NAMED} more fields are refused too")
+    return RequestError(". ".join(sentences).replace("?. ", "? "), first.code, param=first.param)
+
+
+def _invalid(problem: ErrorDetails) -> RequestError:
     path = problem["loc"]
-    if problem["type"] == "extra_forbidden":
-        known = list(model.model_fields) if len(path) == 1 else sorted(_nested_names(model))
-        name = to_snake(shortened(str(path[-1])))
-        close = difflib.get_close_matches(name, [other for other in known if other != path[-1]], 1)
-        hint = f"; did you mean {close[0]}?" if close else ""
-        return RequestError(f"unknown field{hint}", "unknown_parameter", param=_place(path))
-    if problem["type"] in ("union_tag_invalid", "union_tag_not_found"):
-        message = f"a content part's type must be one of {', '.join(_PART_TYPES)}"
+    if len(path) > 4 and path[2] == "content":
+        path = (*path[:4], *path[5:])  # pydantic names the part's type as a step
+    if problem["type"] == "union_tag_invalid":
+        types = problem["ctx"]["expected_tags"].replace("'", "")
+        whose = "a content part's" if "content" in path else "its"
+        message = f"{whose} type must be one of {types}"
+    elif problem["type"] == "union_tag_not_found":
+        message = "it needs a type"
     else:
         message = problem["msg"][0].lower() + problem["msg"][1:]
     return RequestError(message, "invalid_value", param=_place(path))
 
 
-def _nested_names(model: type[BaseModel]) -> set[str]:
-    names: set[str] = set()
-    kinds = [field.annotation for field in model.model_fields.values()]
-    while kinds:
-        if isinstance(kind := kinds.pop(), type) and issubclass(kind, BaseModel):
-            names |= {field.alias or name for name, field in kind.model_fields.items()}
-            kinds += (field.annotation for field in kind.model_fields.values())
-        kinds += get_args(kind)
-    return names
+def _paths(root: object, wanted: set[int]) -> dict[int, _Path]:
+    """Where the JSON objects with these ids stand in `root`."""
+    found: dict[int, _Path] = {}
+    level: list[tuple[_Path, object]] = [((), root)]
+    for _ in range(_MAX_FIELD_DEPTH):
+        found |= {id(value): path for path, value in level if id(value) in wanted}
+        if len(found) == len(wanted):
+            break
+        level = [((*path, step), inner) for path, value in level for step, inner in _inside(value)]
+    return found
+
+
+def _inside(value: object) -> Iterator[tuple[int | str, object]]:
+    steps = value.items() if isinstance(value, dict) else enumerate(cast(list[object], value))
+    return ((step, inner) for step, inner in steps if isinstance(inner, dict | list))
 
 
 def _place(path: Sequence[int | str]) -> str:
-    if len(path) > 4 and path[2] == "content":
-        path = [*path[:4], *path[5:]]  # pydantic names the part's type as a step
     steps = (f"[{step}]" if isinstance(step, int) else f".{shortened(step)}" for step in path)
     return "".join(steps).removeprefix(".")
