@@ -36,6 +36,9 @@ def pipeline() -> Dashboard:
             "Latency": [_first_token(), _whole_answer()],
             "Scaling": [[_load("preprocessor"), _load("thinker")]],
             "Errors": [_errors()],
+            "Revisions side by side": [_canary()],
+            "Cold starts": [_cold_starts()],
+            "Usage by API key": [_usage()],
             "Caches": [_caches()],
             "Media and tokens": [_media()],
             "Preprocessors": [_preprocessors()],
@@ -62,7 +65,9 @@ def _now() -> list[Panel]:
     return [
         figure("Ready", "The resource's Ready condition.", "bool_yes_no", ready),
         figure("Stalled", "`kubectl describe omnipipeline` says why.", "bool_yes_no", stalled, 1),
-        figure("Requests", "Counted on arrival.", "reqps", ONE.rate(metrics.REQUESTS_RECEIVED)),
+        figure(
+            "Requests", "Valid ones, once planned.", "reqps", ONE.rate(metrics.REQUESTS_RECEIVED)
+        ),
         figure("Failed", "Server errors and refusals for overload.", "percentunit", failed, 0.05),
         figure("First token, p95", "From a request's arrival.", "s", first_token),
         figure("Generated tokens", "In each second.", "short", output),
@@ -70,10 +75,11 @@ def _now() -> list[Panel]:
 
 
 def _revisions() -> Panel:
+    labels = "revision, tier, model, commit, digest, fingerprint, version"
     return table_panel(
         "What the pods serve",
         "A preprocessor uses only thinkers of its own fingerprint.",
-        Column("Pods", ONE.total(metrics.MODEL_INFO, "tier, model, commit, fingerprint, version")),
+        Column("Pods", ONE.total(metrics.MODEL_INFO, labels)),
         height=5,
     )
 
@@ -136,6 +142,55 @@ def _errors() -> list[Panel]:
         _by("outcome", "Requests by outcome", "reqps", metrics.REQUESTS),
         _by("reason", "Retries on another thinker", "ops", metrics.THINKER_RETRIES),
         _by("pod", "Worker deaths", "ops", metrics.WORKER_DEATHS),
+    ]
+
+
+def _canary() -> list[Panel]:
+    def compared(title: str, about: str, unit: str, query: str) -> Panel:
+        return graph(f"{title}, by revision", about, unit, {"{{revision}}": query})
+
+    requests = ONE.rate(metrics.REQUESTS, "revision")
+    errors = ONE.share(metrics.REQUESTS, 'outcome="server_error"', "revision")
+    first_token = ONE.quantile(0.95, metrics.FIRST_TOKEN_SECONDS, "revision")
+    gap = ONE.quantile(0.95, metrics.TOKEN_GAP_SECONDS, "revision")
+    return [
+        compared("Requests", "A canary gets about its share of the thinkers.", "reqps", requests),
+        compared("Server errors", "As a share of the revision's requests.", "percentunit", errors),
+        compared("First token", "The 95th percentile.", "s", first_token),
+        compared("Time between tokens", "The 95th percentile.", "s", gap),
+    ]
+
+
+def _cold_starts() -> list[Panel]:
+    phases = f"avg by (phase) ({ONE.series(metrics.START_PHASE_SECONDS)})"
+    return [
+        graph(
+            "A thinker's start",
+            "The mean time that each phase took, over the thinkers that are running.",
+            "s",
+            {"{{phase}}": phases},
+            stacked=True,
+        ),
+        graph(
+            "Download of the weights",
+            "Shown while the Job that fills model.cacheClaim runs.",
+            "bytes",
+            {"{{state}}": ONE.total(metrics.DOWNLOAD_BYTES, "state")},
+        ),
+    ]
+
+
+def _usage() -> list[Panel]:
+    def by_key(title: str, unit: str, metric: metrics.Metric, label: str) -> Panel:
+        query = {"{{key}}: {{" + label + "}}": ONE.rate(metric, f"key, {label}") + " > 0"}
+        return graph(title, metric.help, unit, query, stacked=True)
+
+    keys = f"min({ONE.series(metrics.API_KEYS)})"
+    return [
+        by_key("Requests by key", "reqps", metrics.KEY_REQUESTS, "outcome"),
+        by_key("Tokens by key, each second", "short", metrics.KEY_TOKENS, "kind"),
+        by_key("Media by key, in seconds each second", "short", metrics.KEY_MEDIA_SECONDS, "kind"),
+        graph("Valid keys", metrics.API_KEYS.help, "short", {"keys": keys}),
     ]
 
 

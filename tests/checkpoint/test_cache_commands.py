@@ -107,7 +107,7 @@ def test_prune_frees_what_is_on_no_list_and_spares_shared_blobs(hub, model, cach
 
     assert prune(cache, "another namespace", []).removed == []
     assert prune(cache, "me", []).removed == [f"models--acme--omni/{commit}"]
-    assert stored_bytes(cache) < 100
+    assert stored_bytes(cache / "models--acme--omni") == 0
     assert contents(get(NAME, cache).folder) == contents(model, CONFIGS | WEIGHTS)
 
 

@@ -22,6 +22,7 @@ class Case:
     firing: dict
     quiet: list
     """Changes to `firing`, each of which must silence the alert."""
+    also_firing: tuple = ()
 
 
 def series(name, **labels):
@@ -52,6 +53,11 @@ def retries(reason):
     return series("thinker_retries_total", reason=reason, **PIPELINE)
 
 
+def serving(pod, tier="thinker", revision="a", fingerprint="1", digest="1"):
+    labels = {"tier": tier, "revision": revision, "fingerprint": fingerprint, "digest": digest}
+    return {series("model_info", pod=pod, **labels, **PIPELINE): steady(1)}
+
+
 def reads(result):
     return series("operator_load_reads_total", result=result)
 
@@ -61,6 +67,8 @@ OWN_LOAD, WAITING = (series("load", pod=pod, **THINKERS) for pod in ("thinker", 
 DEATHS = series("worker_deaths_total", **PIPELINE)
 LEADER, STANDBY = (series("operator_leader", pod=pod) for pod in "ab")
 FAILED_RECONCILES = series("operator_reconciles_total", result="error")
+KEYS = series("api_keys", **PIPELINE)
+MISMATCH = {retries("mismatch"): rising(1)}
 
 CASES = {
     "OmnipipeTierDown": Case(
@@ -85,7 +93,7 @@ CASES = {
         PIPELINE,
         "ml/omni turns away 10% of its requests",
         {outcome("ok"): rising(90), outcome("overloaded"): rising(10)},
-        [{outcome("overloaded"): rising(4), outcome("cancelled"): rising(50)}],
+        [{outcome("overloaded"): rising(4), outcome("cancelled"): rising(50)}, MISMATCH],
     ),
     "OmnipipeSlowFirstToken": Case(
         17,
@@ -103,7 +111,7 @@ CASES = {
         THINKERS,
         "The thinkers of ml/omni are at 125% of their capacity",
         {READY: steady(2), OWN_LOAD: steady(2), WAITING: steady(0.5)},
-        [{READY: steady(3)}, {READY: steady(0)}, {WAITING: steady(0)}],
+        [{READY: steady(3)}, {READY: steady(0)}, {WAITING: steady(0)}, MISMATCH],
     ),
     "OmnipipeStalled": Case(
         11,
@@ -123,8 +131,19 @@ CASES = {
         17,
         PIPELINE,
         "The pods of ml/omni serve different checkpoints",
-        {retries("mismatch"): rising(1)},
+        # A rollout: each revision's pods agree.
+        MISMATCH
+        | serving("old")
+        | serving("new", revision="b", fingerprint="2", digest="2")
+        | serving("front", "preprocessor", digest=""),
         [{retries("mismatch"): steady(7), retries("busy"): rising(9)}],
+        [
+            serving("one") | serving("unready", "preprocessor", fingerprint="2", digest=""),
+            serving("one") | serving("overwritten", digest="2"),
+        ],
+    ),
+    "OmnipipeNoApiKeys": Case(
+        6, PIPELINE, "ml/omni has no valid API key", {KEYS: steady(0)}, [{KEYS: steady(2)}]
     ),
     "OmnipipeWorkersDying": Case(
         10,
@@ -193,7 +212,8 @@ def test_the_alert_fires_only_when_it_should(name, rules, tmp_path):
             ],
         }
 
-    tests = [scenario(case.firing, {case.minutes // 2: [], case.minutes: [fired]})]
+    timeline = {case.minutes // 2: [], case.minutes: [fired]}
+    tests = [scenario(values, timeline) for values in (case.firing, *case.also_firing)]
     tests += [scenario(case.firing | change, {case.minutes: [], 85: []}) for change in case.quiet]
     (tmp_path / "rules.yaml").write_text(yaml.dump({"groups": [{"name": "one", "rules": [rule]}]}))
     (tmp_path / "cases.yaml").write_text(yaml.dump({"rule_files": ["rules.yaml"], "tests": tests}))

@@ -20,10 +20,13 @@ rules:
       summary: "{{ $labels.namespace }}/{{ $labels.pipeline }} fails {{ $value | humanizePercentage }} of its requests"
       description: Look for restarts in both tiers, and for the cause in the preprocessors' logs.
 
+  # More replicas do not mend a mismatch of fingerprints, which has an alert of its own. Older
+  # runtimes count its requests as overloaded, and every runtime counts waiting ones as load.
   - alert: OmnipipeOverloaded
     expr: |
       sum by (namespace, pipeline) (rate(omnipipe_requests_total{outcome="overloaded"}[5m]))
       / sum by (namespace, pipeline) (rate(omnipipe_requests_total[5m])) > 0.05
+      unless on (namespace, pipeline) rate(omnipipe_thinker_retries_total{reason="mismatch"}[5m]) > 0
     for: 10m
     labels: {severity: warning}
     annotations:
@@ -46,6 +49,7 @@ rules:
     expr: |
       sum by (namespace, pipeline, tier) (avg_over_time(omnipipe_load[5m]))
       / (max by (namespace, pipeline, tier) (omnipipe_ready_replicas) > 0) > 1
+      unless on (namespace, pipeline) rate(omnipipe_thinker_retries_total{reason="mismatch"}[5m]) > 0
     for: 15m
     labels: {severity: warning}
     annotations:
@@ -64,19 +68,36 @@ rules:
     expr: |
       max by (namespace, pipeline) (omnipipe_pipeline_condition{condition="Ready"}) == 0
       unless max by (namespace, pipeline) (omnipipe_pipeline_condition{condition="Stalled"}) == 1
-    for: 75m # a pod may take an hour to start
+    for: 75m # a large model can take an hour to download and load
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.namespace }}/{{ $labels.pipeline }} has not been ready for over an hour"
-      description: A start or a rollout is taking long. The thinkers' logs show its progress.
+      description: A start or a rollout is taking long. The resource's status and the thinkers' logs show its progress.
 
   - alert: OmnipipeFingerprintsDiffer
-    expr: sum by (namespace, pipeline) (rate(omnipipe_thinker_retries_total{reason="mismatch"}[5m])) > 0
-    for: 15m
+    expr: |
+      group by (namespace, pipeline) (
+        count by (namespace, pipeline, revision) (
+          group by (namespace, pipeline, revision, fingerprint) (omnipipe_model_info)
+        ) > 1
+        or count by (namespace, pipeline, revision) (
+          group by (namespace, pipeline, revision, digest) (omnipipe_model_info{tier="thinker"})
+        ) > 1
+        or rate(omnipipe_thinker_retries_total{reason="mismatch"}[5m]) > 0
+      )
+    for: 10m
     labels: {severity: warning}
     annotations:
       summary: "The pods of {{ $labels.namespace }}/{{ $labels.pipeline }} serve different checkpoints"
-      description: The model's files changed in place. Change spec.model.version to roll them out.
+      description: More replicas will not help. If the model's files changed in place, change spec.model.version; otherwise give both tiers images of one version.
+
+  - alert: OmnipipeNoApiKeys
+    expr: min by (namespace, pipeline) (omnipipe_api_keys) == 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.pipeline }} has no valid API key"
+      description: Every request gets 401. Restore the Secret that spec.auth.apiKeySecretRef names.
 
   - alert: OmnipipeWorkersDying
     expr: sum by (namespace, pipeline) (increase(omnipipe_worker_deaths_total[15m])) > 3
