@@ -18,8 +18,9 @@ from omnipipe_operator.api.pipeline import KIND, Manifest
 from omnipipe_operator.children import names
 from omnipipe_operator.cluster.api import RESOURCES
 from testbed.cluster.control_plane import Operator, control_plane, install, total
-from testbed.cluster.kube import Kube, eventually
+from testbed.cluster.kube import Kube
 from testbed.cluster.resources import resource
+from testbed.stack import eventually
 
 CONTROLLERS = ("deployment", "replicaset", "serviceaccount")
 LATENCY_SAMPLES = 21
@@ -80,7 +81,7 @@ def writes(kube: Kube) -> float:
     return sum(
         total(page, "apiserver_request_total", resource=each.plural, verb=verb)
         for kind, each in RESOURCES.items()
-        if kind not in ("Lease", "Pod")
+        if kind not in ("Lease", "Node", "Pod")
         for verb in ("POST", "PUT", "PATCH", "APPLY", "DELETE")
     )
 

@@ -51,6 +51,10 @@ spec:
       type: string
       jsonPath: .status.url
       priority: 1
+    - name: Gateway URL
+      type: string
+      jsonPath: .status.route.url
+      priority: 1
     - name: Revision
       type: string
       jsonPath: .status.revision
@@ -115,7 +119,8 @@ spec:
                     x-kubernetes-validations:
                     - message: must be the name of a Kubernetes object
                       rule: self.matches(r'^(?:[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?)$')
-                    description: A PersistentVolumeClaim in which thinkers keep downloaded weights.
+                    description: A PersistentVolumeClaim for weights and compiled kernels. A Job with
+                      no GPU fills it.
                   version:
                     maxLength: 1024
                     type: string
@@ -153,19 +158,97 @@ spec:
                   resources:
                     properties:
                       requests:
-                        additionalProperties:
-                          minimum: 0
-                          pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
-                          x-kubernetes-int-or-string: true
                         description: What the scheduler reserves for the container.
+                        properties:
+                          cpu:
+                            description: Cores, such as 0.5 or 500m.
+                            minimum: 0
+                            pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          memory:
+                            description: Bytes, such as 8Gi.
+                            minimum: 0
+                            pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                          ephemeral-storage:
+                            description: Bytes of disk.
+                            minimum: 0
+                            pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                          nvidia.com/gpu:
+                            description: Whole GPUs.
+                            minimum: 0
+                            pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       limits:
-                        additionalProperties:
-                          minimum: 0
-                          pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
-                          x-kubernetes-int-or-string: true
                         description: The most that the container may use.
+                        properties:
+                          cpu:
+                            description: Cores, such as 0.5 or 500m.
+                            minimum: 0
+                            pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          memory:
+                            description: Bytes, such as 8Gi.
+                            minimum: 0
+                            pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                          ephemeral-storage:
+                            description: Bytes of disk.
+                            minimum: 0
+                            pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                          nvidia.com/gpu:
+                            description: Whole GPUs.
+                            minimum: 0
+                            pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      claims:
+                        description: Devices through Dynamic Resource Allocation. A thinker then asks
+                          for no nvidia.com/gpu.
+                        items:
+                          properties:
+                            name:
+                              description: A name for the claim, unique in the pod.
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be the name of a Kubernetes object
+                                rule: self.matches(r'^(?:[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?)$')
+                            resourceClaimTemplateName:
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be the name of a Kubernetes object
+                                rule: self.matches(r'^(?:[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?)$')
+                              description: The ResourceClaimTemplate from which each pod gets a claim
+                                of its own.
+                            resourceClaimName:
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be the name of a Kubernetes object
+                                rule: self.matches(r'^(?:[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?)$')
+                              description: An existing ResourceClaim, which all the pods share.
+                            request:
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be the name of a Kubernetes object
+                                rule: self.matches(r'^(?:[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?)$')
+                              description: 'The one request of the claim to use. Default: all of them.'
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-validations:
+                          - message: needs either resourceClaimTemplateName or resourceClaimName
+                            rule: has(self.resourceClaimTemplateName) != has(self.resourceClaimName)
+                        maxItems: 16
+                        type: array
                     type: object
                     description: The container's resources. Each kind that is named here replaces its
                       default.
@@ -351,6 +434,20 @@ spec:
                     default: false
                     description: Load the talker, so that answers can be spoken.
                     type: boolean
+                  speechGpus:
+                    maximum: 1
+                    minimum: 0
+                    type: integer
+                    description: '1 gives the talker a GPU of its own, in addition to gpus. Default: 0.'
+                  stallTimeout:
+                    pattern: ^(?:[0-9]+(?:\.[0-9]+)?|(?:[0-9]+(?:\.[0-9]+)?(?:ms|s|m|h))+)$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be above 0
+                      rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                    description: 'How long a thinker may have work and make no progress before it restarts.
+                      Default: 120s.'
+                    minimum: 0
                   replicas:
                     default: 1
                     description: The number of thinkers, which kubectl scale, an HPA or KEDA may set.
@@ -402,29 +499,113 @@ spec:
                   message: 'must be 0 or 1 with the transformers engine: tensor parallelism needs sglang'
                   rule: '!(has(self.engine) && self.engine == ''transformers'' && self.gpus > 1)'
                 - fieldPath: .gpus
-                  message: must equal the nvidia.com/gpu of resources.limits, which it sets by itself
-                  rule: self.gpus == 0 || !has(self.resources) || !has(self.resources.limits) || !('nvidia.com/gpu'
-                    in self.resources.limits) || self.resources.limits['nvidia.com/gpu'] == self.gpus
-                    || self.resources.limits['nvidia.com/gpu'] == string(self.gpus)
+                  message: with speechGpus must equal the nvidia.com/gpu of resources.limits, which they
+                    set
+                  rule: 'self.gpus == 0 || !has(self.resources) || !has(self.resources.limits) || !has(self.resources.limits.nvidia__dot__com__slash__gpu)
+                    || self.resources.limits.nvidia__dot__com__slash__gpu == self.gpus + (has(self.speechGpus)
+                    ? self.speechGpus : 0) || self.resources.limits.nvidia__dot__com__slash__gpu == string(self.gpus
+                    + (has(self.speechGpus) ? self.speechGpus : 0))'
+                - fieldPath: .speechGpus
+                  message: 'needs speech: true, and gpus of at least 1'
+                  rule: '!has(self.speechGpus) || self.speechGpus == 0 || (self.speech && self.gpus >
+                    0)'
                 default: {}
               preprocessor:
                 properties:
                   resources:
                     properties:
                       requests:
-                        additionalProperties:
-                          minimum: 0
-                          pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
-                          x-kubernetes-int-or-string: true
                         description: What the scheduler reserves for the container.
+                        properties:
+                          cpu:
+                            description: Cores, such as 0.5 or 500m.
+                            minimum: 0
+                            pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          memory:
+                            description: Bytes, such as 8Gi.
+                            minimum: 0
+                            pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                          ephemeral-storage:
+                            description: Bytes of disk.
+                            minimum: 0
+                            pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                          nvidia.com/gpu:
+                            description: Whole GPUs.
+                            minimum: 0
+                            pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       limits:
-                        additionalProperties:
-                          minimum: 0
-                          pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
-                          x-kubernetes-int-or-string: true
                         description: The most that the container may use.
+                        properties:
+                          cpu:
+                            description: Cores, such as 0.5 or 500m.
+                            minimum: 0
+                            pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          memory:
+                            description: Bytes, such as 8Gi.
+                            minimum: 0
+                            pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                          ephemeral-storage:
+                            description: Bytes of disk.
+                            minimum: 0
+                            pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
+                          nvidia.com/gpu:
+                            description: Whole GPUs.
+                            minimum: 0
+                            pattern: ^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                            x-kubernetes-int-or-string: true
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      claims:
+                        description: Devices through Dynamic Resource Allocation. A thinker then asks
+                          for no nvidia.com/gpu.
+                        items:
+                          properties:
+                            name:
+                              description: A name for the claim, unique in the pod.
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be the name of a Kubernetes object
+                                rule: self.matches(r'^(?:[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?)$')
+                            resourceClaimTemplateName:
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be the name of a Kubernetes object
+                                rule: self.matches(r'^(?:[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?)$')
+                              description: The ResourceClaimTemplate from which each pod gets a claim
+                                of its own.
+                            resourceClaimName:
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be the name of a Kubernetes object
+                                rule: self.matches(r'^(?:[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?)$')
+                              description: An existing ResourceClaim, which all the pods share.
+                            request:
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be the name of a Kubernetes object
+                                rule: self.matches(r'^(?:[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?)$')
+                              description: 'The one request of the claim to use. Default: all of them.'
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-validations:
+                          - message: needs either resourceClaimTemplateName or resourceClaimName
+                            rule: has(self.resourceClaimTemplateName) != has(self.resourceClaimName)
+                        maxItems: 16
+                        type: array
                     type: object
                     description: The container's resources. Each kind that is named here replaces its
                       default.
@@ -811,6 +992,86 @@ spec:
                     description: A Secret of API keys, one a line. A change to it applies with no restart.
                 type: object
                 description: 'Who may call the API. Default: anyone who can reach it.'
+              allowedOrigins:
+                description: Origins whose pages may call the API from a browser, as https://app.example,
+                  or *.
+                items:
+                  maxLength: 1024
+                  minLength: 1
+                  type: string
+                maxItems: 64
+                type: array
+              service:
+                properties:
+                  type:
+                    enum:
+                    - ClusterIP
+                    - NodePort
+                    - LoadBalancer
+                    type: string
+                    description: 'The Service''s type. Default: ClusterIP.'
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: The Service's annotations, such as a cloud's load balancer settings.
+                    type: object
+                type: object
+                description: The Service in front of the preprocessors.
+              expose:
+                properties:
+                  gateway:
+                    properties:
+                      name:
+                        description: The Gateway's name.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the name of a Kubernetes object
+                          rule: self.matches(r'^(?:[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?)$')
+                      namespace:
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the name of a Kubernetes object
+                          rule: self.matches(r'^(?:[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?)$')
+                        description: 'The Gateway''s namespace. Default: the pipeline''s.'
+                      sectionName:
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the name of a Kubernetes object
+                          rule: self.matches(r'^(?:[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?)$')
+                        description: 'The one listener to attach to. Default: all that allow it.'
+                    required:
+                    - name
+                    type: object
+                    description: The Gateway that the HTTPRoute attaches to.
+                  hostnames:
+                    description: 'The host names to answer for. Default: the listener''s.'
+                    items:
+                      maxLength: 253
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a host name, with no scheme or port
+                        rule: self.matches(r'^(?:(?:\*\.)?[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?)$')
+                    maxItems: 16
+                    type: array
+                  pathPrefix:
+                    maxLength: 256
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a path like /omni
+                      rule: self.matches(r'^(?:/|(?:/[A-Za-z0-9_.~-]+)+/?)$')
+                    description: A path before /v1, such as /omni, which tells pipelines on one host name
+                      apart.
+                  modelHeader:
+                    type: boolean
+                    description: Take only requests whose X-Gateway-Model-Name header is the model's served
+                      name.
+                required:
+                - gateway
+                type: object
+                description: Routes a Gateway's requests to the pipeline, with an HTTPRoute.
               rollout:
                 properties:
                   maxSurge:
@@ -831,6 +1092,12 @@ spec:
                     minimum: 0
                     pattern: ^(?:100|[1-9]?[0-9])%$
                     x-kubernetes-int-or-string: true
+                  canaryReplicas:
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                    description: Holds a new revision at this many thinkers, with their share of traffic,
+                      until removed.
                 type: object
                 description: How pods are replaced.
                 default: {}
@@ -947,6 +1214,18 @@ spec:
                     commit:
                       description: The commit to which a Hugging Face source was resolved.
                       type: string
+                    digest:
+                      description: The digest of the files of an s3:// or pvc:// source.
+                      type: string
+                    weights:
+                      description: How far the download into model.cacheClaim has got.
+                      type: string
+                    weightsIn:
+                      description: The claim that holds its weights, once they are downloaded and checked.
+                      type: string
+                    rejected:
+                      description: Why it gave its traffic back to the previous revision.
+                      type: string
                     serving:
                       description: Whether the Service sends it requests.
                       type: boolean
@@ -963,6 +1242,28 @@ spec:
                     readyPreprocessors:
                       description: Its preprocessors that are ready.
                       type: integer
+                    record:
+                      properties:
+                        spec:
+                          description: The last spec that described the revision.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        registry:
+                          description: Where its default images are.
+                          type: string
+                        runtimeVersion:
+                          description: The tag of its default images, unless the spec has one.
+                          type: string
+                        tokenGeneration:
+                          description: The generation of the token that its pods hold.
+                          type: integer
+                        releases:
+                          additionalProperties:
+                            type: string
+                          description: The release of the runtime in each of its images.
+                          type: object
+                      type: object
+                      description: What its children are made from, once the spec has moved on.
                   required:
                   - name
                   type: object
@@ -971,6 +1272,44 @@ spec:
                 description: How often the tiers' shared token was replaced because its Secret had been
                   deleted.
                 type: integer
+              route:
+                properties:
+                  url:
+                    description: The OpenAI base URL through the Gateway.
+                    type: string
+                  accepted:
+                    description: Whether the Gateway has accepted the HTTPRoute.
+                    type: boolean
+                  message:
+                    description: Why it has not.
+                    type: string
+                type: object
+                description: The HTTPRoute that spec.expose asks for.
+              upgrade:
+                description: Waiting or RollingOut, while an upgrade of the operator brings a new runtime.
+                type: string
+              coldStart:
+                properties:
+                  weightsJob:
+                    type: integer
+                    description: Seconds that the last Job took to download the weights.
+                  scheduling:
+                    type: integer
+                    description: Seconds that the newest thinker waited for a node.
+                  image:
+                    type: integer
+                    description: 'Seconds from then until its container ran: the image''s pull, volumes
+                      and init containers.'
+                type: object
+                description: What came before the start of the newest thinker's process.
+              pruned:
+                description: The revision and claim for which unused snapshots were last removed.
+                type: string
+              warnings:
+                description: What is probably a mistake, but stops nothing.
+                items:
+                  type: string
+                type: array
             type: object
             description: What exists.
             default:

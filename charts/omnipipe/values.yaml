@@ -9,6 +9,9 @@ image:
 # A change rolls those pipelines out; set it to upgrade the operator alone.
 runtimeVersion: ""
 
+# How many pipelines roll out at once when an upgrade changes their runtime. 0 holds them all.
+concurrentUpgrades: 3
+
 # For the operator's own image. A pipeline's are in its spec.<tier>.pod.imagePullSecrets.
 imagePullSecrets: []
 
@@ -23,6 +26,9 @@ rbac:
   create: true
   # Lets those with the admin, edit and view roles use OmniPipelines.
   aggregate: true
+  # Lets the operator watch nodes, so that it replaces a tier's only pod before a drain evicts it.
+  # null: on, unless watchNamespaces is set.
+  nodes: null
 
 serviceAccount:
   create: true

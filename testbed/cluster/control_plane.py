@@ -12,8 +12,8 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from testbed import needs
-from testbed.cluster.kube import Kube, eventually
-from testbed.stack import free_port
+from testbed.cluster.kube import Kube
+from testbed.stack import eventually, free_port
 
 RELEASE = "omnipipe-system"
 
@@ -61,7 +61,7 @@ def control_plane(folder, controllers=()):
         eventually(lambda: certificate.exists() and _listens(port))
         kube = Kube(kubeconfig)
         stack.callback(kube.http.close)
-        eventually(lambda: kube.http.get("/readyz").is_success)
+        eventually(lambda: kube.http.get("/readyz").is_success, 180)
         if controllers:
             start(
                 "kube-controller-manager",

@@ -20,9 +20,9 @@ KINDS = RESOURCES | {
     "EndpointSlice": Resource("discovery.k8s.io", "v1", "endpointslices"),
     "HorizontalPodAutoscaler": Resource("autoscaling", "v2", "horizontalpodautoscalers"),
     "Namespace": Resource("", "v1", "namespaces"),
-    "Node": Resource("", "v1", "nodes"),
     "PersistentVolumeClaim": Resource("", "v1", "persistentvolumeclaims"),
     "ReplicaSet": Resource("apps", "v1", "replicasets"),
+    "ResourceQuota": Resource("", "v1", "resourcequotas"),
     "ServiceAccount": Resource("", "v1", "serviceaccounts"),
 }
 _CLUSTER_WIDE = {"Namespace", "Node"}

@@ -178,3 +178,44 @@ def test_long_names_that_differ_only_at_the_end_give_distinct_valid_children():
         found.append(("Secret", wanted.revision.token_secret))
     assert len(set(found)) == len(found)
     assert all(re.fullmatch("[a-z][-a-z0-9]{0,61}[a-z0-9]", name) for _, name in found)
+
+
+def test_a_talkers_gpu_is_asked_for_and_is_no_rank():
+    made = container("thinker", thinker={"gpus": 2, "speech": True, "speechGpus": 1})
+    assert made["resources"]["limits"] == {"nvidia.com/gpu": 3}
+    assert made["resources"]["requests"]["cpu"] == 4
+    assert {"--gpus=2", "--speech-gpus=1"} <= set(made["args"])
+
+
+def test_picture_limits_reach_the_thinkers_that_start_and_restart_none():
+    spec = {"media": {"options": {"imageMaxPixels": 9000}}}
+    wanted = plan.desired(OmniPipeline.of(resource(**spec)), Observed(), {}, IMAGES)
+    (entries,) = [each["data"] for each in wanted.apply if each["kind"] == "ConfigMap"]
+    variables = {each["name"]: each for each in container("thinker", **spec)["env"]}
+    source = variables["OMNIPIPE_IMAGE_MAX_PIXELS"]["valueFrom"]["configMapKeyRef"]
+    assert entries[source["key"]] == "9000"
+    assert pod("thinker", **spec) == pod("thinker")
+
+
+def test_compiled_kernels_are_kept_in_the_cache_claim():
+    variables = container("thinker", model={"cacheClaim": "weights"})["env"]
+    (folder,) = [each["value"] for each in variables if each["name"] == "SGLANG_CACHE_DIR"]
+    assert folder.startswith("/omnipipe/cache/kernels/")
+
+
+def test_a_lone_preprocessor_serves_on_while_its_replacement_starts():
+    lone = {"preprocessor": {"replicas": 1}}
+    hook = container("preprocessor", **lone)["lifecycle"]["preStop"]["exec"]["command"]
+    graces = [pod("preprocessor", **spec)["terminationGracePeriodSeconds"] for spec in (lone, {})]
+    assert hook == ["sleep", str(graces[0] - graces[1])]
+
+
+def test_keys_are_read_from_a_volume_that_empties_with_its_secret_but_are_needed_to_start():
+    volumes = mounted("preprocessor", auth={"apiKeySecretRef": {"name": "keys"}})
+    assert volumes["/omnipipe/api-keys"] == {"secret": {"secretName": "keys", "optional": True}}
+    assert {"secret": {"secretName": "keys"}} in volumes.values()
+
+
+def test_a_slow_download_outlasts_no_probe():
+    probe = container("thinker")["startupProbe"]
+    assert probe["periodSeconds"] * probe["failureThreshold"] >= 24 * 3600

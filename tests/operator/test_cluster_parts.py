@@ -4,10 +4,12 @@ import time
 import pytest
 
 from omnipipe_operator.children import names
+from omnipipe_operator.cluster import watches
+from omnipipe_operator.cluster.lease import LeaderLease, LeaseLostError
 from omnipipe_operator.cluster.queue import WorkQueue
 from omnipipe_operator.cluster.readings import parse
 from omnipipe_operator.cluster.store import ObjectStore, PipelineKey
-from omnipipe_operator.cluster.summaries import mount_failure
+from omnipipe_operator.cluster.summaries import child, mount_failure
 from omnipipe_operator.decisions.observed import Reading
 
 KEY = PipelineKey("ns", "omni")
@@ -42,6 +44,36 @@ def test_a_list_removes_what_the_watch_missed_but_not_what_is_newer():
     assert [child.name for child in store.of(KEY)] == ["kept", "newer"]
     store.prune("Service", "", 40, set())
     assert list(store) == []
+
+
+class Restored:
+    """An API server whose etcd has gone back to version 5."""
+
+    async def pages(self, kind, namespace, **_):
+        yield {
+            "metadata": {"resourceVersion": "5"},
+            "items": [service(4, "kept")] * (kind == "Service"),
+        }
+
+    async def get(self, *_):
+        return {"metadata": {"resourceVersion": "5"}, "spec": {}}
+
+    async def replace(self, lease):
+        return {"metadata": {"resourceVersion": "90"}}
+
+
+async def test_after_a_restore_of_etcd_a_list_is_believed_and_the_leader_starts_afresh():
+    store = ObjectStore(lambda _: None)
+    store.record("Service", service(80, "kept", port=2))
+    store.record("Service", service(81, "never made"))
+    await watches.relist(Restored(), store, [])
+    store.record("Service", service(6, "made since"))
+    assert store.of(KEY) == [child("Service", service(0, name)) for name in ("kept", "made since")]
+
+    lease = LeaderLease(Restored(), "ns", "lease", "me")
+    await lease.acquire()
+    with pytest.raises(LeaseLostError, match="restore of etcd"):
+        await lease.acquire()
 
 
 async def test_requests_during_a_pass_merge_into_one_more_and_keys_do_not_wait_for_each_other():
@@ -92,6 +124,18 @@ omnipipe_model_info{{commit="{"a" * 40}",fingerprint="f1",model="a \\"b\\""}} 1.
 omnipipe_requests_received_total 7.0"""
     load = {"preprocessor": 0.25, "thinker": 2.0}
     assert parse(page.encode()) == Reading("f1", "a" * 40, load, 7)
+
+
+def test_a_metrics_page_gives_outcomes_keys_and_a_downloads_progress():
+    page = b"""\
+omnipipe_load{tier="thinker"} 0
+omnipipe_requests_total{outcome="ok"} 8
+omnipipe_requests_total{outcome="client_error"} 5
+omnipipe_requests_total{outcome="server_error"} 2
+omnipipe_api_keys 0"""
+    assert parse(page) == Reading(load={"thinker": 0}, answered=8, failed=2, api_keys=0)
+    page = b'omnipipe_download_bytes{state="done"} 1\nomnipipe_download_bytes{state="total"} 4'
+    assert parse(page).downloaded == (1, 4)
 
 
 @pytest.mark.parametrize("value", ["NaN", "+Inf", "-1", "much", None])

@@ -149,3 +149,17 @@ def test_a_failure_is_forgotten_once_the_next_run_has_long_outlasted_it(running_
     last = ContainerExit(12, "Error", "the hub is down", seconds=10)
     again = Pod("t", "thinker", "r", container="thinker", exit=last, running_since=100)
     assert bool(problems.of_exit(again, 100 + running_for)) == told
+
+
+def test_a_model_that_cannot_fit_is_reported_in_the_thinkers_words():
+    last = {"exitCode": 19, "message": "it needs 2 GPUs"}
+    problem = said(pod(containerStatuses=waiting("", last=last)))
+    assert problem.reason == "ModelDoesNotFit"
+    assert problem.message == "A thinker cannot start: it needs 2 GPUs."
+
+
+def test_a_preprocessor_that_stays_unready_over_its_fingerprint_is_reported():
+    pods = (Pod("t", "thinker", TARGET.name, ready=True), Pod("p", "preprocessor", TARGET.name))
+    observed = Observed(pods=pods, readings={"t": Reading("aaa"), "p": Reading("bbb")})
+    (problem,) = problems.of_revision(TARGET, observed, TARGET.name)
+    assert "thinkers have aaa; preprocessors have bbb" in problem.message

@@ -4,8 +4,8 @@ import pytest
 
 from omnipipe_operator.cluster.watches import WATCHED
 from testbed.cluster.control_plane import RELEASE, Operator
-from testbed.cluster.kube import eventually
 from testbed.cluster.resources import resource
+from testbed.stack import eventually
 
 CHILDREN = [kind for kind in WATCHED if kind not in ("OmniPipeline", "Pod")]
 EVERY_POD_OPTION = {

@@ -55,6 +55,15 @@ WRONG = [
     (resource(media={"limits": {"maxBodyBytes": "0Mi"}}), "spec.media.limits.maxBodyBytes"),
     (resource(rollout={"drainTimeout": -1}), "spec.rollout.drainTimeout"),
     (resource(rollout={"maxUnavailable": "150%"}), "spec.rollout.maxUnavailable"),
+    (resource(rollout={"canaryReplicas": 0}), "spec.rollout.canaryReplicas"),
+    (resource(thinker={"speechGpus": 1}), "speechGpus"),
+    (resource(thinker={"stallTimeout": "0s"}), "spec.thinker.stallTimeout"),
+    (resource(thinker={"resources": {"limits": {"cpu": "half"}}}), "limits.cpu"),
+    (resource(thinker={"resources": {"limits": {"cpu": -1.5}}}), "limits.cpu"),
+    (resource(thinker={"resources": {"claims": [{"name": "a"}]}}), "resources.claims[0]"),
+    (resource(expose={"gateway": {"name": "g"}, "pathPrefix": "a"}), "spec.expose.pathPrefix"),
+    (resource(expose={"gateway": {"name": "g"}, "hostnames": ["http://a"]}), "hostnames[0]"),
+    (resource(service={"type": "ExternalName"}), "spec.service.type"),
     (resource("3b"), "metadata.name"),
     (resource("qwen2.5"), "metadata.name"),
     (resource("a" * 64), "metadata.name"),
@@ -96,6 +105,15 @@ def test_the_api_servers_defaults_are_the_operators(space):
 def test_a_gpu_limit_may_repeat_gpus(space, limit):
     repeated = resource(thinker={"gpus": 2, "resources": {"limits": {"nvidia.com/gpu": limit}}})
     assert OmniPipeline.of(submit(space, repeated).raise_for_status().json()).spec.thinker.gpus == 2
+
+
+def test_the_api_server_fills_in_no_field_that_the_previous_operator_would_refuse(space):
+    filled = submit(space, resource()).raise_for_status().json()["spec"]
+    assert filled == resource()["spec"] | {
+        "thinker": {"gpus": 1, "replicas": 1, "speech": False},
+        "preprocessor": {"replicas": 2},
+        "rollout": {"drainTimeout": 600, "maxSurge": 1, "maxUnavailable": 1},
+    }
 
 
 def test_scale_works_on_the_bare_resource(space):

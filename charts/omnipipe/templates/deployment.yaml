@@ -27,6 +27,11 @@ spec:
             - --host=0.0.0.0
             - --registry={{ .Values.image.registry }}
             - --runtime-version={{ .Values.runtimeVersion | default (include "omnipipe.tag" .) }}
+            - --image-tag={{ include "omnipipe.tag" . }}
+            {{- /* Absent after `helm upgrade --reuse-values` from a chart that lacked it. */}}
+            {{- if hasKey .Values "concurrentUpgrades" }}
+            - --concurrent-upgrades={{ .Values.concurrentUpgrades }}
+            {{- end }}
             - --lease-namespace={{ .Release.Namespace }}
             - --lease-name={{ include "omnipipe.operator" . }}
             - --log-level={{ .Values.logLevel }}

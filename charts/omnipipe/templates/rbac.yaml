@@ -48,6 +48,26 @@ metadata:
   labels: {{- include "omnipipe.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-lease}
 subjects: {{- include "omnipipe.subjects" . | nindent 2 }}
+{{- if ternary .Values.rbac.nodes (empty .Values.watchNamespaces) (kindIs "bool" .Values.rbac.nodes) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-nodes
+  labels: {{- include "omnipipe.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}-nodes
+  labels: {{- include "omnipipe.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-nodes}
+subjects: {{- include "omnipipe.subjects" . | nindent 2 }}
+{{- end }}
 {{- if .Values.rbac.aggregate }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -50,6 +50,12 @@ def run(
     ] = None,
     registry: Registry = Images.registry,
     runtime_version: RuntimeVersion = Images.version,
+    image_tag: Annotated[
+        str, typer.Option(help="The tag of this operator's image; tiers of that tag are as new.")
+    ] = Images.own_tag,
+    concurrent_upgrades: Annotated[
+        int, typer.Option(help="Pipelines that an upgrade rolls out at once; 0 holds all.", min=0)
+    ] = 3,
     lease_namespace: Annotated[str, typer.Option(help="Where the leader's Lease is.")] = "default",
     lease_name: Annotated[str, typer.Option(help="The Lease's name.")] = "omnipipe-operator",
     host: Annotated[str, typer.Option(help="The address of health and metrics.")] = "127.0.0.1",
@@ -67,9 +73,15 @@ def run(
     logging.basicConfig(level=log_level.name, format="%(asctime)s %(levelname)s %(message)s")
     if log_level != LogLevel.DEBUG:  # kopf logs every event that it handles
         logging.getLogger("kopf").setLevel(logging.WARNING)
-    images = Images(registry.rstrip("/"), runtime_version)
+    images = Images(registry.rstrip("/"), runtime_version, image_tag)
     options = process.RunOptions(
-        tuple(watch_namespaces or ()), images, lease_namespace, lease_name, host, metrics_port
+        tuple(watch_namespaces or ()),
+        images,
+        lease_namespace,
+        lease_name,
+        host,
+        metrics_port,
+        concurrent_upgrades,
     )
     try:
         asyncio.run(process.run(options))

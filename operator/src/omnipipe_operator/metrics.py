@@ -11,11 +11,12 @@ from prometheus_client.registry import Collector
 
 from omnipipe.protocol.metrics import Metric, Tier
 from omnipipe_operator.api.pipeline import TIERS, OmniPipeline
+from omnipipe_operator.api.status import ColdStart
 
 _RESULTS = {"result": ("ok", "error")}
 _OF_TIER = dict.fromkeys(("namespace", "pipeline", "tier"), ())
 _WRITTEN = (
-    *("ConfigMap", "Deployment", "Event", "NetworkPolicy"),
+    *("ConfigMap", "Deployment", "Event", "HTTPRoute", "Job", "NetworkPolicy"),
     *("OmniPipeline", "PodDisruptionBudget", "Secret", "Service"),
 )
 
@@ -26,6 +27,11 @@ CONDITION = Metric(
     "omnipipe_pipeline_condition",
     "Whether a condition of a pipeline's status holds.",
     dict.fromkeys(("namespace", "pipeline", "condition"), ()),
+)
+START_WAIT_SECONDS = Metric(
+    "omnipipe_start_wait_seconds",
+    "How long each phase before the start of a pipeline's newest thinker took.",
+    {"namespace": (), "pipeline": (), "phase": tuple(ColdStart.model_fields)},
 )
 RECONCILES = Metric("omnipipe_operator_reconciles_total", "Passes over a pipeline.", _RESULTS)
 RECONCILE_SECONDS = Metric(
@@ -83,9 +89,15 @@ class _Pipelines(Collector):
         self._pipelines = pipelines
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        desired, ready, most, conditions = (
+        desired, ready, most, conditions, waits = (
             GaugeMetricFamily(metric.name, metric.help, labels=list(metric.labels))
-            for metric in (DESIRED_REPLICAS, READY_REPLICAS, MAX_REPLICAS, CONDITION)
+            for metric in (
+                DESIRED_REPLICAS,
+                READY_REPLICAS,
+                MAX_REPLICAS,
+                CONDITION,
+                START_WAIT_SECONDS,
+            )
         )
         for pipeline in self._pipelines():
             key = (pipeline.id.namespace, pipeline.id.name)
@@ -97,4 +109,6 @@ class _Pipelines(Collector):
                     most.add_metric((*key, tier), policy.max_replicas)
             for condition in pipeline.status.conditions:
                 conditions.add_metric((*key, condition.type), condition.status == "True")
-        yield from (desired, ready, most, conditions)
+            for phase, seconds in pipeline.status.cold_start.model_dump(exclude_none=True).items():
+                waits.add_metric((*key, phase), seconds)
+        yield from (desired, ready, most, conditions, waits)

@@ -18,6 +18,7 @@ _COLUMNS = (  # name, path, whether only -o wide shows it
     ("Preprocessors", ".status.preprocessor.summary", False),
     ("Model", ".spec.model.source", False),
     ("URL", ".status.url", True),
+    ("Gateway URL", ".status.route.url", True),
     ("Revision", ".status.revision", True),
     ("Message", f"{_READY}.message", True),
 )

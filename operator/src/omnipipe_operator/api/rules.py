@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import (
+    BeforeValidator,
     Field,
     GetCoreSchemaHandler,
     GetJsonSchemaHandler,
@@ -57,13 +58,30 @@ ObjectName = Annotated[
 Replicas = Annotated[int, Field(ge=0, le=10_000)]
 Quantity = Annotated[
     Annotated[int, Field(ge=0, strict=True)] | Annotated[str, Field(pattern=_QUANTITY)],
-    WithJsonSchema(_INT_OR_STRING | {"pattern": _QUANTITY, "minimum": 0}),
+    BeforeValidator(lambda amount: str(amount) if isinstance(amount, float) else amount),
+]
+# A CRD has no type for "a number or a string", which `cpu: 0.5` needs, and CEL cannot see into a
+# map of untyped values. So the usual kinds are listed, and the operator checks any other.
+_UNTYPED = {"x-kubernetes-preserve-unknown-fields": True}
+_AMOUNT = {"pattern": _QUANTITY, "minimum": 0}
+Amounts = Annotated[
+    dict[str, Quantity],
+    WithJsonSchema(
+        _UNTYPED
+        | {
+            "type": "object",
+            "properties": {
+                "cpu": _UNTYPED | _AMOUNT | {"description": "Cores, such as 0.5 or 500m."},
+                "memory": _INT_OR_STRING | _AMOUNT | {"description": "Bytes, such as 8Gi."},
+                "ephemeral-storage": _INT_OR_STRING | _AMOUNT | {"description": "Bytes of disk."},
+                "nvidia.com/gpu": _INT_OR_STRING | _AMOUNT | {"description": "Whole GPUs."},
+            },
+        }
+    ),
 ]
 CountOrPercent = Annotated[
     Annotated[int, Field(ge=0, strict=True)] | Annotated[str, Field(pattern=_PERCENT)],
     WithJsonSchema(_INT_OR_STRING | {"pattern": _PERCENT, "minimum": 0}),
 ]
-Native = Annotated[
-    dict[str, Any], WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
-]
+Native = Annotated[dict[str, Any], WithJsonSchema({"type": "object"} | _UNTYPED)]
 """A Kubernetes type that passes through; its schema would take most of the CRD's room."""

@@ -1,4 +1,8 @@
-"""What a user writes. The CRD, `kubectl explain` and the reference page follow from here."""
+"""What a user writes. The CRD, `kubectl explain` and the reference page follow from here.
+
+A new field defaults to None or to empty. The API server would fill any other default into stored
+resources, which the previous operator refuses while it still leads during an upgrade.
+"""
 
 from typing import Annotated, Literal
 
@@ -7,18 +11,22 @@ from pydantic import Field
 from omnipipe.protocol.metrics import Tier
 from omnipipe.protocol.settings import Count, EngineName, MediaSettings, Settings
 from omnipipe.protocol.units import Seconds
+from omnipipe_operator.api.network import Expose, ServiceSpec
 from omnipipe_operator.api.rules import (
     DNS_NAME,
+    Amounts,
     CelRule,
     CountOrPercent,
     Native,
     ObjectName,
-    Quantity,
     Replicas,
     matches,
 )
 
 GPU = "nvidia.com/gpu"
+
+_GPU_LIMIT = "self.resources.limits.nvidia__dot__com__slash__gpu"
+_ALL_GPUS = "self.gpus + (has(self.speechGpus) ? self.speechGpus : 0)"
 
 _HF = r"hf://[A-Za-z0-9_.-]+/[A-Za-z0-9_.-]+(?:@[A-Za-z0-9_./+-]+)?"
 _PVC = rf"pvc://{DNS_NAME}(?:/[^\x00-\x1f]*)?"
@@ -36,6 +44,10 @@ Source = Annotated[
         "!(self + '/').contains('/../')",
         lambda source: "/../" not in source + "/",
     ),
+]
+Timeout = Annotated[
+    Seconds,
+    CelRule("must be above 0", "type(self) == int ? self > 0 : self.matches('[1-9]')", bool),
 ]
 Text = Annotated[str, Field(min_length=1, max_length=1024)]
 Image = Annotated[
@@ -62,7 +74,7 @@ class ModelSpec(Settings):
     secret_ref: SecretRef | None = None
     """The source's credentials, as variables: HF_TOKEN, HF_ENDPOINT, AWS_ACCESS_KEY_ID and such."""
     cache_claim: ObjectName | None = None
-    """A PersistentVolumeClaim in which thinkers keep downloaded weights."""
+    """A PersistentVolumeClaim for weights and compiled kernels. A Job with no GPU fills it."""
     version: Annotated[str, Field(max_length=1024)] | None = None
     """Any text. Change it to roll out files that changed in place, or a branch that has moved."""
     served_name: Text | None = None
@@ -102,11 +114,34 @@ NeverZero = Annotated[
 ]
 
 
+class ResourceClaim(Settings):
+    name: ObjectName
+    """A name for the claim, unique in the pod."""
+    resource_claim_template_name: ObjectName | None = None
+    """The ResourceClaimTemplate from which each pod gets a claim of its own."""
+    resource_claim_name: ObjectName | None = None
+    """An existing ResourceClaim, which all the pods share."""
+    request: ObjectName | None = None
+    """The one request of the claim to use. Default: all of them."""
+
+
+OneSource = Annotated[
+    ResourceClaim,
+    CelRule(
+        "needs either resourceClaimTemplateName or resourceClaimName",
+        "has(self.resourceClaimTemplateName) != has(self.resourceClaimName)",
+        lambda claim: bool(claim.resource_claim_template_name) != bool(claim.resource_claim_name),
+    ),
+]
+
+
 class Resources(Settings):
-    requests: dict[str, Quantity] = Field(default_factory=dict)
+    requests: Amounts = Field(default_factory=dict)
     """What the scheduler reserves for the container."""
-    limits: dict[str, Quantity] = Field(default_factory=dict)
+    limits: Amounts = Field(default_factory=dict)
     """The most that the container may use."""
+    claims: Annotated[tuple[OneSource, ...], Field(max_length=16)] = ()
+    """Devices through Dynamic Resource Allocation. A thinker then asks for no nvidia.com/gpu."""
 
 
 class Variable(Settings):
@@ -186,10 +221,18 @@ class ThinkerSpec(TierSpec):
     """Arguments for the engine's own command line, such as --chunked-prefill-size=4096."""
     speech: bool = False
     """Load the talker, so that answers can be spoken."""
+    speech_gpus: Annotated[int, Field(ge=0, le=1)] | None = None
+    """1 gives the talker a GPU of its own, in addition to gpus. Default: 0."""
+    stall_timeout: Timeout | None = None
+    """How long a thinker may have work and make no progress before it restarts. Default: 120s."""
     replicas: Replicas = 1
     """The number of thinkers, which kubectl scale, an HPA or KEDA may set."""
     autoscaling: Bounded | None = None
     """Scales thinkers by their load. Overrides replicas."""
+
+    @property
+    def all_gpus(self) -> int:
+        return self.gpus + (self.speech_gpus or 0)
 
 
 class PreprocessorSpec(TierSpec):
@@ -211,6 +254,8 @@ class Rollout(Settings):
     """How long a stopping pod may take to finish its requests."""
     max_unavailable: CountOrPercent = 1
     """Pods of each tier that node drains may take at once: a number or a percentage."""
+    canary_replicas: Annotated[Replicas, Field(ge=1)] | None = None
+    """Holds a new revision at this many thinkers, with their share of traffic, until removed."""
 
 
 class Spec(Settings):
@@ -235,13 +280,18 @@ class Spec(Settings):
             "gpus",
         ),
         CelRule(
-            "must equal the nvidia.com/gpu of resources.limits, which it sets by itself",
+            "with speechGpus must equal the nvidia.com/gpu of resources.limits, which they set",
             "self.gpus == 0 || !has(self.resources) || !has(self.resources.limits)"
-            f" || !('{GPU}' in self.resources.limits)"
-            f" || self.resources.limits['{GPU}'] == self.gpus"
-            f" || self.resources.limits['{GPU}'] == string(self.gpus)",
-            lambda t: not t.gpus or str(t.resources.limits.get(GPU, t.gpus)) == str(t.gpus),
+            f" || !has({_GPU_LIMIT}) || {_GPU_LIMIT} == {_ALL_GPUS}"
+            f" || {_GPU_LIMIT} == string({_ALL_GPUS})",
+            lambda t: not t.gpus or str(t.resources.limits.get(GPU, t.all_gpus)) == str(t.all_gpus),
             "gpus",
+        ),
+        CelRule(
+            "needs speech: true, and gpus of at least 1",
+            "!has(self.speechGpus) || self.speechGpus == 0 || (self.speech && self.gpus > 0)",
+            lambda thinker: not thinker.speech_gpus or (thinker.speech and thinker.gpus),
+            "speechGpus",
         ),
     ] = ThinkerSpec()
     """The tier that runs the model."""
@@ -251,6 +301,12 @@ class Spec(Settings):
     """Default options, limits, and where media may come from."""
     auth: Auth = Auth()
     """Who may call the API. Default: anyone who can reach it."""
+    allowed_origins: Annotated[tuple[Text, ...], Field(max_length=64)] = ()
+    """Origins whose pages may call the API from a browser, as https://app.example, or *."""
+    service: ServiceSpec = ServiceSpec()
+    """The Service in front of the preprocessors."""
+    expose: Expose | None = None
+    """Routes a Gateway's requests to the pipeline, with an HTTPRoute."""
     rollout: Rollout = Rollout()
     """How pods are replaced."""
 

@@ -2,10 +2,11 @@
 
 from typing import Literal
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from omnipipe.protocol.metrics import Tier
 from omnipipe.protocol.settings import Settings
+from omnipipe_operator.api.rules import Native
 
 
 class _Reported(Settings):
@@ -43,6 +44,37 @@ class TierStatus(_Reported):
     """Ready and desired replicas, as kubectl get shows them."""
 
 
+class RevisionRecord(_Reported):
+    spec: Native = Field(default_factory=dict)
+    """The last spec that described the revision."""
+    registry: str = ""
+    """Where its default images are."""
+    runtime_version: str = ""
+    """The tag of its default images, unless the spec has one."""
+    token_generation: int = 0
+    """The generation of the token that its pods hold."""
+    releases: dict[str, str] = Field(default_factory=dict)
+    """The release of the runtime in each of its images."""
+
+
+class RouteStatus(_Reported):
+    url: str = ""
+    """The OpenAI base URL through the Gateway."""
+    accepted: bool = False
+    """Whether the Gateway has accepted the HTTPRoute."""
+    message: str = ""
+    """Why it has not."""
+
+
+class ColdStart(_Reported):
+    weights_job: int | None = None
+    """Seconds that the last Job took to download the weights."""
+    scheduling: int | None = None
+    """Seconds that the newest thinker waited for a node."""
+    image: int | None = None
+    """Seconds from then until its container ran: the image's pull, volumes and init containers."""
+
+
 class RevisionStatus(_Reported):
     name: str
     """The pods' omnipipe.dev/revision label."""
@@ -52,6 +84,14 @@ class RevisionStatus(_Reported):
     """Its model.version."""
     commit: str = ""
     """The commit to which a Hugging Face source was resolved."""
+    digest: str = ""
+    """The digest of the files of an s3:// or pvc:// source."""
+    weights: str = ""
+    """How far the download into model.cacheClaim has got."""
+    weights_in: str = ""
+    """The claim that holds its weights, once they are downloaded and checked."""
+    rejected: str = ""
+    """Why it gave its traffic back to the previous revision."""
     serving: bool = False
     """Whether the Service sends it requests."""
     proven: bool = False
@@ -62,6 +102,8 @@ class RevisionStatus(_Reported):
     """Its thinkers that are ready."""
     ready_preprocessors: int = 0
     """Its preprocessors that are ready."""
+    record: RevisionRecord | None = None
+    """What its children are made from, once the spec has moved on."""
 
 
 class PipelineStatus(_Reported):
@@ -83,6 +125,16 @@ class PipelineStatus(_Reported):
     """Every revision that exists; there are several during a rollout."""
     token_generation: int = 0
     """How often the tiers' shared token was replaced because its Secret had been deleted."""
+    route: RouteStatus | None = None
+    """The HTTPRoute that spec.expose asks for."""
+    upgrade: str = ""
+    """Waiting or RollingOut, while an upgrade of the operator brings a new runtime."""
+    cold_start: ColdStart = ColdStart()
+    """What came before the start of the newest thinker's process."""
+    pruned: str = ""
+    """The revision and claim for which unused snapshots were last removed."""
+    warnings: tuple[str, ...] = ()
+    """What is probably a mistake, but stops nothing."""
 
     def tier(self, tier: Tier) -> TierStatus | None:
         return self.thinker if tier == "thinker" else self.preprocessor

@@ -2,19 +2,30 @@
 
 from omnipipe.protocol import ports
 from omnipipe.protocol.metrics import Tier
+from omnipipe_operator.api.network import Expose
 from omnipipe_operator.api.pipeline import Identity, Manifest
-from omnipipe_operator.children import names, pods
+from omnipipe_operator.children import names, pods, releases, runtime
 from omnipipe_operator.children.revision import Revision
+
+MODEL_HEADER = "X-Gateway-Model-Name"
+# All of the API but its metrics and probes.
+_PUBLIC_PATHS = ("/v1", "/generate", "/tokenize", "/detokenize", "/health", "/version")
 
 
 def deployment(revision: Revision, tier: Tier, replicas: int, *, at_once: bool = False) -> Manifest:
     """`at_once` lets a rolling update remove outdated pods before their replacements are ready."""
     surge: int | str = revision.spec.rollout.max_surge if tier == "thinker" else "25%"
     unavailable: int | str = "100%" if at_once else 0 if surge else 1
+    meta = names.metadata(revision.owner, revision.child(tier), tier, revision.name)
+    meta["labels"] |= {
+        names.INPUTS: revision.inputs(tier),
+        names.RELEASE: releases.label(revision.release(tier)),
+        **({names.LIMITED: "true"} if revision.limited else {}),
+    }
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
-        "metadata": names.metadata(revision.owner, revision.child(tier), tier, revision.name),
+        "metadata": meta,
         "spec": {
             "replicas": replicas,
             "selector": {"matchLabels": names.selector(revision.owner.name, tier, revision.name)},
@@ -29,14 +40,43 @@ def deployment(revision: Revision, tier: Tier, replicas: int, *, at_once: bool =
     }
 
 
-def api_service(owner: Identity, revision: str) -> Manifest:
-    """The pipeline's address. With no `revision` it leads to the preprocessors of all."""
+def api_service(revision: Revision, front: str) -> Manifest:
+    """The pipeline's address. It leads to the preprocessors of the revision `front`, or of all."""
+    owner, options = revision.owner, revision.spec.service
     port = {"name": "http", "port": ports.API, "targetPort": "http", "appProtocol": "http"}
+    annotations = {"annotations": options.annotations} if options.annotations else {}
     return {
         "apiVersion": "v1",
         "kind": "Service",
-        "metadata": names.metadata(owner, owner.name, "preprocessor"),
-        "spec": {"selector": names.selector(owner.name, "preprocessor", revision), "ports": [port]},
+        "metadata": names.metadata(owner, owner.name, "preprocessor") | annotations,
+        "spec": {"selector": names.selector(owner.name, "preprocessor", front), "ports": [port]}
+        | ({"type": options.type} if options.type else {}),
+    }
+
+
+def route(revision: Revision, expose: Expose) -> Manifest:
+    owner, prefix = revision.owner, (expose.path_prefix or "").rstrip("/")
+    model = {"name": MODEL_HEADER, "value": runtime.served_name(revision.spec.model)}
+    headers = {"headers": [model]} if expose.model_header else {}
+
+    def rule(path: str) -> Manifest:
+        rewrite = {"path": {"type": "ReplacePrefixMatch", "replacePrefixMatch": path}}
+        return {
+            "matches": [{"path": {"type": "PathPrefix", "value": prefix + path}, **headers}],
+            "backendRefs": [{"name": owner.name, "port": ports.API}],
+            # No limit: a stream or a WebSocket lasts as long as its client wants.
+            "timeouts": {"request": "0s", "backendRequest": "0s"},
+        } | ({"filters": [{"type": "URLRewrite", "urlRewrite": rewrite}]} if prefix else {})
+
+    return {
+        "apiVersion": "gateway.networking.k8s.io/v1",
+        "kind": "HTTPRoute",
+        "metadata": names.metadata(owner, owner.name),
+        "spec": {
+            "parentRefs": [expose.gateway.model_dump(by_alias=True, exclude_none=True)],
+            **({"hostnames": list(expose.hostnames)} if expose.hostnames else {}),
+            "rules": [rule(path) for path in _PUBLIC_PATHS],
+        },
     }
 
 
@@ -53,13 +93,14 @@ def thinker_service(owner: Identity, revision: str) -> Manifest:
     }
 
 
-def commit_map(owner: Identity, revision: str, commit: str) -> Manifest:
+def pins_map(owner: Identity, revision: str, entries: dict[str, str]) -> Manifest:
+    """What the revision's pods read as they start: above all, which weights are theirs."""
     name = names.child(owner.name, "commit", revision)
     return {
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": names.metadata(owner, name, revision=revision),
-        "data": {pods.COMMIT_KEY: commit},
+        "data": entries,
     }
 
 
@@ -73,15 +114,16 @@ def token_secret(revision: Revision, token: str) -> Manifest:
     }
 
 
-def disruption_budget(revision: Revision, tier: Tier) -> Manifest:
-    owner = revision.owner
+def disruption_budget(revision: Revision, tier: Tier, fewest: int | None) -> Manifest:
+    """`fewest` is the number of pods that a drain must leave, in place of maxUnavailable."""
+    owner, most = revision.owner, revision.spec.rollout.max_unavailable
     return {
         "apiVersion": "policy/v1",
         "kind": "PodDisruptionBudget",
         "metadata": names.metadata(owner, names.child(owner.name, tier), tier),
         "spec": {
             "selector": {"matchLabels": names.selector(owner.name, tier)},
-            "maxUnavailable": revision.spec.rollout.max_unavailable,
+            **({"maxUnavailable": most} if fewest is None else {"minAvailable": fewest}),
             "unhealthyPodEvictionPolicy": "AlwaysAllow",
         },
     }

@@ -4,7 +4,7 @@ import math
 from pathlib import PurePosixPath
 
 from omnipipe.protocol import ports
-from omnipipe.protocol.flags import to_flags, variable
+from omnipipe.protocol.flags import variable
 from omnipipe.protocol.metrics import Tier
 from omnipipe_operator.api.pipeline import Manifest
 from omnipipe_operator.api.spec import GPU
@@ -13,9 +13,16 @@ from omnipipe_operator.children.revision import Revision
 
 START_SECONDS = 3600
 TOKEN_KEY = "token"
+TOKEN_VARIABLE = variable("thinker_token")
 COMMIT_KEY = "commit"
+DIGEST_KEY = "digest"
+PICTURE_LIMITS = ("image_max_pixels", "video_max_pixels")
 
 _EXIT_SECONDS = 15
+# The runtime ends a start that makes no progress, so the probe need not end a slow one.
+_WATCHED_START_SECONDS = 7 * 24 * 3600
+# With no other pod ready, a Service sends requests to one that is stopping but still ready.
+_REPLACEMENT_SECONDS = 20
 _CACHE_GROUP = 65532
 _RESTRICTED_POD = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
 _RESTRICTED_CONTAINER = {
@@ -56,6 +63,7 @@ def _pod(revision: Revision, tier: Tier) -> Manifest:
     spec, options = revision.spec, revision.spec.tier(tier).pod
     volumes, mounts = _volumes(revision, tier)
     drain = runtime.DRAIN_DELAY[tier] + math.ceil(spec.rollout.drain_timeout)
+    drain += _lingering(revision, tier)
     security: Manifest = dict(_RESTRICTED_POD)
     if tier == "thinker" and spec.model.cache_claim:
         security |= {"fsGroup": _CACHE_GROUP, "fsGroupChangePolicy": "OnRootMismatch"}
@@ -77,6 +85,11 @@ def _pod(revision: Revision, tier: Tier) -> Manifest:
     if options.init_containers:
         restricted = {"securityContext": _RESTRICTED_CONTAINER}
         pod["initContainers"] = [restricted | each for each in options.init_containers]
+    if claims := spec.tier(tier).resources.claims:
+        pod["resourceClaims"] = [
+            each.model_dump(by_alias=True, exclude={"request"}, exclude_none=True)
+            for each in claims
+        ]
     if tier == "thinker" and spec.thinker.gpus:
         gpu_nodes = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
         pod["tolerations"] = [gpu_nodes, *pod.get("tolerations", [])]
@@ -85,15 +98,16 @@ def _pod(revision: Revision, tier: Tier) -> Manifest:
 
 def _container(revision: Revision, tier: Tier) -> Manifest:
     spec, options = revision.spec, revision.spec.tier(tier).pod
-    settings = runtime.thinker_settings if tier == "thinker" else runtime.preprocessor_settings
-    container = {
+    watched = tier == "thinker" and revision.since_second(tier)
+    start = _WATCHED_START_SECONDS if watched else START_SECONDS
+    container: Manifest = {
         "name": tier,
         "image": revision.image(tier),
-        "args": [_verbatim(flag) for flag in to_flags(settings(revision))],
+        "args": [verbatim(flag) for flag in runtime.arguments(revision, tier)[0]],
         "env": _variables(revision, tier),
         "ports": [_PORTS[tier], {"name": "metrics", "containerPort": ports.METRICS}],
-        "resources": sizes.resources(spec, tier),
-        "startupProbe": _probe("/readyz", period=2, failures=START_SECONDS // 2),
+        "resources": sizes.resources(revision, tier),
+        "startupProbe": _probe("/readyz", period=2, failures=start // 2),
         "readinessProbe": _probe("/readyz", period=5, failures=3),
         "livenessProbe": _probe("/healthz", period=10, failures=6),
         "securityContext": _RESTRICTED_CONTAINER | (options.container_security_context or {}),
@@ -102,30 +116,61 @@ def _container(revision: Revision, tier: Tier) -> Manifest:
     credentials = [{"secretRef": {"name": ref.name}}] if (ref := spec.model.secret_ref) else []
     if sources := [*credentials, *options.env_from]:
         container["envFrom"] = sources
+    if seconds := _lingering(revision, tier):
+        container["lifecycle"] = {"preStop": {"exec": {"command": ["sleep", str(seconds)]}}}
     return container
+
+
+def _lingering(revision: Revision, tier: Tier) -> int:
+    """How long a deleted pod goes on serving before it is told to stop."""
+    lone = tier == "preprocessor" and revision.lone_preprocessor and revision.since_second(tier)
+    return _REPLACEMENT_SECONDS * lone
 
 
 def _variables(revision: Revision, tier: Tier) -> list[Manifest]:
     token = {"name": revision.token_secret, "key": TOKEN_KEY}
     found: dict[str, Manifest] = {
         "HOME": {"value": runtime.HOME},
-        variable("thinker_token"): {"valueFrom": {"secretKeyRef": token}},
+        TOKEN_VARIABLE: {"valueFrom": {"secretKeyRef": token}},
     }
-    if revision.unpinned:
-        # Read as a container starts, so the commit reaches later pods and restarts none.
-        commit = {"name": revision.child("commit"), "key": COMMIT_KEY, "optional": True}
-        found[variable("model_commit")] = {"valueFrom": {"configMapKeyRef": commit}}
+    # Read as a container starts, so that a new value reaches later pods and restarts none.
+    for setting, key in _read_at_start(revision, tier).items():
+        entry = {"name": revision.child("commit"), "key": key, "optional": True}
+        found[variable(setting)] = {"valueFrom": {"configMapKeyRef": entry}}
+    on_gpu = tier == "thinker" and revision.spec.thinker.gpus and revision.since_second(tier)
+    if on_gpu and revision.spec.model.cache_claim:
+        # SGLang puts the caches of Triton, FlashInfer and the others under this one.
+        kernels = f"{runtime.CACHE}/kernels/{names.digest(revision.image(tier))}"
+        found["SGLANG_CACHE_DIR"] = {"value": kernels}
     for each in revision.spec.tier(tier).pod.env:
-        text = {"value": _verbatim(each.value)} if each.value else {}
+        text = {"value": verbatim(each.value)} if each.value else {}
         found[each.name] = text | ({"valueFrom": each.value_from} if each.value_from else {})
     return [{"name": name, **source} for name, source in found.items()]
+
+
+def _read_at_start(revision: Revision, tier: Tier) -> dict[str, str]:
+    """Keys of the revision's ConfigMap, by the setting that each gives."""
+    keys = {"model_commit": COMMIT_KEY} if revision.unpinned else {}
+    if tier == "thinker" and revision.since_second(tier):
+        if not revision.spec.model.source.startswith("hf://"):
+            keys["model_digest"] = DIGEST_KEY
+        if revision.spec.thinker.gpus:
+            keys |= {limit: limit for limit in PICTURE_LIMITS}
+    return keys
+
+
+def picture_limits(revision: Revision) -> dict[str, str]:
+    """Entries for the revision's ConfigMap, from which a thinker sizes its encoders' memory."""
+    options, read = revision.spec.media.options, _read_at_start(revision, "thinker")
+    given = options.model_dump(include=set(PICTURE_LIMITS), exclude_none=True)
+    return {key: str(value) for key, value in given.items() if key in read}
 
 
 def _volumes(revision: Revision, tier: Tier) -> tuple[list[Manifest], list[Manifest]]:
     options = revision.spec.tier(tier).pod
     taken = [mount.get("mountPath") for mount in options.volume_mounts]
     volumes, mounts = [], []
-    for path, source in runtime.volumes(revision.spec, tier).items():
+    for path, source in runtime.volumes(revision, tier).items():
         if path not in taken:
             name = "omnipipe-" + ("home" if path == runtime.HOME else PurePosixPath(path).name)
             volumes.append({"name": name, **source})
@@ -142,6 +187,6 @@ def _probe(path: str, period: int, failures: int) -> Manifest:
     }
 
 
-def _verbatim(text: str) -> str:
+def verbatim(text: str) -> str:
     """The kubelet expands `$(NAME)` and turns `$$` into `$`."""
     return text.replace("$", "$$")

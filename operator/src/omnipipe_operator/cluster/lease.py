@@ -29,6 +29,7 @@ class LeaderLease:
         # Expiry is timed from when a renewal was seen here, so no two clocks need agree.
         self._seen: tuple[Manifest, float] = ({}, 0)
         self._renewed = 0.0
+        self._version = 0
         self.reachable = False
         """Whether the Lease has been read: the API server answers, and RBAC allows it."""
 
@@ -64,16 +65,19 @@ class LeaderLease:
         try:
             lease = await self._api.get("Lease", self._namespace, self._name)
             self.reachable = True
+            # The watches would wait in silence for versions that the cluster no longer has.
+            if lease and int(lease["metadata"]["resourceVersion"]) < self._version:
+                raise LeaseLostError("the Lease has gone back in time, as after a restore of etcd")
             if lease is None:
-                await self._api.create(self._claimed(self._blank()))
+                lease = await self._api.create(self._claimed(self._blank()))
             elif self._free(lease["spec"]):
-                await self._api.replace(self._claimed(lease))
+                lease = await self._api.replace(self._claimed(lease))
             else:
                 return False
         except TRANSIENT as error:
             log.warning("the Lease %s/%s: %r", self._namespace, self._name, error)
             return False
-        self._renewed = began
+        self._renewed, self._version = began, int(lease["metadata"]["resourceVersion"])
         return True
 
     def _free(self, spec: Manifest) -> bool:

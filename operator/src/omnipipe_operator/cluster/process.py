@@ -20,6 +20,7 @@ from omnipipe_operator.cluster.queue import WorkQueue
 from omnipipe_operator.cluster.readings import PodScraper
 from omnipipe_operator.cluster.reconciler import Reconciler
 from omnipipe_operator.cluster.store import ObjectStore, PipelineKey
+from omnipipe_operator.decisions.fleet import FleetLedger
 from omnipipe_operator.metrics import OperatorMetrics
 
 _RESYNC_SECONDS = 300
@@ -35,6 +36,7 @@ class RunOptions:
     lease_name: str
     host: str
     metrics_port: int
+    concurrent_upgrades: int
 
 
 async def run(options: RunOptions) -> None:
@@ -79,9 +81,10 @@ async def _lead(
 
     # No pass may run on half a picture.
     await watches.relist(api, store, options.namespaces)
+    fleet = FleetLedger(options.concurrent_upgrades, await watches.draining_nodes(api))
     await _until_first(
-        queue.run(Reconciler(api, store, reader, metrics, options.images)),
-        watches.watch(store, options.namespaces, name),
+        queue.run(Reconciler(api, store, reader, metrics, options.images, fleet)),
+        watches.watch(store, options.namespaces, name, fleet.draining_nodes),
         resync(),
     )
 

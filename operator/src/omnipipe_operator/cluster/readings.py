@@ -4,7 +4,8 @@ import asyncio
 import math
 import re
 import time
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import aiohttp
@@ -12,13 +13,18 @@ from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 from omnipipe.protocol import metrics, ports
+from omnipipe_operator.api.pipeline import TIERS
 from omnipipe_operator.decisions.observed import Pod, Reading
 from omnipipe_operator.metrics import OperatorMetrics
 
-_FRESH_SECONDS = 1.0
+FRESH_SECONDS = 1.0
 _TIMEOUT = aiohttp.ClientTimeout(total=3)
 _LARGEST = 8 * 1024**2
-_NAMES = "|".join(m.name for m in (metrics.LOAD, metrics.MODEL_INFO, metrics.REQUESTS_RECEIVED))
+_READ = (
+    *(metrics.LOAD, metrics.MODEL_INFO, metrics.REQUESTS_RECEIVED),
+    *(metrics.REQUESTS, metrics.API_KEYS, metrics.DOWNLOAD_BYTES),
+)
+_NAMES = "|".join(metric.name for metric in _READ)
 # A thinker's page has thousands of lines, and the parser is slow.
 _WANTED = re.compile(rf"^(?:{_NAMES})[{{ ].*\n".encode(), re.MULTILINE)
 
@@ -27,7 +33,8 @@ _WANTED = re.compile(rf"^(?:{_NAMES})[{{ ].*\n".encode(), re.MULTILINE)
 class Scrape:
     reading: Reading
     at: float
-    restarts: int
+    state: tuple[int, bool]
+    """The pod's restarts and readiness, a change of which makes the reading stale."""
 
 
 @dataclass
@@ -45,27 +52,29 @@ class PodScraper:
         self._session = session
         self._counters = counters
 
-    async def refresh(self, readings: Readings, pods: Iterable[Pod], *, load: bool) -> None:
-        """Without `load` a container is read once, since its model does not change."""
-        # A draining pod is unready, and still holds requests.
-        pods = [p for p in pods if p.address and p.running and (p.ready or (load and not p.live))]
-        before = {pod: readings.taken.get(pod.name) for pod in pods}
-        taken = await asyncio.gather(*(self._take(pod, before[pod], load) for pod in pods))
+    async def refresh(self, readings: Readings, pods: Sequence[Pod], max_age: float) -> None:
+        """A draining pod still holds requests, and an unready preprocessor may say why it is."""
+        starting = {pod for pod in pods if pod.tier == "thinker" and pod.live and not pod.ready}
+        pods = [pod for pod in pods if pod.address and pod.running and pod not in starting]
+        scrapes = (self._scrape(pod, readings.taken.get(pod.name), max_age) for pod in pods)
+        taken = await asyncio.gather(*scrapes)
         readings.taken = {pod.name: each for pod, each in zip(pods, taken, strict=True)}
 
-    async def _take(self, pod: Pod, last: Scrape | None, load: bool) -> Scrape:
-        if last and last.restarts != pod.restarts:
+    async def _scrape(self, pod: Pod, last: Scrape | None, max_age: float) -> Scrape:
+        state = (pod.restarts, pod.ready)
+        if last and last.state != state:
             last = None
-        if last and time.monotonic() - last.at < _FRESH_SECONDS:
-            return last
-        if last and not load and not last.reading.error:
+        if last and (last.reading.error or last.reading.downloaded):
+            max_age = FRESH_SECONDS
+        if last and time.monotonic() - last.at < max_age:
             return last
         try:
             reading = parse(await self._fetch(pod))
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             reading = _failed(last, error)
-        self._counters.load_reads.labels("error" if reading.error else "ok").inc()
-        return Scrape(reading, time.monotonic(), pod.restarts)
+        if pod.serves and pod.tier in TIERS:  # the others are often not listening
+            self._counters.load_reads.labels("error" if reading.error else "ok").inc()
+        return Scrape(reading, time.monotonic(), state)
 
     async def _fetch(self, pod: Pod) -> bytes:
         url = URL.build(scheme="http", host=pod.address, port=ports.METRICS, path="/metrics")
@@ -82,24 +91,36 @@ class PodScraper:
 
 def parse(page: bytes) -> Reading:
     text = b"".join(_WANTED.findall(page + b"\n")).decode()
-    load: dict[str, float] = {}
+    # By metric, and by the value of the one label that matters.
+    found: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     info: dict[str, str] = {}
-    requests = 0.0
     for family in text_string_to_metric_families(text):
-        for sample in family.samples:
-            if not 0 <= sample.value < math.inf:
-                raise ValueError(f"{sample.name} is {sample.value}")
-            if sample.name == metrics.LOAD.name:
-                load[sample.labels.get("tier", "")] = sample.value
-            elif sample.name == metrics.MODEL_INFO.name:
-                info = sample.labels
-            else:
-                requests += sample.value
-    if not load:
+        for name, labels, value, *_ in family.samples:
+            if not 0 <= value < math.inf:
+                raise ValueError(f"{name} is {value}")
+            if name == metrics.MODEL_INFO.name:
+                info = labels
+            found[name][labels.get("tier") or labels.get("outcome") or labels.get("state", "")] += (
+                value
+            )
+    if download := found[metrics.DOWNLOAD_BYTES.name]:
+        return Reading(downloaded=(download["done"], download["total"]))
+    if not (load := found[metrics.LOAD.name]):
         raise ValueError(f"/metrics has no {metrics.LOAD.name}")
-    commit = info.get("commit", "")
-    commit = commit if re.fullmatch("[0-9a-f]{40}", commit) else ""
-    return Reading(info.get("fingerprint", ""), commit, load, requests)
+    return Reading(
+        fingerprint=info.get("fingerprint", ""),
+        commit=_hexadecimal(info.get("commit", ""), 40),
+        digest=_hexadecimal(info.get("digest", ""), 16),
+        load=dict(load),
+        requests=found[metrics.REQUESTS_RECEIVED.name][""],
+        answered=found[metrics.REQUESTS.name]["ok"],
+        failed=found[metrics.REQUESTS.name]["server_error"],
+        api_keys=found[metrics.API_KEYS.name].get(""),
+    )
+
+
+def _hexadecimal(text: str, digits: int) -> str:
+    return text if re.fullmatch(f"[0-9a-f]{{{digits}}}", text) else ""
 
 
 def _failed(last: Scrape | None, error: Exception) -> Reading:

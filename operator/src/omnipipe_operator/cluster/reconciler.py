@@ -1,21 +1,25 @@
 """One pass over one pipeline: observe, decide, write, report."""
 
 import asyncio
+import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from http import HTTPStatus
 
 from omnipipe.protocol.metrics import Tier
-from omnipipe_operator.api.pipeline import TIERS, Identity, OmniPipeline
+from omnipipe_operator.api.pipeline import TIERS, Identity, Manifest, OmniPipeline
 from omnipipe_operator.api.status import PipelineStatus
+from omnipipe_operator.children import names
 from omnipipe_operator.children.revision import Images
-from omnipipe_operator.cluster.api import KubeApi
-from omnipipe_operator.cluster.readings import PodScraper, Readings
+from omnipipe_operator.cluster.api import KubeApi, KubeApiError
+from omnipipe_operator.cluster.readings import FRESH_SECONDS, PodScraper, Readings
 from omnipipe_operator.cluster.store import ObjectStore, PipelineKey
-from omnipipe_operator.cluster.summaries import Unusable, mount_failure
+from omnipipe_operator.cluster.summaries import Unusable, listeners, mount_failure
 from omnipipe_operator.cluster.writer import Applied, ClusterWriter
-from omnipipe_operator.decisions import plan, report
-from omnipipe_operator.decisions.observed import Child, Observed, Pod
+from omnipipe_operator.decisions import canary, plan, report, revisions, weights
+from omnipipe_operator.decisions.fleet import FleetLedger, waits_for_gpu
+from omnipipe_operator.decisions.observed import Child, Listener, Observed, Pod
 from omnipipe_operator.decisions.scaling import ScalingHistory
 from omnipipe_operator.metrics import OperatorMetrics
 
@@ -23,6 +27,8 @@ _PASSES_AT_ONCE = 8
 _LOAD_SECONDS = 2.0
 _POLL_SECONDS = 5.0
 """For what no watch reports: Events, other people's objects, a pod that could not be read."""
+_WATCHFUL_SECONDS = 20.0
+"""For what is well, and changes with no notice: a route, and the API keys that pods hold."""
 _DEADLINE_SECONDS = 60.0
 
 
@@ -36,6 +42,10 @@ class _Memory:
     applied: Applied = field(default_factory=dict)
     mounts: dict[str, tuple[float, str]] = field(default_factory=dict)
     """By pod: when its Events were last looked at, and the failure that they told of."""
+    tally: canary.Tally = field(default_factory=canary.Tally)
+    listeners: tuple[Listener, ...] = ()
+    route_read: tuple[float, int] = (-math.inf, 0)
+    """When the route was last looked up, and for which generation of the spec."""
 
 
 class Reconciler:
@@ -46,6 +56,7 @@ class Reconciler:
         reader: PodScraper,
         metrics: OperatorMetrics,
         images: Images,
+        fleet: FleetLedger,
     ) -> None:
         self._api = api
         self._store = store
@@ -55,12 +66,17 @@ class Reconciler:
         self._writer = ClusterWriter(api, store, metrics)
         self._memories: dict[PipelineKey, _Memory] = {}
         self._turns = asyncio.Semaphore(_PASSES_AT_ONCE)
+        self._fleet = fleet
+        for each in store.pipelines():
+            fleet.note_upgrade(PipelineKey(each.id.namespace, each.id.name), each.status.upgrade)
 
     async def __call__(self, key: PipelineKey) -> float | None:
         """Returns the seconds until another pass is due even if nothing changes."""
         try:
             # Outside the turn, so that pods that do not answer hold up no other pipeline.
-            await self._read_pods(key)
+            if isinstance(pipeline := self._resource(key), OmniPipeline):
+                await self._read_pods(key, pipeline)
+                await self._read_route(key, pipeline)
             async with self._turns:
                 with self._metrics.reconcile_seconds.time():
                     delay = await self._reconcile(key)
@@ -74,24 +90,32 @@ class Reconciler:
         pipeline = self._resource(key)
         if not isinstance(pipeline, OmniPipeline):
             self._memories.pop(key, None)
+            self._fleet.note_upgrade(key, "")
+            self._fleet.note_handover(key, False, time.time())
+            self._store.forget(key, "HTTPRoute", key.pipeline)
             if pipeline:
                 status = report.invalid(pipeline.id, pipeline.status, pipeline.message, time.time())
                 await self._publish(pipeline.id, pipeline.status, status)
             return None
         memory = self._memory(key, pipeline)
         observed = self._observe(key, memory)
+        memory.tally = canary.tally(memory.tally, pipeline, observed)
+        fleet = self._fleet.view(key, observed.pods, observed.now)
+        if claim := pipeline.spec.model.cache_claim:
+            near = (p for p in self._store.pipelines(key.namespace) if p.id != pipeline.id)
+            fleet = replace(fleet, cached=weights.snapshots(near, claim))
+        observed = replace(observed, outcomes=memory.tally.outcomes, fleet=fleet)
         wanted = plan.desired(pipeline, observed, memory.scalers, self._images)
         memory.scalers = wanted.scalers
+        # Before anything is awaited, so that no other pass takes the same turn.
+        self._fleet.note_upgrade(key, wanted.revisions.upgrade)
+        if self._fleet.note_handover(key, wanted.frees_gpu, observed.now):
+            self._store.wake(waits_for_gpu)
         refusals = await self._writer.carry_out(wanted, observed, memory.applied)
         status = report.status(pipeline, observed, wanted, refusals)
         await self._publish(pipeline.id, pipeline.status, status)
-
-        if wanted.scalers:
-            return _LOAD_SECONDS
-        if refusals or memory.mounts or any(each.error for each in observed.readings.values()):
-            return _POLL_SECONDS
-        ageing = any(not pod.live or (pod.exit and not pod.ready) for pod in observed.pods)
-        return _DEADLINE_SECONDS if ageing else None
+        self._fleet.note_upgrade(key, status.upgrade)
+        return _next_pass(pipeline, observed, status, polling=bool(refusals or memory.mounts))
 
     def _resource(self, key: PipelineKey) -> OmniPipeline | Unusable | None:
         return next(
@@ -105,28 +129,58 @@ class Reconciler:
 
     def _observe(self, key: PipelineKey, memory: _Memory) -> Observed:
         known = self._store.of(key)
+        pods = [pod for pod in known if isinstance(pod, Pod)]
         return Observed(
             now=time.time(),
             # Children with no owner were orphaned or restored from a backup, and are adopted.
             children=tuple(
                 c for c in known if isinstance(c, Child) and c.owner in ("", memory.uid)
             ),
-            pods=tuple(pod for pod in known if isinstance(pod, Pod)),
+            pods=tuple(pod for pod in pods if pod.tier in TIERS),
+            job_pods=tuple(pod for pod in pods if pod.tier not in TIERS),
+            listeners=memory.listeners,
             readings=memory.readings.latest(),
             mount_failures={pod: failure for pod, (_, failure) in memory.mounts.items()},
         )
 
-    async def _read_pods(self, key: PipelineKey) -> None:
-        if isinstance(pipeline := self._resource(key), OmniPipeline):
-            memory = self._memory(key, pipeline)
-            autoscaled = any(pipeline.spec.tier(tier).autoscaling for tier in TIERS)
-            pods = self._observe(key, memory).pods
-            await self._reader.refresh(memory.readings, pods, load=autoscaled)
-            memory.mounts = {
-                pod.name: await self._mount(key, pod, memory.mounts.get(pod.name))
-                for pod in pods
-                if pod.live and pod.mounting
-            }
+    async def _read_pods(self, key: PipelineKey, pipeline: OmniPipeline) -> None:
+        memory = self._memory(key, pipeline)
+        pods = [pod for pod in self._store.of(key) if isinstance(pod, Pod)]
+        # With no load to follow a container is read once, since its model does not change.
+        max_age = FRESH_SECONDS if _follows_load(pipeline, pipeline.status) else math.inf
+        if pipeline.spec.auth.api_key_secret_ref:
+            max_age = min(max_age, _POLL_SECONDS)
+        await self._reader.refresh(memory.readings, pods, max_age)
+        memory.mounts = {
+            pod.name: await self._mount(key, pod, memory.mounts.get(pod.name))
+            for pod in pods
+            if pod.live and pod.mounting
+        }
+
+    async def _read_route(self, key: PipelineKey, pipeline: OmniPipeline) -> None:
+        """Routes are not watched, so that their CRDs may be absent, or come later."""
+        memory, expose = self._memory(key, pipeline), pipeline.spec.expose
+        at, generation = memory.route_read
+        fresh = time.monotonic() - at < _POLL_SECONDS and generation == pipeline.id.generation
+        if fresh or not (expose or pipeline.status.route):
+            return
+        if route := await self._look_up("HTTPRoute", key.namespace, key.pipeline):
+            self._store.record("HTTPRoute", route)
+        if not route or names.PIPELINE not in route["metadata"].get("labels", {}):
+            self._store.forget(key, "HTTPRoute", key.pipeline)
+        if expose:
+            namespace = expose.gateway.namespace or key.namespace
+            gateway = await self._look_up("Gateway", namespace, expose.gateway.name)
+            memory.listeners = listeners(gateway) if gateway else ()
+        memory.route_read = (time.monotonic(), pipeline.id.generation)
+
+    async def _look_up(self, kind: str, namespace: str, name: str) -> Manifest | None:
+        try:
+            return await self._api.get(kind, namespace, name)
+        except KubeApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN:  # a Gateway outside the served namespaces
+                raise
+            return None
 
     async def _mount(
         self, key: PipelineKey, pod: Pod, last: tuple[float, str] | None
@@ -148,3 +202,29 @@ class Reconciler:
             self._metrics.scaling_decisions.labels(tier, "up" if now > was else "down").inc()
         for event in report.events(before, after):
             await self._writer.announce(owner, event)
+
+
+def _follows_load(pipeline: OmniPipeline, status: PipelineStatus) -> bool:
+    """To scale by it, or to compare the revisions that serve side by side."""
+    compared = sum(each.serving for each in status.revisions) > 1
+    return compared or any(pipeline.spec.tier(tier).autoscaling for tier in TIERS)
+
+
+def _next_pass(
+    pipeline: OmniPipeline, observed: Observed, status: PipelineStatus, *, polling: bool
+) -> float | None:
+    if _follows_load(pipeline, status):
+        return _LOAD_SECONDS
+    unsettled = (
+        any(each.error or each.downloaded for each in observed.readings.values()),
+        observed.fleet.gpu_reserved_by,
+        status.upgrade == revisions.WAITING,
+        status.route and not status.route.accepted,
+    )
+    if polling or any(unsettled):
+        return _POLL_SECONDS
+    if status.route or pipeline.spec.auth.api_key_secret_ref:
+        return _WATCHFUL_SECONDS
+    pods = (*observed.pods, *(pod for pod in observed.job_pods if pod.live))
+    ageing = any(not pod.live or pod.unschedulable or (pod.exit and not pod.ready) for pod in pods)
+    return _DEADLINE_SECONDS if ageing else None

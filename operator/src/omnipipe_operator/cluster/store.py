@@ -6,6 +6,7 @@ from typing import NamedTuple
 from omnipipe_operator.api.pipeline import KIND, Manifest, OmniPipeline
 from omnipipe_operator.children import names
 from omnipipe_operator.cluster.summaries import Summary, summarise
+from omnipipe_operator.decisions.observed import Pod
 
 
 class PipelineKey(NamedTuple):
@@ -27,6 +28,8 @@ class ObjectStore:
         self._changed = changed
         self._entries: dict[PipelineKey, dict[tuple[str, str], _Entry]] = {}
         self._listed: dict[tuple[str, str], int] = {}
+        self.newest: dict[str, int] = {}
+        """The highest resourceVersion seen, by kind."""
 
     def __iter__(self) -> Iterator[PipelineKey]:
         return iter(list(self._entries))
@@ -35,10 +38,14 @@ class ObjectStore:
         entries = sorted(self._entries.get(key, {}).items())
         return [entry.summary for _, entry in entries if entry.summary]
 
-    def pipelines(self) -> Iterator[OmniPipeline]:
+    def pipelines(self, namespace: str = "") -> Iterator[OmniPipeline]:
         for key, entries in self._entries.items():
             entry = entries.get((KIND, key.pipeline))
-            if entry and isinstance(entry.summary, OmniPipeline):
+            if (
+                entry
+                and isinstance(entry.summary, OmniPipeline)
+                and namespace in ("", key.namespace)
+            ):
                 yield entry.summary
 
     def record(self, kind: str, manifest: Manifest, *, deleted: bool = False) -> None:
@@ -47,12 +54,31 @@ class ObjectStore:
         if not pipeline:
             return
         key, version = PipelineKey(meta["namespace"], pipeline), int(meta["resourceVersion"])
+        self.newest[kind] = max(version, self.newest.get(kind, 0))
         known = self._entries.get(key, {}).get((kind, meta["name"]))
         # What was gone by the last list may have been forgotten since.
         latest = known.version if known else self._listed.get((kind, key.namespace), 0)
         if version > latest or (deleted and version == latest):
             summary = None if deleted else summarise(kind, manifest)
             self._set(key, kind, meta["name"], _Entry(version, summary))
+
+    def forget(self, key: PipelineKey, kind: str, name: str) -> None:
+        """For a kind that is looked up, and not watched."""
+        if self._entries.get(key, {}).pop((kind, name), None):
+            self._changed(key)
+
+    def wake(self, wanted: Callable[[Pod], bool]) -> None:
+        """Asks for a pass over each pipeline that has such a pod."""
+        for key, entries in self._entries.items():
+            if any(isinstance(pod, Pod) and wanted(pod) for _, pod in entries.values()):
+                self._changed(key)
+
+    def rewind(self) -> None:
+        """A restore of etcd lowers resourceVersions, so whatever comes next is the latest."""
+        self._listed.clear()
+        self.newest.clear()
+        for entries in self._entries.values():
+            entries.update({name: _Entry(0, entry.summary) for name, entry in entries.items()})
 
     def prune(self, kind: str, namespace: str, version: int, listed: set[tuple[str, str]]) -> None:
         """Drops what a list at `version` lacked. kopf reports no deletion that its watch missed."""

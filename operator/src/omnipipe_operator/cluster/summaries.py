@@ -13,7 +13,7 @@ from omnipipe_operator.api.pipeline import (
 )
 from omnipipe_operator.api.status import PipelineStatus
 from omnipipe_operator.children import names, pods
-from omnipipe_operator.decisions.observed import Child, ContainerExit, Pod
+from omnipipe_operator.decisions.observed import Child, ContainerExit, Listener, Pod
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,9 @@ def child(kind: str, manifest: Manifest) -> Child:
     meta, spec, data = manifest["metadata"], manifest.get("spec", {}), manifest.get("data", {})
     labels, owners = meta.get("labels", {}), meta.get("ownerReferences", [])
     selector = spec.get("selector", {}) if kind == "Service" else {}
+    template = spec.get("template", {})
+    pod_spec = template.get("spec", {})
+    refusal, accepted = _route_verdict(manifest)
     return Child(
         kind=kind,
         name=meta["name"],
@@ -54,10 +57,57 @@ def child(kind: str, manifest: Manifest) -> Child:
         tier=labels.get(names.TIER, ""),
         revision=labels.get(names.REVISION, ""),
         replicas=spec.get("replicas", 0),
-        failure=_condition(manifest, "ReplicaFailure", "True").get("message", ""),
+        failure=_condition(manifest, "ReplicaFailure", "True").get("message", refusal),
         selects=selector.get(names.REVISION, ""),
         commit=data.get(pods.COMMIT_KEY, ""),
+        digest=data.get(pods.DIGEST_KEY, ""),
+        image=_first(pod_spec.get("containers", [])).get("image", ""),
+        release=labels.get(names.RELEASE, ""),
+        inputs=labels.get(names.INPUTS, ""),
+        template=template.get("metadata", {}).get("labels", {}).get(names.TEMPLATE, ""),
+        token=_token(pod_spec),
+        limited=names.LIMITED in labels,
+        gated={"name": names.GPU_GATE} in pod_spec.get("schedulingGates", []),
+        succeeded=accepted or bool(_condition(manifest, "Complete", "True")),
     )
+
+
+def _token(pod_spec: Manifest) -> str:
+    variables = _first(pod_spec.get("containers", [])).get("env", [])
+    source = _first(variables, name=pods.TOKEN_VARIABLE).get("valueFrom", {})
+    return str(source.get("secretKeyRef", {}).get("name", ""))
+
+
+def _route_verdict(route: Manifest) -> tuple[str, bool]:
+    """Why its Gateway refuses the present version of an HTTPRoute, and whether it accepts it."""
+    generation = route["metadata"].get("generation")
+    said = [
+        each
+        for parent in route.get("status", {}).get("parents", [])
+        for each in parent.get("conditions", [])
+        if each["type"] in ("Accepted", "ResolvedRefs")
+        and each.get("observedGeneration", generation) == generation
+    ]
+    if refused := _first(said, status="False"):
+        return ": ".join(filter(None, (refused["reason"], refused.get("message")))), False
+    return "", bool(_first(said, type="Accepted", status="True"))
+
+
+def listeners(gateway: Manifest) -> tuple[Listener, ...]:
+    address = _first(gateway.get("status", {}).get("addresses", [])).get("value", "")
+    address = f"[{address}]" if ":" in address else address
+    return tuple(
+        Listener(each["name"], each["protocol"], each["port"], each.get("hostname", address))
+        for each in gateway["spec"]["listeners"]
+        if each["protocol"] in ("HTTP", "HTTPS")
+    )
+
+
+def draining(node: Manifest) -> bool:
+    """Whether it is cordoned, or a node autoscaler is about to remove it."""
+    spec = node.get("spec", {})
+    tainted = any(taint["key"] in _REMOVAL_TAINTS for taint in spec.get("taints", []))
+    return bool(spec.get("unschedulable")) or tainted
 
 
 def pod(manifest: Manifest) -> Pod:
@@ -71,6 +121,7 @@ def pod(manifest: Manifest) -> Pod:
     last = state.get("terminated") or holding.get("lastState", {}).get("terminated")
     started = state.get("running", {}).get("startedAt")
     unscheduled = _condition(manifest, "PodScheduled", "False")
+    scheduled = _condition(manifest, "PodScheduled", "True").get("lastTransitionTime")
     evicted = status.get("reason") == "Evicted"
     changes = (each.get("lastTransitionTime") for each in status.get("conditions", []))
     return Pod(
@@ -93,6 +144,11 @@ def pod(manifest: Manifest) -> Pod:
         exit=last and _exit(last),
         container=holding.get("name", ""),
         running_since=_time(started) if started else None,
+        node=manifest.get("spec", {}).get("nodeName", ""),
+        token=_token(manifest.get("spec", {})),
+        gated=bool(manifest.get("spec", {}).get("schedulingGates")),
+        created=_time(meta["creationTimestamp"]),
+        scheduled=_time(scheduled) if scheduled else None,
     )
 
 
@@ -118,6 +174,7 @@ def mount_failure(events: list[Manifest]) -> str:
 # The attacher's words come first: the kubelet only says that it has timed out. A healthy mount may
 # fail once or twice, until the node's caches and permissions have caught up with a new pod.
 _MOUNT_FAILURES = {"FailedAttachVolume": 1, "FailedMount": 3}
+_REMOVAL_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 _GATED = "SchedulingGated"  # held on purpose, by a queue such as Kueue
 
 

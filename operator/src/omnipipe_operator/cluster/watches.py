@@ -10,6 +10,7 @@ import kopf
 
 from omnipipe_operator.api.pipeline import KIND
 from omnipipe_operator.children import names
+from omnipipe_operator.cluster import summaries
 from omnipipe_operator.cluster.api import RESOURCES, TRANSIENT, KubeApi, KubeApiError
 from omnipipe_operator.cluster.store import ObjectStore
 
@@ -17,6 +18,7 @@ WATCHED = (
     KIND,
     "ConfigMap",
     "Deployment",
+    "Job",
     "NetworkPolicy",
     "Pod",
     "PodDisruptionBudget",
@@ -29,7 +31,9 @@ _RETRY_SECONDS = 2
 log = logging.getLogger(__name__)
 
 
-async def watch(store: ObjectStore, namespaces: Sequence[str], identity: str) -> None:
+async def watch(
+    store: ObjectStore, namespaces: Sequence[str], identity: str, draining: set[str] | None
+) -> None:
     """Runs kopf, which takes over the signals, until one comes. Event handlers add no finalizer."""
     registry, settings = kopf.OperatorRegistry(), _settings()
     kopf.on.login(registry=registry)(kopf.login_via_client)
@@ -39,6 +43,8 @@ async def watch(store: ObjectStore, namespaces: Sequence[str], identity: str) ->
         kopf.on.event(*selector, id=kind, param=(store, kind), registry=registry)(_record)
         if kind != KIND:
             settings.watching.label_selectors[selector] = _OURS
+    if draining is not None:
+        kopf.on.event("", "v1", "nodes", param=(store, draining), registry=registry)(_note_node)
     await kopf.operator(
         registry=registry,
         settings=settings,
@@ -48,6 +54,20 @@ async def watch(store: ObjectStore, namespaces: Sequence[str], identity: str) ->
         # kopf would otherwise ask for the user's name, which an arbitrary uid does not have.
         identity=identity,  # type: ignore[arg-type]
     )
+
+
+async def draining_nodes(api: KubeApi) -> set[str] | None:
+    """None if the operator may not see nodes, as when it serves a list of namespaces."""
+    while True:
+        try:
+            nodes = (node async for page in api.pages("Node", "") for node in page["items"])
+            return {node["metadata"]["name"] async for node in nodes if summaries.draining(node)}
+        except TRANSIENT as error:
+            if isinstance(error, KubeApiError) and error.status == HTTPStatus.FORBIDDEN:
+                log.info("nodes cannot be listed, so a drain may evict a tier's only pod")
+                return None
+            log.warning("cannot list nodes: %r", error)
+            await asyncio.sleep(_RETRY_SECONDS)
 
 
 async def relist(api: KubeApi, store: ObjectStore, namespaces: Sequence[str]) -> None:
@@ -68,10 +88,14 @@ async def relist(api: KubeApi, store: ObjectStore, namespaces: Sequence[str]) ->
 
 
 async def _list(api: KubeApi, store: ObjectStore, kind: str, namespace: str) -> None:
-    listed, version = set(), 0
+    listed, version, newest = set(), 0, store.newest.get(kind, 0)
     selectors = {} if kind == KIND else {"labelSelector": _OURS}
     async for page in api.pages(kind, namespace, **selectors):
         version = int(page["metadata"]["resourceVersion"])
+        if version < newest:
+            log.warning("resourceVersions have gone back, as after a restore of etcd")
+            store.rewind()
+            newest = 0
         for item in page["items"]:
             store.record(kind, item)
             listed.add((item["metadata"]["namespace"], item["metadata"]["name"]))
@@ -81,6 +105,14 @@ async def _list(api: KubeApi, store: ObjectStore, kind: str, namespace: str) -> 
 async def _record(**given: Any) -> None:
     (store, kind), event = given["param"], given["event"]
     store.record(kind, event["object"], deleted=event["type"] == "DELETED")
+
+
+async def _note_node(**given: Any) -> None:
+    (store, draining), event = given["param"], given["event"]
+    name = event["object"]["metadata"]["name"]
+    if (name in draining) != (event["type"] != "DELETED" and summaries.draining(event["object"])):
+        draining ^= {name}
+        store.wake(lambda pod: pod.node == name)
 
 
 def _settings() -> kopf.OperatorSettings:

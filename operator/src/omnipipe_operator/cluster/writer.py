@@ -41,8 +41,8 @@ class ClusterWriter:
         if plan.create_token:
             secret = manifests.token_secret(plan.revision, secrets.token_urlsafe(32))
             outcomes.append(await _refusal("The token's Secret", self._create_once(secret)))
-        # Traffic leaves before the pods that had it; no other order matters.
-        for _, batch in groupby(plan.apply, lambda manifest: manifest["kind"] == "Deployment"):
+        # Traffic leaves before the pods that had it, and pins come before the pods that read them.
+        for _, batch in groupby(plan.apply, lambda each: each["kind"] in ("Deployment", "Job")):
             outcomes += await _together(self._converge(owner, m, observed, applied) for m in batch)
         for child, replicas in plan.resize:
             what = f"The {child.kind} {child.name}"
@@ -118,7 +118,13 @@ class ClusterWriter:
             what = f"A {kind} named {name} exists and is not this pipeline's"
             return problem("NameTaken", what, advice="Delete it, or rename the pipeline.")
         self._count(kind)
-        result = await self._api.apply(manifest)
+        try:
+            result = await self._api.apply(manifest)
+        except KubeApiError as error:
+            if (kind, error.status) != ("HTTPRoute", HTTPStatus.NOT_FOUND):
+                raise
+            advice = "Install its CRDs and a Gateway controller, or remove expose."
+            return problem("GatewayAPIMissing", "The cluster has no Gateway API", advice=advice)
         applied[kind, name] = (sent, summaries.child(kind, result).content)
         self._store.record(kind, result)
         return None

@@ -20,10 +20,31 @@ class Child:
     revision: str = ""
     replicas: int = 0
     failure: str = ""
-    """Why a Deployment cannot create pods."""
+    """Why a Deployment cannot create pods, or why a Gateway refuses an HTTPRoute."""
     selects: str = ""
     """The revision that a Service leads to; empty for all."""
     commit: str = ""
+    digest: str = ""
+    image: str = ""
+    release: str = ""
+    inputs: str = ""
+    template: str = ""
+    token: str = ""
+    """The Secret from which a Deployment's pods take the tiers' token."""
+    limited: bool = False
+    gated: bool = False
+    """Whether a Deployment's new pods are held back from the scheduler."""
+    succeeded: bool = False
+    """Whether a Job has completed, or an HTTPRoute is accepted."""
+
+
+@dataclass(frozen=True, slots=True)
+class Listener:
+    name: str
+    protocol: str
+    port: int
+    host: str
+    """Its host name, or else its Gateway's address."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +82,11 @@ class Pod:
     """That container's name."""
     running_since: float | None = None
     """When its present run began."""
+    node: str = ""
+    token: str = ""
+    gated: bool = False
+    created: float = 0
+    scheduled: float | None = None
 
     @property
     def live(self) -> bool:
@@ -69,6 +95,10 @@ class Pod:
     @property
     def serves(self) -> bool:
         return self.live and self.ready
+
+    @property
+    def placed(self) -> bool:
+        return self.live and not (self.unschedulable or self.gated)
 
     def lacks_secret(self, name: str) -> bool:
         return self.live and f'secret "{name}" not found' in self.waiting_message
@@ -88,6 +118,35 @@ class Reading:
     requests: float = 0
     error: str = ""
     failing_for: float = 0
+    digest: str = ""
+    answered: float = 0
+    """Requests that have ended well."""
+    failed: float = 0
+    """Requests that have ended in a server error."""
+    api_keys: float | None = None
+    downloaded: tuple[float, float] | None = None
+    """A Job's bytes so far, and its total."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcomes:
+    """How a revision's recent requests ended."""
+
+    answered: float = 0
+    failed: float = 0
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """What a pipeline's decisions need to know beyond the pipeline."""
+
+    may_upgrade: bool = True
+    gpu_reserved_by: str = ""
+    """A pipeline that is freeing a GPU for its own replacement, if this one competes for it."""
+    draining_nodes: frozenset[str] | None = None
+    """None if the operator may not watch nodes."""
+    cached: frozenset[str] = frozenset()
+    """The snapshots that other pipelines use in this one's cache claim."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +158,12 @@ class Observed:
     """By pod name."""
     mount_failures: Mapping[str, str] = field(default_factory=dict)
     """By pod name."""
+    job_pods: tuple[Pod, ...] = ()
+    outcomes: Mapping[str, Outcomes] = field(default_factory=dict)
+    """By revision, since several began to serve at once."""
+    listeners: tuple[Listener, ...] = ()
+    """Of the Gateway that the spec names."""
+    fleet: Fleet = Fleet()
 
     def child(self, kind: str, name: str) -> Child | None:
         return next((c for c in self.children if (c.kind, c.name) == (kind, name)), None)
@@ -110,10 +175,13 @@ class Observed:
     def pods_of(self, tier: Tier | None = None, revision: str | None = None) -> list[Pod]:
         return [p for p in self.pods if tier in (None, p.tier) and revision in (None, p.revision)]
 
-    def readings_of(self, revision: str, tier: Tier | None = None) -> list[Reading]:
-        """Of its ready pods, as far as they could be read."""
-        found = (self.readings.get(pod.name) for pod in self.pods_of(tier, revision) if pod.serves)
+    def readings_of(
+        self, revision: str, tier: Tier | None = None, *, unready: bool = False
+    ) -> list[Reading]:
+        """Of its ready pods, or of all that are live, as far as they could be read."""
+        pods = (pod for pod in self.pods_of(tier, revision) if pod.live and (pod.ready or unready))
+        found = (self.readings.get(pod.name) for pod in pods)
         return [reading for reading in found if reading and reading.fingerprint]
 
-    def fingerprints(self, revision: str) -> set[str]:
-        return {reading.fingerprint for reading in self.readings_of(revision)}
+    def fingerprints(self, revision: str, *, unready: bool = False) -> set[str]:
+        return {reading.fingerprint for reading in self.readings_of(revision, unready=unready)}

@@ -1,14 +1,15 @@
 """From a pipeline and what is observed of it to the children that should exist."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from omnipipe.protocol.metrics import Tier
 from omnipipe_operator.api.pipeline import TIERS, Manifest, OmniPipeline
-from omnipipe_operator.children import manifests, names
+from omnipipe_operator.children import manifests, pods
 from omnipipe_operator.children.revision import Images, Revision
-from omnipipe_operator.decisions import problems, rollout, scaling
-from omnipipe_operator.decisions.observed import Child, Observed, Pod
+from omnipipe_operator.decisions import canary, revisions, rollout, scaling, weights, workloads
+from omnipipe_operator.decisions.observed import Child, Observed
+from omnipipe_operator.decisions.revisions import Revisions
 from omnipipe_operator.decisions.rollout import (
     ALL,
     PodCounts,
@@ -18,25 +19,37 @@ from omnipipe_operator.decisions.rollout import (
     RolloutStep,
 )
 from omnipipe_operator.decisions.scaling import ScalingHistory
+from omnipipe_operator.decisions.weights import CacheState, Pin
+from omnipipe_operator.decisions.workloads import Workload
 
 
 @dataclass(frozen=True)
 class DesiredState:
-    revision: Revision
+    revisions: Revisions
     size: ReplicaCounts
     scalers: Mapping[Tier, ScalingHistory]
     states: tuple[RevisionState, ...]
     """The spec's revision first."""
     step: RolloutStep
-    commits: Mapping[str, str]
+    pins: Mapping[str, Pin]
+    cache: CacheState
+    rejection: str
     templates: set[str]
     """The template labels of pods that match the spec."""
+    frees_gpu: bool
+    """Whether a thinker is stopping so that its replacement can have its GPU."""
+    evacuating: tuple[Tier, ...]
+    """The tiers that run a second pod, because the node of their only one is being drained."""
     create_token: bool
     apply: tuple[Manifest, ...]
     """In order: traffic leaves before the pods that had it."""
     resize: tuple[tuple[Child, int], ...]
-    """Deployments of old revisions, which the spec no longer describes."""
+    """Deployments whose pod template stays as it is."""
     delete: tuple[Child, ...]
+
+    @property
+    def revision(self) -> Revision:
+        return self.revisions.new
 
 
 def desired(
@@ -45,52 +58,80 @@ def desired(
     scalers: Mapping[Tier, ScalingHistory],
     images: Images,
 ) -> DesiredState:
-    spec = pipeline.spec
-    revision = _revision(pipeline, observed, images)
+    spec, known = pipeline.spec, revisions.of(pipeline, observed, images)
+    revision = known.new
     scalers = _scale(pipeline, observed, scalers)
     size = ReplicaCounts(
         *(scalers[t].replicas if t in scalers else spec.tier(t).replicas for t in TIERS)
     )
-    new, *olds = states = _states(pipeline, observed, revision.name)
-    goal = RolloutGoal(size, spec.rollout.max_surge, wakes="thinker" in scalers)
+    new, *olds = _states(pipeline, observed, known)
+    pins = {s.name: weights.pin(pipeline, observed, s.name, new=s is new) for s in (new, *olds)}
+    cache = weights.cache_state(pipeline, observed, revision, pins[new.name])
+    # Going back to a revision that still exists is neither held nor judged.
+    on_trial = not _reverted(observed, new.name)
+    rejection = canary.rejection(pipeline, observed, revision, known.last) * on_trial
+    # A revision that has thinkers keeps them while a claim that was added to it is filled.
+    unstarted = not (new.thinkers.wanted or new.proven)
+    new = replace(new, downloading=cache.downloading and unstarted, rejected=bool(rejection))
+    goal = _goal(pipeline, size, new, olds, on_trial)
     step = rollout.step(goal, new, olds)
-    commits = {name: _commit(pipeline, observed, name) for name in step.sizes}
-    commits[new.name] = commits[new.name] or _inherited_commit(pipeline)
-    deployments = [_deployment(revision, observed, new, step, tier) for tier in TIERS]
+
+    fewest = {t: workloads.fewest_in_drain(spec, observed, t, size.of(t)) for t in TIERS}
+    evacuating = tuple(
+        t for t in TIERS if fewest[t] is not None and workloads.stranded(observed, t)
+    )
+    loads = list(_workloads(known, observed, (new, *olds), step, cache, evacuating))
+    templates = {each.template for each in loads[: len(TIERS)]}
+    apply = (
+        *_surroundings(known, step, pins),
+        *(manifests.disruption_budget(revision, tier, fewest[tier]) for tier in TIERS),
+        manifests.network_policy(revision.owner),
+        *filter(None, [cache.job, *(each.manifest for each in loads)]),
+    )
+    resized = ((each.live, each.replicas) for each in loads if not each.manifest)
     return DesiredState(
-        revision=revision,
+        revisions=known,
         size=size,
         scalers=scalers,
-        states=states,
+        states=(new, *olds),
         step=step,
-        commits=commits,
-        templates={_template_label(each) for each in deployments},
-        create_token=_needs_token(revision, observed),
-        apply=(*_surroundings(revision, step, commits), *deployments),
-        resize=_resizes(observed, step, olds),
-        delete=tuple(c for c in observed.children if c.revision and c.revision not in step.sizes),
+        pins=pins,
+        cache=cache,
+        rejection=rejection * step.held,
+        templates=templates,
+        frees_gpu=not goal.max_surge and size.thinkers > 0 and _stopping(observed, templates),
+        evacuating=evacuating,
+        create_token=revisions.needs_token(revision, observed),
+        apply=apply,
+        resize=tuple((live, n) for live, n in resized if live and live.replicas != n),
+        delete=tuple(child for child in observed.children if _obsolete(child, step, apply)),
     )
 
 
-def _revision(pipeline: OmniPipeline, observed: Observed, images: Images) -> Revision:
-    """A lost token cannot be made again for pods that hold it, so it takes a new revision."""
-    revision = Revision.of(pipeline, images)
-    pods = observed.pods_of(revision=revision.name)
-    lost = any(pod.lacks_secret(revision.token_secret) for pod in pods)
-    if lost and any(_holds_token(pod) for pod in pods):
-        return replace(revision, token_generation=revision.token_generation + 1)
-    return revision
+def _goal(
+    pipeline: OmniPipeline,
+    size: ReplicaCounts,
+    new: RevisionState,
+    olds: list[RevisionState],
+    on_trial: bool,
+) -> RolloutGoal:
+    """A rollout that replaces a lost token waits for no person and for no spare GPU."""
+    policy, wakes = pipeline.spec.rollout, pipeline.spec.thinker.autoscaling is not None
+    if any(old.tokenless for old in olds):
+        return RolloutGoal(size, 0 if new.thinkers.waiting else policy.max_surge, wakes)
+    return RolloutGoal(size, policy.max_surge, wakes, policy.canary_replicas if on_trial else None)
 
 
-def _needs_token(revision: Revision, observed: Observed) -> bool:
-    pods = observed.pods_of(revision=revision.name)
-    undeployed = not all(observed.deployment(tier, revision.name) for tier in TIERS)
-    wanted = undeployed or any(pod.lacks_secret(revision.token_secret) for pod in pods)
-    return wanted and not any(_holds_token(pod) for pod in pods)
+def _reverted(observed: Observed, name: str) -> bool:
+    """Whether the spec's revision is older than all the others."""
+    ours = [child.created for child in observed.children if child.revision == name]
+    others = [child.created for child in observed.children if child.revision not in ("", name)]
+    return bool(ours and others) and min(ours) < min(others)
 
 
-def _holds_token(pod: Pod) -> bool:
-    return pod.live and pod.running
+def _stopping(observed: Observed, templates: set[str]) -> bool:
+    outdated = (pod for pod in observed.pods_of("thinker") if pod.template not in templates)
+    return any(not pod.live and pod.node and pod.occupies(observed.now) for pod in outdated)
 
 
 def _scale(
@@ -114,96 +155,96 @@ def _replicas_so_far(pipeline: OmniPipeline, observed: Observed, tier: Tier) -> 
     return reported.desired_replicas if reported else max(deployed, default=1)
 
 
-def _states(pipeline: OmniPipeline, observed: Observed, new: str) -> tuple[RevisionState, ...]:
+def _states(pipeline: OmniPipeline, observed: Observed, known: Revisions) -> list[RevisionState]:
+    # The status lists the newest first and the others by age, even if their children are gone.
+    reported = [each.name for each in pipeline.status.revisions if each.serving]
     by_age = [child.revision for child in sorted(observed.children, key=lambda c: c.created)]
-    found = dict.fromkeys([new, *by_age, *(pod.revision for pod in observed.pods)])
-    return tuple(_state(pipeline, observed, name) for name in found if name)
+    found = [*reported[1:], *by_age, *reported, *(pod.revision for pod in observed.pods)]
+    names = dict.fromkeys([known.new.name, *filter(None, found)])
+    return [_state(pipeline, observed, known, name) for name in names]
 
 
-def _state(pipeline: OmniPipeline, observed: Observed, name: str) -> RevisionState:
-    thinkers, preprocessors = (_group(observed, tier, name) for tier in TIERS)
-    before = pipeline.status.of_revision(name)
-    if service := observed.child("Service", pipeline.id.name):
-        serving = preprocessors.wanted > 0 if service.selects == ALL else service.selects == name
+def _state(
+    pipeline: OmniPipeline, observed: Observed, known: Revisions, name: str
+) -> RevisionState:
+    thinkers, preprocessors = (_counts(observed, tier, name) for tier in TIERS)
+    before, service = pipeline.status.of_revision(name), observed.child("Service", pipeline.id.name)
+    if service and service.selects != ALL:
+        serving = service.selects == name
     else:
-        serving = before.serving
-    paired = len(observed.fingerprints(name)) <= 1
+        serving = preprocessors.wanted > 0 if service and preprocessors.deployed else before.serving
     unchanged = pipeline.status.observed_generation == pipeline.id.generation
-    failed = bool(before.failure) and unchanged and not thinkers.ready
-    return RevisionState(name, thinkers, preprocessors, serving, before.proven, paired, failed)
-
-
-def _group(observed: Observed, tier: Tier, revision: str) -> PodCounts:
-    deployment, pods = observed.deployment(tier, revision), observed.pods_of(tier, revision)
-    return PodCounts(
-        wanted=deployment.replicas if deployment else 0,
-        ready=sum(pod.serves for pod in pods),
-        present=sum(pod.occupies(observed.now) for pod in pods),
-        deployed=deployment is not None,
-        failing=_all_fail([pod for pod in pods if pod.live], observed.now),
-        waiting=any(pod.live and pod.unschedulable for pod in pods),
+    tokens = {child.token for child in observed.children if child.revision == name}
+    tokens |= {old.token_secret} if (old := known.olds.get(name)) else set()
+    return RevisionState(
+        name,
+        thinkers,
+        preprocessors,
+        serving,
+        before.proven,
+        paired=len(observed.fingerprints(name)) <= 1,
+        failed=bool(before.failure) and unchanged and not thinkers.ready,
+        restorable=name in known.olds,
+        tokenless=not tokens.isdisjoint(known.new.token_secrets[:-1]),
     )
 
 
-def _all_fail(pods: list[Pod], now: float) -> bool:
-    return bool(pods) and all(not pod.ready and problems.of_exit(pod, now) for pod in pods)
+def _counts(observed: Observed, tier: Tier, revision: str) -> PodCounts:
+    deployment, found = observed.deployment(tier, revision), observed.pods_of(tier, revision)
+    return PodCounts(
+        wanted=deployment.replicas if deployment else 0,
+        ready=sum(pod.serves for pod in found),
+        present=sum(pod.occupies(observed.now) for pod in found),
+        deployed=deployment is not None,
+        failing=workloads.all_fail([pod for pod in found if pod.live], observed.now),
+        waiting=any(pod.live and pod.unschedulable for pod in found),
+    )
 
 
-def _commit(pipeline: OmniPipeline, observed: Observed, revision: str) -> str:
-    """The first that any pod of the revision reported."""
-    pinned = observed.child("ConfigMap", names.child(pipeline.id.name, "commit", revision))
-    reported = (reading.commit for reading in observed.readings_of(revision))
-    recorded = pipeline.status.of_revision(revision).commit or (pinned.commit if pinned else "")
-    return recorded or next(filter(None, reported), "")
-
-
-def _inherited_commit(pipeline: OmniPipeline) -> str:
-    """A new runtime or context length must not bring new weights with it."""
-    model = pipeline.spec.model
-    wanted = (model.source, model.version or "")
-    same = (r.commit for r in pipeline.status.revisions if (r.source, r.version) == wanted)
-    return next(filter(None, same), "")
+def _workloads(
+    known: Revisions,
+    observed: Observed,
+    states: tuple[RevisionState, ...],
+    step: RolloutStep,
+    cache: CacheState,
+    evacuating: tuple[Tier, ...],
+) -> Iterator[Workload]:
+    """The new revision's come first. Of an old one, only preprocessors with traffic change."""
+    for state in (each for each in states if each.name in step.sizes):
+        is_new, old = state is states[0], known.olds.get(state.name)
+        revision = (
+            known.new if is_new else old and revisions.with_present_rules(old, known.new.spec)
+        )
+        for tier in TIERS:
+            replicas = step.sizes[state.name].of(tier)
+            if replicas and tier in evacuating and workloads.stranded(observed, tier, state.name):
+                replicas += 1
+            if is_new:
+                keep = tier == "thinker" and cache.downloading and not state.downloading
+            else:
+                keep = tier == "thinker" or not step.serves(state.name) or state.tokenless
+            yield workloads.workload(revision, observed, state, tier, replicas, keep_template=keep)
 
 
 def _surroundings(
-    revision: Revision, step: RolloutStep, commits: Mapping[str, str]
-) -> list[Manifest]:
-    owner = revision.owner
-    return [
-        manifests.api_service(owner, step.front),
-        *(manifests.thinker_service(owner, name) for name in step.sizes),
-        *(manifests.commit_map(owner, name, commit) for name, commit in commits.items() if commit),
-        *(manifests.disruption_budget(revision, tier) for tier in TIERS),
-        manifests.network_policy(owner),
-    ]
+    known: Revisions, step: RolloutStep, pins: Mapping[str, Pin]
+) -> Iterator[Manifest]:
+    new = known.new
+    yield manifests.api_service(new, step.front)
+    if new.spec.expose:
+        yield manifests.route(new, new.spec.expose)
+    for name in step.sizes:
+        yield manifests.thinker_service(new.owner, name)
+        revision = new if name == new.name else known.olds.get(name)
+        if entries := pins[name].entries() | (pods.picture_limits(revision) if revision else {}):
+            yield manifests.pins_map(new.owner, name, entries)
 
 
-def _deployment(
-    revision: Revision, observed: Observed, state: RevisionState, step: RolloutStep, tier: Tier
-) -> Manifest:
-    replicas = step.sizes[state.name].of(tier)
-    rolling = manifests.deployment(revision, tier, replicas)
-    pods = [pod for pod in observed.pods_of(tier, state.name) if pod.live]
-    outdated = [pod for pod in pods if pod.template != _template_label(rolling)]
-    # A pod that does not work would hold its GPU against the very change that mends it.
-    useless = not state.proven or _all_fail(outdated, observed.now)
-    if outdated and useless and not any(pod.ready for pod in pods):
-        return manifests.deployment(revision, tier, replicas, at_once=True)
-    return rolling
-
-
-def _template_label(deployment: Manifest) -> str:
-    return str(deployment["spec"]["template"]["metadata"]["labels"][names.TEMPLATE])
-
-
-def _resizes(
-    observed: Observed, step: RolloutStep, olds: list[RevisionState]
-) -> tuple[tuple[Child, int], ...]:
-    return tuple(
-        (deployment, step.sizes[old.name].of(tier))
-        for old in olds
-        for tier in TIERS
-        if old.name in step.sizes
-        and (deployment := observed.deployment(tier, old.name))
-        and deployment.replicas != step.sizes[old.name].of(tier)
-    )
+def _obsolete(child: Child, step: RolloutStep, apply: tuple[Manifest, ...]) -> bool:
+    if child.revision and child.revision not in step.sizes:
+        return True
+    if child.kind not in ("ConfigMap", "HTTPRoute", "Job"):
+        return False
+    wanted = any((m["kind"], m["metadata"]["name"]) == (child.kind, child.name) for m in apply)
+    # A Job that has completed stays for its log, and Kubernetes removes it later.
+    return not wanted and not (child.kind == "Job" and child.succeeded)

@@ -7,22 +7,24 @@ from datetime import UTC, datetime
 from omnipipe.protocol import ports
 from omnipipe.protocol.metrics import Tier
 from omnipipe_operator.api.pipeline import TIERS, Identity, OmniPipeline
-from omnipipe_operator.api.status import Condition, PipelineStatus, RevisionStatus, TierStatus
-from omnipipe_operator.children import names
-from omnipipe_operator.decisions import problems
+from omnipipe_operator.api.status import (
+    ColdStart,
+    Condition,
+    PipelineStatus,
+    RevisionStatus,
+    RouteStatus,
+    TierStatus,
+)
+from omnipipe_operator.children import jobs, names
+from omnipipe_operator.decisions import conditions, problems, revisions, weights
+from omnipipe_operator.decisions.conditions import NO_ROOM, Verdict
 from omnipipe_operator.decisions.observed import Observed
 from omnipipe_operator.decisions.plan import DesiredState
 from omnipipe_operator.decisions.problems import Problem
 from omnipipe_operator.decisions.rollout import RevisionState
 
-_NO_ROOM = ("NoGPUFree", "Unschedulable")
-
-
-@dataclass(frozen=True)
-class Verdict:
-    holds: bool
-    reason: str
-    message: str = ""
+_PERCENTAGE = 5
+"""A targetLoad from which it was probably meant as one."""
 
 
 @dataclass(frozen=True)
@@ -38,19 +40,27 @@ def status(
     """`refusals` are the writes of `plan` that could not be made."""
     owner = pipeline.id
     staying = [state for state in plan.states if state.name in plan.step.sizes]
-    revisions = tuple(_revision(pipeline, observed, plan, state) for state in staying)
-    trouble = next(iter(refusals), None) or next(_problems(pipeline, observed, plan), None)
-    verdicts = _verdicts(pipeline, observed, plan, trouble)
+    each = tuple(_revision(pipeline, observed, plan, state) for state in staying)
+    verdicts = conditions.verdicts(pipeline, observed, plan, refusals)
+    # A canary waits for a person, and must not keep the rest of the fleet waiting too.
+    upgraded = plan.revisions.upgrade == revisions.ROLLING_OUT and (
+        len(staying) == 1 or verdicts["Ready"].reason == "Canary"
+    )
     return PipelineStatus(
         observed_generation=owner.generation,
         conditions=_conditions(owner, pipeline.status, verdicts, observed.now),
         url=f"http://{owner.name}.{owner.namespace}.svc:{ports.API}/v1",
-        revision=revisions[0].name,
-        commit=revisions[0].commit,
+        revision=each[0].name,
+        commit=each[0].commit,
         thinker=_tier(pipeline, observed, plan, "thinker"),
         preprocessor=_tier(pipeline, observed, plan, "preprocessor"),
-        revisions=revisions,
+        revisions=each,
         token_generation=plan.revision.token_generation,
+        route=_route(pipeline, observed),
+        upgrade="" if upgraded else plan.revisions.upgrade,
+        cold_start=_cold_start(pipeline.status.cold_start, observed),
+        pruned=plan.cache.pruned,
+        warnings=tuple(_warnings(pipeline, observed, plan)),
     )
 
 
@@ -61,21 +71,24 @@ def invalid(owner: Identity, before: PipelineStatus, message: str, now: float) -
         "Reconciling": Verdict(False, "InvalidSpec"),
         "Stalled": Verdict(True, "InvalidSpec", message),
     }
-    conditions = _conditions(owner, before, verdicts, now)
-    return before.model_copy(
-        update={"observed_generation": owner.generation, "conditions": conditions}
-    )
+    found = _conditions(owner, before, verdicts, now)
+    return before.model_copy(update={"observed_generation": owner.generation, "conditions": found})
 
 
 def events(before: PipelineStatus, after: PipelineStatus) -> Iterator[KubeEvent]:
     for tier, was, now in scalings(before, after):
         yield KubeEvent("Scaled", f"Scaled {tier}s from {was} to {now}.")
+    for warning in after.warnings:
+        if warning not in before.warnings:
+            yield KubeEvent("SpecWarning", warning, warning=True)
     old, ready = before.condition("Ready"), after.condition("Ready")
     stalled = after.condition("Stalled")
     if ready and stalled and (old is None or old.reason != ready.reason):
-        yield KubeEvent(ready.reason, ready.message, warning=stalled.status == "True")
+        yield KubeEvent(
+            ready.reason, ready.message, stalled.status == "True" or ready.reason == "TokenLost"
+        )
     old, busy = before.condition("Reconciling"), after.condition("Reconciling")
-    if old and busy and busy.status == "True" and old.reason != busy.reason in _NO_ROOM:
+    if old and busy and busy.status == "True" and old.reason != busy.reason in NO_ROOM:
         yield KubeEvent(busy.reason, busy.message, warning=True)
 
 
@@ -89,107 +102,68 @@ def scalings(before: PipelineStatus, after: PipelineStatus) -> Iterator[tuple[Ti
             yield tier, was.desired_replicas, now.desired_replicas
 
 
-def _problems(pipeline: OmniPipeline, observed: Observed, plan: DesiredState) -> Iterator[Problem]:
-    new, *olds = plan.states
-    yield from problems.of_revision(plan.revision, observed, new.name, plan.templates)
-    if new.failed and olds:
-        again = "It is tried again when the pipeline is idle or the spec changes."
-        yield Problem("ThinkerFailed", f"{pipeline.status.of_revision(new.name).failure} {again}")
-    for old in olds:
-        if plan.step.serves(old.name):
-            yield from problems.of_revision(plan.revision, observed, old.name)
-    yield from problems.of_load(pipeline.spec, observed)
+def _warnings(pipeline: OmniPipeline, observed: Observed, plan: DesiredState) -> Iterator[str]:
+    spec = pipeline.spec
+    for tier in TIERS:
+        if (policy := spec.tier(tier).autoscaling) and policy.target_load >= _PERCENTAGE:
+            yield (
+                f"{tier}.autoscaling.targetLoad is {policy.target_load:g} times a replica's "
+                f"capacity, not a percentage. For {policy.target_load:g}%, write "
+                f"{policy.target_load / 100:g}."
+            )
+    canary = spec.rollout.canary_replicas
+    if canary and not spec.rollout.max_surge and 0 < plan.size.thinkers <= canary:
+        yield "The old revision keeps a thinker during a canary, so raise rollout.maxSurge."
+    for old in plan.states[1:]:
+        if plan.step.serves(old.name) and not old.restorable:
+            yield (
+                f"No record says what revision {old.name} was made from, so changes of auth and "
+                "limits do not reach it. Finish the rollout, or revert it."
+            )
+    if (job := plan.cache.job) and not plan.cache.downloading:
+        for found in problems.of_job(spec, observed, job["metadata"]["name"]):
+            yield f"Unused snapshots are not removed. {found.message}"
 
 
-def _verdicts(
-    pipeline: OmniPipeline, observed: Observed, plan: DesiredState, trouble: Problem | None
-) -> dict[str, Verdict]:
-    available = _available(plan)
-    ready = _ready(pipeline, observed, plan)
-    if trouble and ready.holds and trouble.reason in _NO_ROOM:
-        # Only a replica that the autoscaler added is waiting, perhaps for a node to be added too.
-        reconciling = Verdict(True, trouble.reason, trouble.message)
-        stalled = Verdict(False, ready.reason)
-    elif trouble:
-        message = trouble.message + _fallback(pipeline, observed, plan, available.holds)
-        ready = Verdict(False, trouble.reason, message)
-        reconciling = Verdict(False, trouble.reason)
-        stalled = Verdict(True, trouble.reason, message)
-    else:
-        reconciling = _reconciling(observed, plan, ready)
-        stalled = Verdict(False, ready.reason)
-    return {"Ready": ready, "Available": available, "Reconciling": reconciling, "Stalled": stalled}
+def _route(pipeline: OmniPipeline, observed: Observed) -> RouteStatus | None:
+    route = observed.child("HTTPRoute", pipeline.id.name)
+    if not (expose := pipeline.spec.expose):
+        return RouteStatus(message="It is being deleted.") if route else None
+    section = expose.gateway.section_name
+    listeners = [each for each in observed.listeners if section in (None, each.name)]
+    listener = max(listeners, key=lambda each: each.protocol == "HTTPS", default=None)
+    hosts = (*expose.hostnames, listener.host if listener else "")
+    url = ""
+    if host := next((each for each in hosts if each and not each.startswith("*")), ""):
+        scheme, port = (listener.protocol.lower(), listener.port) if listener else ("http", 80)
+        authority = host if port == {"http": 80, "https": 443}[scheme] else f"{host}:{port}"
+        url = f"{scheme}://{authority}{(expose.path_prefix or '').rstrip('/')}/v1"
+    accepted = bool(route and route.succeeded)
+    message = (route and route.failure) or conditions.unanswered(expose)
+    return RouteStatus(url=url, accepted=accepted, message="" if accepted else message)
 
 
-def _available(plan: DesiredState) -> Verdict:
-    serving = [state for state in plan.states if plan.step.serves(state.name)]
-    if any(state.able for state in serving):
-        return Verdict(True, "Serving", "Requests are answered.")
-    if not any(state.preprocessors.ready for state in serving):
-        return Verdict(False, "NoPreprocessor", "No preprocessor is ready: requests fail.")
-    if not plan.size.thinkers and "thinker" in plan.scalers:
-        return Verdict(True, "ScaledToZero", "A request starts a thinker, and waits for it.")
-    return Verdict(False, "NoThinker", "No thinker can take work: requests wait.")
-
-
-def _fallback(
-    pipeline: OmniPipeline, observed: Observed, plan: DesiredState, available: bool
-) -> str:
-    """Says so when a change is stuck and what was there before goes on serving."""
-    olds = [state.name for state in plan.states[1:] if plan.step.serves(state.name)]
-    if available and olds:
-        source = pipeline.status.of_revision(olds[0]).source or "the previous model"
-        return f" Revision {olds[0]} still serves {source}."
-    if available and any(p.serves and p.template not in plan.templates for p in observed.pods):
-        return " Pods with the previous settings still serve."
-    return ""
-
-
-def _ready(pipeline: OmniPipeline, observed: Observed, plan: DesiredState) -> Verdict:
-    new = plan.states[0]
-    pods = observed.pods_of(revision=new.name)
-    outdated = any(pod.live and pod.template not in plan.templates for pod in pods)
-    current = {tier: _current(observed, plan, tier) for tier in TIERS}
-    counts = " and ".join(f"{current[tier]} of {plan.size.of(tier)} {tier}s" for tier in TIERS)
-    if plan.step.front != new.name or outdated:
-        return Verdict(False, "RollingOut", f"Rolling out the change: {counts} are ready.")
-    if any(current[tier] < _fewest(pipeline, plan, tier) for tier in TIERS):
-        return Verdict(False, "Starting", f"{counts} are ready.")
-    notes = "".join(f" {tier}.autoscaling overrides {tier}.replicas." for tier in plan.scalers)
-    if not plan.size.thinkers:
-        return Verdict(True, "ScaledToZero", f"No thinker is running.{notes}")
-    return Verdict(True, "Serving", f"Serving {pipeline.spec.model.source}.{notes}")
-
-
-def _reconciling(observed: Observed, plan: DesiredState, ready: Verdict) -> Verdict:
-    if not ready.holds:
-        return Verdict(True, ready.reason, ready.message)
-    if len(plan.step.sizes) > 1:
-        return Verdict(True, "Draining", "The previous revision is finishing its requests.")
-    if any(_current(observed, plan, tier) != plan.size.of(tier) for tier in TIERS):
-        return Verdict(True, "Scaling", "The number of pods is changing.")
-    return Verdict(False, ready.reason)
-
-
-def _current(observed: Observed, plan: DesiredState, tier: Tier) -> int:
-    return sum(pod.serves and pod.template in plan.templates for pod in observed.pods_of(tier))
-
-
-def _fewest(pipeline: OmniPipeline, plan: DesiredState, tier: Tier) -> int:
-    """Ready does not flicker as the autoscaler adds replicas."""
-    policy = pipeline.spec.tier(tier).autoscaling
-    return min(plan.size.of(tier), max(1, policy.min_replicas)) if policy else plan.size.of(tier)
+def _cold_start(before: ColdStart, observed: Observed) -> ColdStart:
+    """Each figure stays until a newer pod gives another."""
+    seconds = {}
+    for pod in sorted((*observed.job_pods, *observed.pods_of("thinker")), key=lambda p: p.created):
+        if pod.tier == jobs.DOWNLOAD and pod.ended and pod.exit and not pod.exit.code:
+            seconds["weights_job"] = int(pod.exit.seconds)
+        elif pod.tier == "thinker" and pod.scheduled and pod.running_since and not pod.restarts:
+            seconds["scheduling"] = max(0, int(pod.scheduled - pod.created))
+            seconds["image"] = max(0, int(pod.running_since - pod.scheduled))
+    return before.model_copy(update=seconds)
 
 
 def _conditions(
     owner: Identity, before: PipelineStatus, verdicts: dict[str, Verdict], now: float
 ) -> tuple[Condition, ...]:
     stamp = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    conditions = []
+    found = []
     for kind, verdict in verdicts.items():
         old = before.condition(kind)
         unchanged = old is not None and old.status == str(verdict.holds)
-        conditions.append(
+        found.append(
             Condition(
                 type=kind,
                 status="True" if verdict.holds else "False",
@@ -199,7 +173,7 @@ def _conditions(
                 observed_generation=owner.generation,
             )
         )
-    return tuple(conditions)
+    return tuple(found)
 
 
 def _tier(pipeline: OmniPipeline, observed: Observed, plan: DesiredState, tier: Tier) -> TierStatus:
@@ -234,16 +208,28 @@ def _revision(
     pipeline: OmniPipeline, observed: Observed, plan: DesiredState, state: RevisionState
 ) -> RevisionStatus:
     is_new, serving = state is plan.states[0], plan.step.serves(state.name)
-    model = pipeline.spec.model if is_new else pipeline.status.of_revision(state.name)
+    before = pipeline.status.of_revision(state.name)
+    model = pipeline.spec.model if is_new else before
     idle = serving and state.preprocessors.ready > 0 and not plan.size.thinkers
+    made_from = plan.revision if is_new else plan.revisions.olds.get(state.name)
+    progress, claim = before.weights, before.weights_in
+    if is_new and plan.cache.downloading:
+        progress, claim = weights.progress(observed, state.name), ""
+    elif is_new and plan.revision.has_jobs:
+        progress, claim = "downloaded", pipeline.spec.model.cache_claim or ""
     return RevisionStatus(
         name=state.name,
         source=model.source,
         version=model.version or "",
-        commit=plan.commits[state.name],
+        commit=plan.pins[state.name].commit,
+        digest=plan.pins[state.name].digest,
+        weights=progress,
+        weights_in=claim,
+        rejected=plan.rejection * is_new,
         serving=serving,
-        proven=state.worked or idle,
+        proven=state.worked or (idle and not state.downloading),
         failure=_failure(pipeline, observed, plan) if is_new else "",
         ready_thinkers=state.thinkers.ready,
         ready_preprocessors=state.preprocessors.ready,
+        record=made_from.record() if made_from else before.record,
     )

@@ -8,6 +8,7 @@ These rules hold at every step:
 - The Service spreads requests evenly over preprocessors, so a revision's share of the
   preprocessors follows its share of the thinkers.
 - A revision's last thinker outlives its preprocessors, which may hold requests that need it.
+- No thinker starts, and none is given up, until the new revision's weights are in the cache.
 
 A rollout passes through four phases. No phase is stored: each follows from the pods.
 
@@ -15,6 +16,8 @@ A rollout passes through four phases. No phase is stored: each follows from the 
 2. Shift: both serve. Each new thinker that gets ready replaces an old one.
 3. Drain: the new revision has all the traffic, and the old pods finish their requests.
 4. Done: the old revision has no pods left, and is deleted.
+
+A canary stays in phase 2. A new revision that is rejected there drains, and the old one grows back.
 """
 
 import math
@@ -61,6 +64,13 @@ class RevisionState:
     """False when its pods are known to have different fingerprints."""
     failed: bool = False
     """Its thinker could not start, and must not keep a GPU from a revision that works."""
+    restorable: bool = False
+    """Whether its Deployments can be made again."""
+    downloading: bool = False
+    rejected: bool = False
+    """It answered clearly worse than the revision before it."""
+    tokenless: bool = False
+    """Its token's Secret is gone, so no further pod of it can start."""
 
     @property
     def able(self) -> bool:
@@ -86,6 +96,8 @@ class RolloutGoal:
     max_surge: int
     wakes: bool = False
     """Whether requests wake thinkers, so that even an idle revision must show that one starts."""
+    canary: int | None = None
+    """The most new thinkers while an old revision serves."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +106,8 @@ class RolloutStep:
     """The revision that the Service leads to, or ALL."""
     sizes: dict[str, ReplicaCounts]
     """For each revision that stays. One that is left out is deleted."""
+    held: bool = False
+    """Whether a canary or a rejection keeps the rollout from finishing."""
 
     def serves(self, revision: str) -> bool:
         if self.front == ALL:
@@ -103,20 +117,39 @@ class RolloutStep:
 
 def step(goal: RolloutGoal, new: RevisionState, olds: Sequence[RevisionState]) -> RolloutStep:
     """`olds` are in order of age, the oldest first."""
-    kept = [old for old in olds if _worth_keeping(old)]
+    kept = [old for old in olds if _worth_keeping(old, new)]
+    if kept and new.rejected:
+        return _give_back(goal, new, olds, kept)
     needed = max(goal.size.thinkers, int(goal.wakes)) if kept else goal.size.thinkers
+    canary = goal.canary if kept else None
+    most = needed if canary is None else min(canary, goal.size.thinkers)
     replaced = _replaced(goal, new, crowded=len(kept) > 1)
-    if replaced >= needed and new.preprocessors.ready >= goal.size.preprocessors and new.paired:
+    replaced = replaced if canary is None else min(replaced, most)
+    finished = canary is None and replaced >= needed and not new.downloading
+    if finished and new.preprocessors.ready >= goal.size.preprocessors and new.paired:
         kept = []
 
     # While an old revision has traffic it keeps a thinker, unless the pipeline is at zero.
     shares = _shares(kept, min(goal.size.thinkers, max(1, goal.size.thinkers - replaced)))
     split = len(shares) + new.able > 1
     sizes = _shift_old(goal, new, kept, shares, split) | _drain_old(goal, olds, shares)
-    thinkers = 0 if kept and _held_back(goal, new) else _surge(goal, new, olds, sizes, needed)
-    sharing = bool(shares) and replaced < needed
+    waits = new.downloading or (kept and _held_back(goal, new))
+    thinkers = 0 if waits else min(most, _surge(goal, new, olds, sizes, needed))
+    sharing = bool(shares) and not finished
     sizes[new.name] = ReplicaCounts(thinkers, _new_preprocessors(goal, new, split, sharing))
-    return RolloutStep(ALL if split else next(iter(shares), new.name), sizes)
+    return RolloutStep(ALL if split else next(iter(shares), new.name), sizes, canary is not None)
+
+
+def _give_back(
+    goal: RolloutGoal,
+    new: RevisionState,
+    olds: Sequence[RevisionState],
+    kept: Sequence[RevisionState],
+) -> RolloutStep:
+    """The oldest revision that serves takes all the traffic, and the others drain."""
+    shares = {kept[0].name: goal.size.thinkers}
+    sizes = {new.name: ReplicaCounts(0, 0), kept[0].name: goal.size}
+    return RolloutStep(kept[0].name, sizes | _drain_old(goal, [*olds, new], shares), held=True)
 
 
 def _shift_old(
@@ -134,7 +167,7 @@ def _shift_old(
             # Thinkers that only crash make way, and queue behind the new one for their GPUs.
             yields = old.thinkers.failing and new.thinkers.waiting and imminent
             preprocessors = _preprocessors(goal, share, split or imminent)
-            sizes[old.name] = ReplicaCounts(0 if yields else share, preprocessors)
+            sizes[old.name] = ReplicaCounts(0 if yields else _startable(old, share), preprocessors)
     return sizes
 
 
@@ -144,11 +177,17 @@ def _drain_old(
     """The sizes of the old revisions that have pods and no traffic: preprocessors stop first."""
     return {
         old.name: ReplicaCounts(
-            min(1, goal.size.thinkers) if old.worked and old.preprocessors.exist else 0, 0
+            _startable(old, min(1, goal.size.thinkers)) * (old.worked and old.preprocessors.exist),
+            0,
         )
         for old in olds
         if old.name not in shares and (old.thinkers.exist or old.preprocessors.exist)
     }
+
+
+def _startable(old: RevisionState, thinkers: int) -> int:
+    """A thinker that lacks its token would hold a GPU and never start."""
+    return min(thinkers, old.thinkers.ready) if old.tokenless else thinkers
 
 
 def _surge(
@@ -169,8 +208,10 @@ def _new_preprocessors(goal: RolloutGoal, new: RevisionState, split: bool, shari
     return _preprocessors(goal, max(1, new.thinkers.ready), sharing)
 
 
-def _worth_keeping(old: RevisionState) -> bool:
-    whole = old.thinkers.deployed and old.preprocessors.deployed
+def _worth_keeping(old: RevisionState, new: RevisionState) -> bool:
+    if old.tokenless and not old.able and (new.preprocessors.ready or not old.preprocessors.ready):
+        return False  # it cannot recover, and requests are better off waiting for the new one
+    whole = old.restorable or (old.thinkers.deployed and old.preprocessors.deployed)
     return whole and old.serving and old.worked
 
 
@@ -185,7 +226,7 @@ def _replaced(goal: RolloutGoal, new: RevisionState, *, crowded: bool) -> int:
     # With no surge one goes ahead, once a preprocessor has shown that the model exists.
     shown = new.preprocessors.ready or new.thinkers.wanted or crowded
     ahead = not goal.max_surge and shown and new.paired and new.thinkers.deployed
-    return moved + bool(ahead and goal.size.thinkers and not new.failed)
+    return moved + bool(ahead and goal.size.thinkers and not (new.failed or new.downloading))
 
 
 def _shares(kept: Sequence[RevisionState], thinkers: int) -> dict[str, int]:

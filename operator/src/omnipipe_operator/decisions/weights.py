@@ -1,0 +1,126 @@
+"""One set of weights for each revision: pinning them, downloading them first, and cleaning up."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from omnipipe.protocol.units import format_bytes
+from omnipipe_operator.api.pipeline import Manifest, OmniPipeline
+from omnipipe_operator.api.status import RevisionStatus
+from omnipipe_operator.children import jobs, names, pods, runtime
+from omnipipe_operator.children.revision import Revision
+from omnipipe_operator.decisions.observed import Observed, Pod
+
+
+@dataclass(frozen=True)
+class Pin:
+    commit: str = ""
+    """Of a Hugging Face source."""
+    digest: str = ""
+    """Of a bucket's or a folder's files."""
+
+    def entries(self) -> dict[str, str]:
+        found = {pods.COMMIT_KEY: self.commit, pods.DIGEST_KEY: self.digest}
+        return {key: value for key, value in found.items() if value}
+
+
+@dataclass(frozen=True)
+class CacheState:
+    """The new revision's work on the cache claim."""
+
+    job: Manifest | None = None
+    """The Job that must run now, if any."""
+    downloading: bool = False
+    pruned: str = ""
+
+
+def pin(pipeline: OmniPipeline, observed: Observed, name: str, *, new: bool) -> Pin:
+    """The first that is known of the revision, which then never changes."""
+    status, model = pipeline.status, pipeline.spec.model
+    # A new runtime or context length must not bring new weights with it.
+    same = (
+        r for r in status.revisions if (r.source, r.version) == (model.source, model.version or "")
+    )
+    known = [
+        status.of_revision(name),
+        observed.child("ConfigMap", names.child(pipeline.id.name, "commit", name)),
+        *(same if new else ()),
+        *(_reported(pod) for pod in observed.job_pods if pod.revision == name),
+        *observed.readings_of(name),
+    ]
+    return Pin(
+        next((each.commit for each in known if each and each.commit), ""),
+        next((each.digest for each in known if each and each.digest), ""),
+    )
+
+
+def cache_state(
+    pipeline: OmniPipeline, observed: Observed, revision: Revision, pinned: Pin
+) -> CacheState:
+    status, claim = pipeline.status, revision.spec.model.cache_claim
+    if not revision.has_jobs:
+        return CacheState()
+    if status.of_revision(revision.name).weights_in != claim:
+        job = jobs.download(revision)
+        if not _succeeded(job, observed):
+            return CacheState(job, downloading=True, pruned=status.pruned)
+    goal = f"{revision.name}/{claim}"
+    alone = all(
+        each.revision in ("", revision.name) for each in (*observed.children, *observed.pods)
+    )
+    if status.pruned == goal or not alone:
+        return CacheState(pruned=status.pruned)
+    job = jobs.prune(
+        revision, {_snapshot(revision.spec.model.source, pinned), *observed.fleet.cached}
+    )
+    return (
+        CacheState(pruned=goal)
+        if _succeeded(job, observed)
+        else CacheState(job, False, status.pruned)
+    )
+
+
+def snapshots(pipelines: Iterable[OmniPipeline], claim: str) -> frozenset[str]:
+    """What these pipelines use in `claim`. A source that is not pinned yet keeps all it has."""
+    found = set()
+    for pipeline in pipelines:
+        model, status = pipeline.spec.model, pipeline.status
+        if model.cache_claim == claim and status.observed_generation != pipeline.id.generation:
+            found.add(_snapshot(model.source, Pin()))
+        for each in status.revisions:
+            used = each.record.spec["model"].get("cacheClaim") if each.record else claim
+            if used == claim and each.source.startswith(("hf://", "s3://")):
+                found.add(_snapshot(each.source, each))
+    return frozenset(found)
+
+
+def progress(observed: Observed, revision: str) -> str:
+    running = (pod for pod in observed.job_pods if pod.revision == revision and pod.live)
+    for reading in filter(None, (observed.readings.get(pod.name) for pod in running)):
+        done, total = reading.downloaded or (0, 0)
+        if total:
+            return f"{int(100 * done / total)}% of {format_bytes(int(total))}"
+    return "starting"
+
+
+def _snapshot(source: str, pinned: Pin | RevisionStatus) -> str:
+    name, state = runtime.unpinned_source(source), pinned.commit or pinned.digest
+    return f"{name}@{state}" if state else name
+
+
+def _succeeded(job: Manifest, observed: Observed) -> bool:
+    """Not before its pod is seen to end, since that says which weights were downloaded."""
+    name = job["metadata"]["name"]
+    own = [pod for pod in observed.job_pods if pod.template == name]
+    seen = not own or any(pod.ended and pod.exit and pod.exit.code == 0 for pod in own)
+    return bool(seen and (child := observed.child("Job", name)) and child.succeeded)
+
+
+def _reported(pod: Pod) -> Pin | None:
+    if pod.tier != jobs.DOWNLOAD or not pod.exit or pod.exit.code:
+        return None
+    try:
+        said = json.loads(pod.exit.message)
+    except ValueError:
+        return None
+    return Pin(said.get("commit") or "", said.get("digest") or "")
