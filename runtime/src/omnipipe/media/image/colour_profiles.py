@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from omnipipe.media import colour
-from omnipipe.media.image import png
+from omnipipe.media.image import png, tiff
 from omnipipe.media.orientation import Pixels
 from omnipipe.media.probes import Source
 from omnipipe.media.sources import open_source
@@ -48,13 +48,16 @@ def flattening_bytes(picture: Image.Image) -> int:
 
 def _narrowed(picture: Image.Image) -> Image.Image:
     """Deep grey to 8 bits. Values that fit no usual scale are stretched over the whole range."""
+    inverted = tiff.white_is_zero(picture)
     if picture.mode.startswith("I;16"):
-        picture, low, high = picture.convert("I"), 0.0, 65535.0
+        picture, low, high = picture.convert("I"), 0.0, float(tiff.top_level(picture))
     else:
         low, high = np.nan_to_num(picture.getextrema()).tolist()
         scales = (1, 255, 65535) if picture.mode == "F" else (65535,)
         if low >= 0 and high <= scales[-1]:
             low, high = 0, min(scale for scale in scales if high <= scale)
+    if inverted:
+        low, high = high, low
     gain = 255 / (high - low or 1)
     return picture.point(lambda level: level * gain + (0.5 - low * gain)).convert("L")
 

@@ -1,7 +1,8 @@
 """Images: their size as shown, and their pixels as planned tiles."""
 
+import io
 from collections.abc import Callable, Iterator
-from math import ceil
+from math import ceil, prod
 
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
@@ -9,7 +10,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 from omnipipe.media.cost import REDUCING_GAP
 from omnipipe.media.ffmpeg.scaling import PartScaler
 from omnipipe.media.fitting import in_pixels, padded, suits_ffmpeg, uncropped
-from omnipipe.media.image import jpeg
+from omnipipe.media.image import jpeg, jpeg_ending, tiff
 from omnipipe.media.image.colour_profiles import ColourSpace, flattened, flattening_bytes
 from omnipipe.media.image.opening import stored_orientation
 from omnipipe.media.orientation import Pixels
@@ -31,8 +32,8 @@ BYTES_PER_LINE = 32
 
 
 def probe(source: Source, picture: Image.Image) -> ImageProbe:
-    width, height = stored_orientation(picture).size(*picture.size)
-    pixels = ceil((_library_bytes(picture) + flattening_bytes(picture)) * width * height)
+    width, height = stored_orientation(picture).size(*tiff.with_square_pixels(picture))
+    pixels = ceil((_library_bytes(picture) + flattening_bytes(picture)) * prod(picture.size))
     lines = BYTES_PER_LINE * (width + height)
     return ImageProbe(width, height, pixels + lines + 3 * size_of(source))
 
@@ -78,6 +79,8 @@ def _decoded(
     """Decodes once, and gives the way to scale each of these crops to its size."""
     extent = None
     if isinstance(picture, JpegImageFile):
+        if whole := jpeg_ending.mended(source, len(picture.getbands())):
+            source, picture = whole, JpegImageFile(io.BytesIO(whole))
         widths, heights = zip(*(uncropped(crop, *size) for size, crop in parts), strict=True)
         extent = jpeg.reduce(picture, (max(widths), max(heights)))
         planar = extent is None and all(suits_ffmpeg(crop, *picture.size) for _, crop in parts)
