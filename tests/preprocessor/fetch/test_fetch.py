@@ -48,6 +48,29 @@ def test_loopback_is_not_called_by_any_spelling(front, origin, host):
     assert origin.requests == []
 
 
+@pytest.mark.parametrize("name", ["Content_Security_Policy", "Set_Cookie"])
+def test_a_header_of_64_kib_is_read_and_a_longer_one_is_named(trusting, origin, name):
+    def behind(length):
+        picture = new_picture()
+        url = origin.serve(
+            "/", lambda page: page.reply(200, picture, **{name: "a=" + "b" * length})
+        )
+        return post(trusting, part("image", url))
+
+    answered(behind(2**16 - 2))
+    assert "over the limit of 64 KiB" in refused(behind(66_000), 400, "fetch_failed")
+
+
+def test_too_many_headers_are_named(trusting, origin):
+    def behind(count):
+        picture, headers = new_picture(), {f"X_{n}": "1" for n in range(count)}
+        url = origin.serve("/", lambda page: page.reply(200, picture, **headers))
+        return post(trusting, part("image", url))
+
+    answered(behind(250))
+    assert "more headers than the limit of 256" in refused(behind(300), 400, "fetch_failed")
+
+
 def test_a_refusal_names_the_setting(front, origin):
     for host in ("127.0.0.1", "localhost"):
         response = post(front, part("image", f"http://{host}:{origin.port}/"))

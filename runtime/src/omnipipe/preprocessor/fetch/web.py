@@ -20,6 +20,9 @@ from omnipipe.protocol.errors import RequestError
 
 _MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
+_HEADER_KIB = 64
+_HEADER_BYTES = _HEADER_KIB * 1024 + 256  # aiohttp counts the name too
+_MOST_HEADERS = 256
 _NOT_PUBLIC = "not a public address"
 _HEADERS = {"User-Agent": f"omnipipe/{__version__}", "Accept-Encoding": "identity"}
 
@@ -94,6 +97,9 @@ def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
         headers=_HEADERS,
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(),
+        max_line_size=_HEADER_BYTES,
+        max_field_size=_HEADER_BYTES,
+        max_headers=_MOST_HEADERS,
     )
 
 
@@ -147,6 +153,10 @@ def _explained(error: Exception, url: URL) -> RequestError:
             return _failed(f"the proxy answered for {url.host} with HTTP status {error.status}")
         case aiohttp.ClientConnectorError():
             return _failed(f"cannot connect to {url.host} on port {url.port}")
+        case aiohttp.ClientResponseError() if f"more than {_HEADER_BYTES} bytes" in error.message:
+            return _failed(f"{url.host} sent a header that is over the limit of {_HEADER_KIB} KiB")
+        case aiohttp.ClientResponseError() if "Too many headers" in error.message:
+            return _failed(f"{url.host} sent more headers than the limit of {_MOST_HEADERS}")
         case aiohttp.ClientPayloadError():
             return _failed(f"the download from {url.host} broke off")
     return _failed(f"the request to {url.host} failed ({type(error).__name__})")
