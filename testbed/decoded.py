@@ -4,14 +4,15 @@ import numpy as np
 
 from omnipipe.media import reading
 from omnipipe.media.targets import AudioTarget, ImageTarget, VideoTarget
+from omnipipe.media.time_range import ALL
 from omnipipe.protocol.settings import MediaLimits
 
 LIMITS = MediaLimits()
 RATE = 16000
 
 
-def probe(source, kind, limits=LIMITS):
-    return reading.probe(source, kind, limits)
+def probe(source, kind, limits=LIMITS, time_range=ALL):
+    return reading.probe(source, kind, limits, time_range)
 
 
 def whole(source, target, limits=LIMITS):
@@ -33,9 +34,10 @@ def frames(source, times, size=None):
     return whole(source, VideoTarget(*size or (found.width, found.height), tuple(times)))
 
 
-def heard(source):
-    seconds = probe(source, "audio").seconds
-    return reading.samples(source, AudioTarget(RATE, round(seconds * RATE), 128), LIMITS)
+def heard(source, time_range=ALL):
+    found = probe(source, "audio", time_range=time_range)
+    target = AudioTarget(RATE, round(found.seconds * RATE), 128, excerpt=found.excerpt)
+    return reading.samples(source, target, LIMITS)
 
 
 def heard_with_video(source):

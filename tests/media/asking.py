@@ -13,7 +13,7 @@ from omnipipe.cli.main import app
 
 def inspected(path, kind, model, folder):
     """What the command prints, and the frames and the sound that it saves."""
-    arguments = ["inspect", str(path), f"--model={model}", f"--as={kind}"]
+    arguments = ["inspect", str(path), f"--model={model}", *[f"--as={kind}"] * bool(kind)]
     result = CliRunner().invoke(app, [*arguments, "--json", f"--save={folder}"])
     assert result.exit_code == 0, result.output
     frames = [np.asarray(Image.open(path)) for path in sorted(folder.glob("frame-*.png"))]

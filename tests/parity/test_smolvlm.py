@@ -13,11 +13,12 @@ import torch
 from omnipipe.checkpoint import obtain
 from omnipipe.models.registry import planner_for
 from omnipipe.protocol.settings import DEFAULT_MODEL, ModelSettings
-from testbed import sglang_cpu
+from testbed import samples, sglang_cpu
 from testbed.planning import published
 from testbed.references import chats
 from testbed.references.chats import TOLERANCE, Chat, footage, photo
 from testbed.references.subjects import smolvlm
+from testbed.samples import documents
 from testbed.stack import Stack
 
 pytestmark = pytest.mark.slow
@@ -91,7 +92,7 @@ def generated():
 
 
 @pytest.fixture(scope="module")
-def embedded():
+def on_transformers():
     with serving("transformers") as stack:
         yield stack
 
@@ -119,9 +120,9 @@ def test_the_first_generation_gets_its_own_processors_ids(name):
 
 
 @pytest.mark.parametrize("name", ANSWERED)
-def test_answers_over_http_are_the_references_greedy_tokens(generated, embedded, name):
+def test_answers_over_http_are_the_references_greedy_tokens(generated, on_transformers, name):
     chat, plan, _ = case(name)
-    answer = chat.ask(embedded, TOKENS)
+    answer = chat.ask(on_transformers, TOKENS)
     token_ids, logprobs = generated[name]
     assert answer.prompt_ids == plan.prompt.token_ids
     assert answer.token_ids == token_ids
@@ -130,12 +131,44 @@ def test_answers_over_http_are_the_references_greedy_tokens(generated, embedded,
 
 @pytest.mark.sglang
 @pytest.mark.parametrize("name", ["an image", "a short video"])
-def test_sglang_answers_in_the_embedded_engines_words(embedded, sglang, name):
+def test_sglang_answers_in_the_transformers_engines_words(on_transformers, sglang, name):
     chat, _, _ = case(name)
-    answer, expected = chat.ask(sglang, TOKENS), chat.ask(embedded, TOKENS)
+    answer, expected = chat.ask(sglang, TOKENS), chat.ask(on_transformers, TOKENS)
     assert name != "an image" or "cat" in answer.text.lower()
     assert answer.token_ids == expected.token_ids
     np.testing.assert_allclose(answer.logprobs, expected.logprobs, atol=TOLERANCE, rtol=0)
+
+
+def answer_about(stack, part, question):
+    messages = [{"role": "user", "content": [part, {"type": "text", "text": question}]}]
+    reply = stack.client.chat.completions.create(
+        model=stack.model, messages=messages, max_tokens=TOKENS, temperature=0
+    )
+    return reply.choices[0].message.content.lower()
+
+
+def data_url(content):
+    return "data:;base64," + base64.b64encode(content).decode()
+
+
+def test_a_cat_that_shows_for_20_s_of_ten_minutes_is_seen_in_that_range(on_transformers):
+    cat, coffee = (np.asarray(samples.picture(name, (320, 240))) for name in ("cat", "coffee"))
+    url = data_url(samples.video((cat if 60 <= n < 80 else coffee for n in range(600)), fps=1))
+
+    def seen(fragment="", **fields):
+        part = {"type": "video_url", "video_url": {"url": url + fragment}, "max_frames": 3}
+        return answer_about(on_transformers, part | fields, "What is shown? Answer briefly.")
+
+    assert "cat" in seen(video_start=60, video_end=80)
+    assert "cat" in seen("#t=01:00,01:20")
+    assert "cat" not in seen()
+
+
+def test_a_large_word_on_a_pdfs_second_page_is_read(on_transformers):
+    for word in ("TIGER", "HOUSE"):
+        content = documents.pdf(documents.page(), documents.word_page(word))
+        part = {"type": "file", "file": {"filename": "a.pdf", "file_data": data_url(content)}}
+        assert word.lower() in answer_about(on_transformers, part, "What word is written?")
 
 
 SIGHTING = {
@@ -151,9 +184,9 @@ SIGHTING = {
 
 
 @pytest.mark.sglang
-def test_both_engines_keep_to_a_schema_and_give_the_same_hidden_states(embedded, sglang):
+def test_both_engines_keep_to_a_schema_and_give_the_same_hidden_states(on_transformers, sglang):
     embeddings = []
-    for stack in (embedded, sglang):
+    for stack in (on_transformers, sglang):
         (choice,) = stack.client.chat.completions.create(
             model=stack.model,
             messages=CHATS["an image"]().messages(),

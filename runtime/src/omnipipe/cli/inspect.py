@@ -2,6 +2,7 @@
 
 import json
 import wave
+from itertools import count
 from pathlib import Path
 from typing import Literal
 
@@ -10,10 +11,12 @@ from PIL import Image
 
 from omnipipe.checkpoint import obtain
 from omnipipe.media import reading
-from omnipipe.media.targets import AudioTarget, FramesTarget, VideoTarget
+from omnipipe.media.probes import AudioProbe, ImageProbe, PdfProbe, Probe, VideoProbe
+from omnipipe.media.targets import AudioTarget, FramesTarget, Target, VideoTarget
 from omnipipe.models.registry import planner_for
-from omnipipe.prompt.conversation import Attachment, Turn
-from omnipipe.protocol.errors import RequestError
+from omnipipe.preprocessor.fetch.fragments import split_range
+from omnipipe.prompt.conversation import Attachment, Decoding, Turn
+from omnipipe.protocol.errors import RequestError, blaming
 from omnipipe.protocol.prompt import Kind
 from omnipipe.protocol.settings import MediaLimits, MediaOptions, ModelSettings
 
@@ -21,81 +24,126 @@ from omnipipe.protocol.settings import MediaLimits, MediaOptions, ModelSettings
 class Inspection:
     def __init__(
         self,
-        file: Path,
+        file: Path | str,
         kind: Kind | None,
         detail: Literal["auto", "low", "high"],
         model: ModelSettings,
         options: MediaOptions,
         limits: MediaLimits,
+        start: float | None = None,
+        end: float | None = None,
     ) -> None:
-        self._file = file
+        """`file` may end in a time range, as in `talk.mp4#t=60,80`."""
         self._limits = limits
-        try:
-            self._kind = kind or reading.kind_of(file)
-            self._probe = reading.probe(file, self._kind, limits)
-        except RequestError as error:
-            raise error.at(str(file)) from None
+        with blaming(str(file)):
+            name, time_range = split_range("" if Path(file).is_file() else str(file), start, end)
+            self._file = Path(name or file)
+            try:
+                self._file.open("rb").close()
+            except OSError as error:
+                raise RequestError(f"cannot read the file: {error.strerror}") from None
+            self._kind = kind or reading.kind_of(self._file)
+            self._probe = found = reading.probe(self._file, self._kind, limits, time_range)
         planner = planner_for(obtain(model, weights=False), model.context_length)
-        attachment = Attachment(str(file), bytes(32), self._probe, options, detail)
-        self._plan = planner.plan([Turn("user", (attachment,))], None, 1)
-        self._tokens = sum(medium.num_embeddings for medium in self._plan.prompt.media)
-        self._targets = [decoding.target for decoding in self._plan.decodings]
+        probes = found.pages if isinstance(found, PdfProbe) else (found,)
+        parts = tuple(Attachment(str(file), bytes(32), each, options, detail) for each in probes)
+        self._decodings = planner.plan([Turn("user", parts)], None, 1).decodings
+        self._tokens = sum(each.medium.num_embeddings for each in self._decodings)
 
     def json(self) -> str:
-        report = {"kind": self._kind, "tokens": self._tokens, "source": self._source()}
-        return json.dumps(report | {"planned": self._planned()})
+        report: dict[str, object] = {"kind": self._kind, "tokens": self._tokens}
+        if isinstance(self._probe, PdfProbe):
+            report["source"] = {"pages": len(self._probe.pages)}
+            report["planned"] = {"frames": sum(each.target.shape[0] for each in self._decodings)}
+            report["pages"] = [_page(each) for each in self._decodings]
+        else:
+            report["source"] = _source(self._probe)
+            report["planned"] = _planned([each.target for each in self._decodings])
+            if ends := self._range():
+                report["range"] = dict(zip(("start", "end"), ends, strict=True))
+        return json.dumps(report)
 
     def text(self) -> str:
-        source, planned = self._source(), self._planned()
-        lines = [("kind", self._kind), ("source", _described(source))]
-        if "width" in planned:
-            unit = "frame" if self._kind == "video" else "tile"
-            count = planned["frames"]
-            lines.append(("planned", f"{count} {unit}{'s' * (count != 1)} of {_size(planned)}"))
-        for target in self._targets:
-            if isinstance(target, AudioTarget):
+        lines = [("kind", str(self._kind)), ("source", self._described())]
+        if ends := self._range():
+            lines.append(("range", f"{ends[0]:g} s to {ends[1]:g} s"))
+        for each in self._decodings:
+            if isinstance(target := each.target, AudioTarget):
                 lines.append(("sound", f"{target.samples / target.rate:.2f} s at {target.rate} Hz"))
+                continue
+            frames, height, width, _ = target.shape
+            what = _counted(frames, "frame" if self._kind == "video" else "tile")
+            page = _page_number(each)
+            label = "planned" if page is None else f"page {page + 1}"
+            lines.append((label, f"{what} of {width}x{height}"))
         lines.append(("tokens", str(self._tokens)))
         return "\n".join(f"{name:8} {value}" for name, value in lines)
 
     def save(self, folder: Path) -> None:
+        names = (folder / f"frame-{index:03}.png" for index in count())
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            for target in self._targets:
-                if isinstance(target, AudioTarget):
+            for each in self._decodings:
+                if isinstance(target := each.target, AudioTarget):
                     sound = reading.samples(self._file, target, self._limits)
                     _save_sound(sound, target.rate, folder / "audio.wav")
                 elif not isinstance(target, FramesTarget):  # one file is never a list of frames
-                    slices = reading.decode(self._file, target, self._limits)
-                    for index, frame in enumerate(frame for some in slices for frame in some):
-                        Image.fromarray(frame).save(folder / f"frame-{index:03}.png")
+                    slices = reading.decode(self._file, target, self._limits, _page_number(each))
+                    for frame in (frame for some in slices for frame in some):
+                        Image.fromarray(frame).save(next(names))
         except OSError as error:
             raise RequestError(f"cannot write to {folder}: {error.strerror}") from None
         except RequestError as error:
             raise error.at(str(self._file)) from None
 
-    def _source(self) -> dict[str, float]:
-        names = [name for name in ("width", "height", "seconds") if hasattr(self._probe, name)]
-        return {name: round(getattr(self._probe, name), 3) for name in names}
+    def _described(self) -> str:
+        if isinstance(self._probe, PdfProbe):
+            return _counted(len(self._probe.pages), "page")
+        source = _source(self._probe)
+        size = [f"{source['width']}x{source['height']}"] if "width" in source else []
+        return ", ".join(size + ([f"{source['seconds']:g} s"] if "seconds" in source else []))
 
-    def _planned(self) -> dict[str, object]:
-        planned: dict[str, object] = {}
-        for target in self._targets:
-            if not isinstance(target, AudioTarget):
-                frames, height, width, _ = target.shape
-                planned |= {"width": width, "height": height, "frames": frames}
-            if isinstance(target, VideoTarget):
-                planned["timestamps"] = [round(time, 4) for time in target.times]
-        return planned
-
-
-def _size(picture: dict[str, float] | dict[str, object]) -> str:
-    return f"{picture['width']}x{picture['height']}"
+    def _range(self) -> tuple[float, float] | None:
+        if not isinstance(self._probe, VideoProbe | AudioProbe) or not self._probe.excerpt:
+            return None
+        asked, whole = self._probe.excerpt.time_range, self._probe.excerpt.whole_seconds
+        return round(asked.start, 3), round(min(asked.end, whole), 3)
 
 
-def _described(source: dict[str, float]) -> str:
-    size = [_size(source)] if "width" in source else []
-    return ", ".join(size + ([f"{source['seconds']:g} s"] if "seconds" in source else []))
+def _source(probe: Probe) -> dict[str, float]:
+    source: dict[str, float] = {}
+    if not isinstance(probe, AudioProbe):
+        source |= {"width": probe.width, "height": probe.height}
+    if isinstance(probe, VideoProbe | AudioProbe):
+        source["seconds"] = round(
+            probe.excerpt.whole_seconds if probe.excerpt else probe.seconds, 3
+        )
+    return source
+
+
+def _planned(targets: list[Target]) -> dict[str, object]:
+    planned: dict[str, object] = {}
+    for target in targets:
+        if not isinstance(target, AudioTarget):
+            frames, height, width, _ = target.shape
+            planned |= {"width": width, "height": height, "frames": frames}
+        if isinstance(target, VideoTarget):
+            planned["timestamps"] = [round(time, 4) for time in target.times]
+    return planned
+
+
+def _page(decoding: Decoding) -> dict[str, object]:
+    source, planned = _source(decoding.attachment.probe), _planned([decoding.target])
+    return {"tokens": decoding.medium.num_embeddings, "source": source, "planned": planned}
+
+
+def _page_number(decoding: Decoding) -> int | None:
+    probe = decoding.attachment.probe
+    return probe.page if isinstance(probe, ImageProbe) else None
+
+
+def _counted(number: int, unit: str) -> str:
+    return f"{number} {unit}{'s' * (number != 1)}"
 
 
 def _save_sound(samples: np.ndarray, rate: int, file: Path) -> None:

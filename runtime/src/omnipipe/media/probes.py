@@ -4,6 +4,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from omnipipe.media.time_range import ALL, Excerpt, TimeRange
+
 Source = bytes | Path
 """A file's content, in memory or spooled to disk. A path's name says nothing of the format."""
 
@@ -13,11 +15,21 @@ class ImageProbe(Struct, frozen=True):
     height: int
     decoder_bytes: int = 0
     """The most memory that reading the stored picture takes, whatever it is scaled to."""
+    page: int | None = None
+    """Which page of a PDF it is, from 0."""
+
+
+class PdfProbe(Struct, frozen=True):
+    pages: tuple[ImageProbe, ...]
 
 
 class AudioProbe(Struct, frozen=True):
     seconds: float
     decoder_bytes: int = 0
+    landmarks: bytes = b""
+    """Places to seek to, which `audio.landmarks` writes and reads."""
+    excerpt: Excerpt | None = None
+    """If set, `seconds` is the length of this part."""
 
 
 class VideoProbe(Struct, frozen=True):
@@ -30,6 +42,8 @@ class VideoProbe(Struct, frozen=True):
     audio_seconds: float = 0.0
     """From the start of the first frame to the end of the sound, which may outlast the picture."""
     decoder_bytes: int = 0
+    excerpt: Excerpt | None = None
+    """If set, the lengths and the count of frames are those of this part."""
 
 
 class FramesProbe(Struct, frozen=True):
@@ -38,6 +52,7 @@ class FramesProbe(Struct, frozen=True):
     width: int
     height: int
     frames: int
+    time_range: TimeRange = ALL
 
 
 Probe = ImageProbe | AudioProbe | VideoProbe | FramesProbe

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from av import FFmpegError
+from av.error import FFmpegError, PatchWelcomeError
 
 from omnipipe.protocol.errors import RequestError, over_limit
 from omnipipe.protocol.settings import MediaLimits
@@ -18,6 +18,11 @@ def blaming_the_file(name: str) -> Iterator[None]:
     """Parsers raise anything at all on a damaged file, from KeyError to SyntaxError."""
     try:
         yield
+    except PatchWelcomeError as error:
+        raise invalid(
+            f"the {name} joins streams of different forms, or uses another feature of its format "
+            "that is not supported; encode it again as one stream"
+        ) from error
     except FFmpegError as error:
         raise invalid(f"the {name} is damaged or cut short ({error.strerror})") from error
     except (RequestError, MemoryError):

@@ -4,6 +4,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from omnipipe.media.time_range import Excerpt
+
 Filter = Literal["bilinear", "bicubic", "lanczos"]
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom."""
@@ -71,9 +73,10 @@ class VideoTarget(Struct, frozen=True, tag=True):
     width: int
     height: int
     times: tuple[float, ...]
-    """Seconds after the first frame, never decreasing."""
+    """Seconds after the source's first frame, never decreasing."""
     filter: Filter = "bicubic"
     fit: Fit = STRETCHED
+    excerpt: Excerpt | None = None
 
     @property
     def frame(self) -> ImageTarget:
@@ -105,6 +108,8 @@ class AudioTarget(Struct, frozen=True, tag=True):
     hop: int = 160
     with_video: bool = False
     """Sample 0 is the moment of the video's first frame, and silence fills where no sound is."""
+    excerpt: Excerpt | None = None
+    """If set, sample 0 is the start of its time range."""
 
     @property
     def shape(self) -> tuple[int, ...]:

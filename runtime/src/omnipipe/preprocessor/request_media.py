@@ -1,18 +1,25 @@
 """One request's media on their way through the fetch, probe and decode stages."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 from blake3 import blake3
 
-from omnipipe.media.probes import FramesProbe, ImageProbe, Probe
+from omnipipe.media.audio.landmarks import excerpt_of
+from omnipipe.media.audio.mixing import Samples
+from omnipipe.media.probes import AudioProbe, FramesProbe, ImageProbe, PdfProbe, Probe, VideoProbe
+from omnipipe.media.reading import SourceProbe
 from omnipipe.media.targets import FramesTarget
+from omnipipe.media.time_range import ALL, TimeRange
 from omnipipe.pod import tasks
 from omnipipe.preprocessor.admission.queue import QueueSlot
 from omnipipe.preprocessor.fetch.files import Fetcher, File
-from omnipipe.preprocessor.request import MediaRef, Request
+from omnipipe.preprocessor.request import MediaRef, Request, RequestMessage
 from omnipipe.preprocessor.routing.supply import MediumJobs
 from omnipipe.preprocessor.stats import Stats
-from omnipipe.preprocessor.workers.media_reader import MediaReader
+from omnipipe.preprocessor.workers.media_reader import DecodeJob, MediaReader
 from omnipipe.prompt.conversation import Attachment, Decoding, Plan, Turn
-from omnipipe.protocol.errors import blaming
+from omnipipe.protocol.errors import blaming, over_limit
 
 _FETCHES_AT_ONCE = 8
 
@@ -31,7 +38,7 @@ class RequestMedia:
         self._refs = {ref.place: ref for ref in request.media_refs}
         self._sources = [(ref, at) for ref in request.media_refs for at in range(len(ref.origins))]
         self._files: dict[_Source, File] = {}
-        self._probes: dict[_Source, Probe] = {}
+        self._probes: dict[_Source, SourceProbe] = {}
 
     async def fetch(self, slot: QueueSlot) -> None:
         allowance = self._fetcher.allowance()
@@ -40,50 +47,90 @@ class RequestMedia:
             ref, index = source
             with blaming(ref.place_of(index)):
                 self._files[source] = await self._fetcher.fetch(ref.origins[index], slot, allowance)
-            self._stats.source_bytes.labels(ref.kind).inc(self._files[source].size)
+            if ref.kind:
+                self._stats.source_bytes.labels(ref.kind).inc(self._files[source].size)
 
         await tasks.each(fetch, self._sources, _FETCHES_AT_ONCE)
 
     async def probe(self) -> list[Turn]:
-        """The request's messages, with what each medium holds."""
-
-        async def probe(source: _Source) -> None:
-            ref, index = source
-            kind = "image" if ref.as_frames else ref.kind
-            with blaming(ref.place_of(index)):
-                self._probes[source] = await self._reader.probe(self._files[source], kind)
-
-        await tasks.each(probe, self._sources, self._reader.at_once)
+        """The request's messages, with what each medium holds. A PDF becomes its pages."""
+        await tasks.each(self._probe, self._sources, self._reader.at_once)
+        self._check_pages()
         return [
-            Turn(
-                message.role,
-                tuple(p if isinstance(p, str) else self._attachment(p) for p in message.parts),
-                message.reasoning,
-                message.calls,
-            )
+            Turn(message.role, tuple(self._parts(message)), message.reasoning, message.calls)
             for message in self._request.messages
         ]
+
+    def excerpt(self, attachment: Attachment, time_range: TimeRange) -> Attachment:
+        """A part of a sound, which can be planned in its place. Times count from its own start."""
+        assert isinstance(attachment.probe, AudioProbe)
+        with blaming(attachment.place):
+            return replace(attachment, probe=excerpt_of(attachment.probe, time_range))
+
+    async def loudness(self, attachment: Attachment, time_range: TimeRange = ALL) -> Samples:
+        """The RMS of each `media.audio.loudness.STEP` of a part of a sound."""
+        probe = self.excerpt(attachment, time_range).probe
+        assert isinstance(probe, AudioProbe)
+        with blaming(attachment.place):
+            return await self._reader.loudness(self._files[self._refs[attachment.place], 0], probe)
 
     def decode_jobs(self, plan: Plan) -> dict[bytes, MediumJobs]:
         """How to decode each of the plan's media, by its key. Nothing is decoded yet."""
         return {each.medium.key: self._jobs(each) for each in reversed(plan.decodings)}
 
-    def _attachment(self, ref: MediaRef) -> Attachment:
+    async def _probe(self, source: _Source) -> None:
+        (ref, index), file = source, self._files[source]
+        with blaming(ref.place_of(index)):
+            if ref.as_frames:
+                self._probes[source] = await self._reader.probe(file, "image")
+                return
+            kind = ref.kind or await self._reader.kind_of(file)
+            if not ref.kind:
+                self._stats.source_bytes.labels("image" if kind == "pdf" else kind).inc(file.size)
+            self._probes[source] = await self._reader.probe(file, kind, ref.time_range)
+
+    def _check_pages(self) -> None:
+        count, limit = 0, self._reader.limits.max_media
+        for source in self._sources:
+            probe = self._probes[source]
+            count += len(probe.pages) if isinstance(probe, PdfProbe) else 1
+            if count > limit:
+                found = f"counting each page of a PDF, this brings the request to {count} media"
+                raise over_limit(found, str(limit), "max_media").at(source[0].place)
+
+    def _parts(self, message: RequestMessage) -> Iterator[str | Attachment]:
+        for part in message.parts:
+            if isinstance(part, str):
+                yield part
+                continue
+            options = part.options or self._request.options
+            for digest, probe in self._contents(part):
+                yield Attachment(part.place, digest, probe, options, part.detail)
+
+    def _contents(self, ref: MediaRef) -> Iterator[tuple[bytes, Probe]]:
         probe, digest = self._probes[ref, 0], self._files[ref, 0].digest
-        if ref.as_frames:
+        if isinstance(probe, PdfProbe):
+            for number, page in enumerate(probe.pages):
+                yield blake3(digest + number.to_bytes(4)).digest(), page
+        elif ref.as_frames:
             assert isinstance(probe, ImageProbe)
             frames = [self._files[ref, index].digest for index in range(len(ref.origins))]
-            probe = FramesProbe(probe.width, probe.height, len(frames))
-            digest = blake3(b"".join(frames)).digest()
-        return Attachment(ref.place, digest, probe, self._request.options, ref.detail)
+            listed = FramesProbe(probe.width, probe.height, len(frames), ref.time_range)
+            yield blake3(b"".join(frames)).digest(), listed
+        else:
+            yield digest, probe
 
     def _jobs(self, decoding: Decoding) -> MediumJobs:
-        ref, whole = self._refs[decoding.attachment.place], decoding.target
-        indices, target = (
-            (whole.indices, whole.frame) if isinstance(whole, FramesTarget) else ((0,), whole)
-        )
-        jobs = [
-            self._reader.decode_job(self._files[ref, index], self._probes[ref, index], target)
-            for index in indices
-        ]
-        return MediumJobs(decoding.medium.kind, ref.place, jobs)
+        probe, target = decoding.attachment.probe, decoding.target
+        ref = self._refs[decoding.attachment.place]
+        if isinstance(target, FramesTarget):
+            jobs = [self._frame_job((ref, index), target) for index in target.indices]
+        else:
+            jobs = [self._reader.decode_job(self._files[ref, 0], probe, target)]
+        seconds = probe.seconds if isinstance(probe, VideoProbe | AudioProbe) else 0.0
+        return MediumJobs(decoding.medium.kind, ref.place, jobs, seconds)
+
+    def _frame_job(self, source: _Source, target: FramesTarget) -> DecodeJob:
+        probe = self._probes[source]
+        assert isinstance(probe, ImageProbe)
+        return self._reader.decode_job(self._files[source], probe, target.frame)

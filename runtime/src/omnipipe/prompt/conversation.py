@@ -57,7 +57,7 @@ class TemplateInputs:
     """Each as JSON, in OpenAI's shape."""
     thinking: bool | None = None
     """The template's `enable_thinking`."""
-    begins: Literal["freely", "with_json", "with_call", "continuing"] = "freely"
+    begins: Literal["freely", "with_json", "with_call", "continuing", "closed"] = "freely"
 
 
 @dataclass(frozen=True)

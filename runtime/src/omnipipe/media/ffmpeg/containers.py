@@ -11,11 +11,14 @@ from av.audio.stream import AudioStream
 from av.container import InputContainer
 from av.stream import Discard, Disposition, Stream
 from av.video.stream import VideoStream
+from PIL import Image
 
-from omnipipe.media.image import exr
+from omnipipe.media import signatures
+from omnipipe.media.image import exr, opening
 from omnipipe.media.probes import Source
 from omnipipe.media.refusals import invalid
 from omnipipe.media.sources import open_source, size_of
+from omnipipe.media.time_range import Link
 
 # Formats that hold their own data. Playlists, scripts and manifests name other files.
 FORMATS = (
@@ -26,6 +29,13 @@ FORMATS = (
 )
 STILLS = ("exr_pipe", "dpx_pipe", "tiff_pipe", "jpeg_pipe")
 """Pictures that Pillow does not read, or not in every layout."""
+HEADERLESS = (
+    *("mjpeg", "jpeg_pipe", "mpjpeg", "mpeg", "mpegts", "h264", "hevc", "m4v", "mpegvideo", "h263"),
+    *("mp3", "aac", "loas", "ac3", "eac3", "dts"),
+)
+"""Formats that FFmpeg recognises by frames anywhere near the start of a file."""
+INDEXED = ("mov", "matroska")
+"""Formats with an index of their keyframes, and one clock from start to end."""
 READ_WHOLE = (exr.SIGNATURE, b"SDPX", b"XPDS", b"II*\0", b"MM\0*")
 """How the stills begin that FFmpeg reads as one packet, as soon as it opens them."""
 LONG_TAG = 2**18
@@ -40,19 +50,22 @@ else:
 class _Input:
     """A file whose bad seeks fail as FFmpeg expects; PyAV would keep an exception for later."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, link: Link | None) -> None:
         self._file = file
-        self.read = file.read
-        self._start = file.seek(_long_tag_bytes(file))
+        self._end = link[1] if link else file.seek(0, os.SEEK_END)
+        self._start = file.seek(link[0] if link else _long_tag_bytes(file))
+
+    def read(self, count: int) -> bytes:
+        return self._file.read(max(0, min(count, self._end - self._file.tell())))
 
     def tell(self) -> int:
         return self._file.tell() - self._start
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         try:
-            start = self._start if whence == os.SEEK_SET else 0
-            return self._file.seek(start + offset, whence) - self._start
-        except (OSError, ValueError, OverflowError):
+            base = (self._start, self._file.tell(), self._end)[whence]
+            return self._file.seek(base + offset) - self._start
+        except (OSError, ValueError, OverflowError, IndexError):
             return -1
 
 
@@ -83,8 +96,22 @@ def _audio_decoders() -> str:
     return ",".join(names)
 
 
+@cache
+def _extensions() -> frozenset[str]:
+    """Of the formats that FFmpeg or Pillow reads for us."""
+    formats = (name for name in FORMATS.split(",") if name in av.formats_available)
+    names = {each for name in formats for each in av.ContainerFormat(name).extensions}
+    pictures = (
+        end for end, name in Image.registered_extensions().items() if name in opening.FORMATS
+    )
+    return frozenset((*pictures, *(f".{name}" for name in (*names, "exr", "dpx"))))
+
+
 @contextmanager
-def open_container(source: Source) -> Iterator[InputContainer]:
+def open_container(
+    source: Source, link: Link | None = None, as_sound: bool = False
+) -> Iterator[InputContainer]:
+    """`link` limits it to those bytes. `as_sound` only chooses the advice in a refusal."""
     options = {
         "format_whitelist": ",".join((FORMATS, *STILLS)),
         "protocol_whitelist": "none",
@@ -94,19 +121,22 @@ def open_container(source: Source) -> Iterator[InputContainer]:
     with open_source(source) as file:
         if exr.is_cut_short(file):
             raise invalid("the picture is damaged or cut short")
+        if signatures.is_pdf(file):
+            raise signatures.misplaced_pdf()
         try:
             container = av.open(
-                _Input(file),
+                _Input(file, link),
                 "r",
                 container_options=options,
                 metadata_errors="ignore",
                 io_open=_refuse_reference,
             )
         except av.FFmpegError as error:
-            raise invalid(
-                "the file is not a picture, video or sound in a known format, or is cut short"
-            ) from error
+            raise signatures.unreadable(file, _extensions(), as_sound) from error
         with container:
+            if container.format.name in HEADERLESS:
+                with open_source(source) as again:
+                    signatures.check_not_a_wrapper(again, _extensions())
             yield container
 
 
@@ -118,6 +148,16 @@ def packet_bytes(source: Source) -> int:
 
 def is_still(container: InputContainer) -> bool:
     return container.format.name in STILLS
+
+
+def is_indexed(container: InputContainer) -> bool:
+    return container.format.name.startswith(INDEXED)
+
+
+def seek(track: Stream, time: float) -> None:
+    """To a keyframe at or before this time on the container's clock."""
+    assert isinstance(track.container, InputContainer) and track.time_base
+    track.container.seek(round(time / track.time_base), stream=track)
 
 
 def video_track(container: InputContainer) -> VideoStream | None:

@@ -5,7 +5,6 @@ from itertools import groupby, repeat
 
 import av
 
-from omnipipe.media.audio.decoder import AudioScan
 from omnipipe.media.ffmpeg.containers import audio_track, is_still, packet_bytes, packets
 from omnipipe.media.ffmpeg.scaling import PartScaler
 from omnipipe.media.fitting import padded
@@ -13,6 +12,8 @@ from omnipipe.media.orientation import Pixels, orientation_of
 from omnipipe.media.probes import Source, VideoProbe
 from omnipipe.media.refusals import allowed_shortfall, check_duration, invalid
 from omnipipe.media.targets import VideoTarget
+from omnipipe.media.time_range import ALL, Excerpt, Landmark, TimeRange
+from omnipipe.media.video.excerpts import scan, survey, window
 from omnipipe.media.video.seeking import Player, find_frames, open_player
 from omnipipe.media.video.timeline import Timeline, VideoScan
 from omnipipe.protocol.settings import MediaLimits
@@ -25,19 +26,11 @@ BYTES_PER_PACKET = 200
 """In the timeline and in the container's index."""
 
 
-def probe(source: Source, limits: MediaLimits) -> VideoProbe:
-    with open_player(source, limits) as player:
-        pictures = VideoScan(player.track, limits)
-        if (sound_track := audio_track(player.container)) is None:
-            timeline, span = _scan(player, pictures), None
-        else:
-            sound = AudioScan(sound_track, limits)
-            for packet in packets(player.container, player.track, sound_track):
-                (sound if packet.stream_index == sound_track.index else pictures).add(packet)
-            timeline, span = pictures.finish(), sound.span()
-    audio_seconds = max(0.0, span[1] - timeline.origin) if span else 0.0
+def probe(source: Source, limits: MediaLimits, time_range: TimeRange = ALL) -> VideoProbe:
+    timeline, seconds, heard = survey(source, limits, None if time_range == ALL else time_range)
     # Encoders round a sound up to whole packets, which must not push a video over the limit.
-    check_duration(audio_seconds - 0.1, limits)
+    check_duration(heard - 0.1, limits)
+    time_range.check_within(seconds, "video")
 
     # Rotation and the shape of the pixels may be known to the decoder alone.
     with open_player(source, limits) as player:
@@ -45,17 +38,19 @@ def probe(source: Source, limits: MediaLimits) -> VideoProbe:
             if is_still(player.container):
                 raise invalid("the picture is damaged or cut short")
             raise invalid("the video is damaged: none of its frames can be decoded")
-        width, height = _display_size(player, first)
+        size = _display_size(player, first)
         held = _held_bytes(player, max(first.format.padded_bits_per_pixel, USUAL_BITS))
-    return VideoProbe(
-        width,
-        height,
-        timeline.seconds,
-        len(timeline.shown),
-        has_audio=audio_seconds > 0,
-        audio_seconds=audio_seconds,
-        decoder_bytes=held + packet_bytes(source) + BYTES_PER_PACKET * len(timeline.times),
-    )
+        count = max(len(timeline.times), len(player.track.index_entries))
+        has_track = audio_track(player.container) is not None
+    memory = held + packet_bytes(source) + BYTES_PER_PACKET * count
+    if time_range == ALL:
+        return VideoProbe(*size, seconds, len(timeline.shown), heard > 0, heard, memory)
+
+    part = window(timeline.times[timeline.shown], timeline.seconds, time_range)
+    heard = min(max(seconds, heard), time_range.end) - time_range.start if has_track else 0.0
+    landmark = None if timeline.sought is None else Landmark(timeline.sought)
+    excerpt = Excerpt(time_range, seconds, timeline.origin, landmark, part.first_frame)
+    return VideoProbe(*size, part.seconds, part.frames, has_track, heard, memory, excerpt)
 
 
 def probing_bytes(source: Source, limits: MediaLimits) -> int:
@@ -64,13 +59,19 @@ def probing_bytes(source: Source, limits: MediaLimits) -> int:
         return _held_bytes(player, USUAL_BITS)
 
 
-def timeline_of(source: Source, limits: MediaLimits) -> Timeline:
-    with open_player(source, limits) as player:
-        return _scan(player, VideoScan(player.track, limits))
+def timeline_of(source: Source, limits: MediaLimits, excerpt: Excerpt | None = None) -> Timeline:
+    sought = excerpt.landmark.time if excerpt and excerpt.landmark else None
+    with open_player(source, limits, sought) as player:
+        if excerpt:
+            return scan(player, limits, excerpt.origin, excerpt.time_range.end, sought)
+        pictures = VideoScan(player.track, limits)
+        for packet in packets(player.container, player.track):
+            pictures.add(packet)
+        return pictures.finish()
 
 
 def decode(source: Source, target: VideoTarget, limits: MediaLimits) -> Iterator[Pixels]:
-    timeline = timeline_of(source, limits)
+    timeline = timeline_of(source, limits, target.excerpt)
     check_reach(target, timeline.seconds)
     runs = [(number, len(list(run))) for number, run in groupby(timeline.on_show(target.times))]
     frames = find_frames(source, timeline, [number for number, _ in runs], limits)
@@ -88,12 +89,6 @@ def check_reach(target: VideoTarget, seconds: float) -> None:
         raise invalid(
             f"the video ends at {seconds:.1f} s, but a frame at {target.times[-1]:.1f} s is planned"
         )
-
-
-def _scan(player: Player, scan: VideoScan) -> Timeline:
-    for packet in packets(player.container, player.track):
-        scan.add(packet)
-    return scan.finish()
 
 
 def _held_bytes(player: Player, bits: int) -> int:

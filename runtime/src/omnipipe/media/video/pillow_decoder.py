@@ -17,6 +17,8 @@ from omnipipe.media.probes import Source, VideoProbe
 from omnipipe.media.refusals import check_duration
 from omnipipe.media.sources import open_source
 from omnipipe.media.targets import VideoTarget
+from omnipipe.media.time_range import ALL, Excerpt, TimeRange
+from omnipipe.media.video.excerpts import window
 from omnipipe.media.video.ffmpeg_decoder import check_reach, timeline_of
 from omnipipe.media.video.timeline import ROUNDING
 from omnipipe.protocol.settings import MediaLimits
@@ -35,13 +37,20 @@ def is_for_ffmpeg(source: Source, picture: Image.Image) -> bool:
     return picture.format in ("GIF", "PNG", "AVIF") and getattr(picture, "is_animated", False)
 
 
-def probe(source: Source, picture: Image.Image, limits: MediaLimits) -> VideoProbe:
+def probe(
+    source: Source, picture: Image.Image, limits: MediaLimits, time_range: TimeRange
+) -> VideoProbe:
     ends = _ends(source, picture, limits)
     still = images.probe(source, picture)
     held = still.decoder_bytes
     if _is_animated_avif(picture):
         held += AV1_REFERENCE_BYTES * still.width * still.height
-    return VideoProbe(still.width, still.height, ends[-1], len(ends), False, decoder_bytes=held)
+    seconds, frames, excerpt = ends[-1], len(ends), None
+    if time_range != ALL:
+        time_range.check_within(seconds, "video")
+        first_frame, seconds, frames = window([0.0, *ends[:-1]], seconds, time_range)
+        excerpt = Excerpt(time_range, ends[-1], first_frame=first_frame)
+    return VideoProbe(still.width, still.height, seconds, frames, False, 0.0, held, excerpt)
 
 
 def decode(

@@ -12,7 +12,15 @@ from av.packet import PacketSideData
 from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
-from omnipipe.media.ffmpeg.containers import Packet, is_still, open_container, packets, video_track
+from omnipipe.media.ffmpeg.containers import (
+    Packet,
+    is_indexed,
+    is_still,
+    open_container,
+    packets,
+    seek,
+    video_track,
+)
 from omnipipe.media.probes import Source
 from omnipipe.media.refusals import allowed_shortfall, check_pixels, invalid, too_many_pixels
 from omnipipe.media.video.timeline import Timeline
@@ -27,7 +35,6 @@ ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 """FFmpeg's own decoders are quicker, but leave out a WebM's transparency."""
 SEEK_PACKETS = 300
 """Fewer packets than this are read and dropped rather than sought past."""
-SEEKABLE = ("mov", "matroska")
 SKIPPABLE = ("h264", "hevc", "mpeg2video", "mpeg1video", "mpeg4")
 """Decoders that can leave out a frame that no other refers to, packet by packet."""
 SETUP: Final = "new_extradata"
@@ -87,7 +94,7 @@ class Player:
         """Moves on to a keyframe without decoding. False if a seek lands elsewhere."""
         number = timeline.keyframes[entry]
         self.decoder.flush_buffers()
-        if number - self.next > SEEK_PACKETS and self.container.format.name.startswith(SEEKABLE):
+        if number - self.next > SEEK_PACKETS and is_indexed(self.container):
             return self._seek(timeline, entry)
         while self.next < number:
             if (packet := next(self._packets, None)) is None:
@@ -149,9 +156,15 @@ def _decoder_for(track: VideoStream, most_pixels: int) -> VideoCodecContext:
 
 
 @contextmanager
-def open_player(source: Source, limits: MediaLimits) -> Iterator[Player]:
+def open_player(
+    source: Source, limits: MediaLimits, sought: float | None = None
+) -> Iterator[Player]:
+    """With `sought`, a time on the container's clock, packets count from where that leads."""
     with open_container(source) as container:
-        yield Player(container, limits)
+        player = Player(container, limits)
+        if sought is not None:
+            seek(player.track, sought)
+        yield player
 
 
 def find_frames(
@@ -160,7 +173,7 @@ def find_frames(
     """The frame of each of these packets, which are distinct and in the order shown."""
     found = 0
     if timeline.stamped:
-        with open_player(source, limits) as player:
+        with open_player(source, limits, timeline.sought) as player:
             for frame in _skimming(player, timeline, numbers):
                 if frame.pts != numbers[found]:
                     break
@@ -168,7 +181,7 @@ def find_frames(
                 if (found := found + 1) == len(numbers):
                     return
     # The file's index or flags have misled us, or a frame is damaged: leave nothing out.
-    with open_player(source, limits) as player:
+    with open_player(source, limits, timeline.sought) as player:
         yield from _playing(player, timeline, numbers[found:])
 
 
@@ -216,6 +229,8 @@ def _timed(player: Player, timeline: Timeline) -> Iterator[tuple[float, av.Video
         yield from zip(timeline.times[timeline.shown], player.play(), strict=False)
         return
     for frame in player.play():
+        if frame.pts is not None and frame.pts >= len(timeline.times):
+            return
         if frame.pts is not None and (time := timeline.times[frame.pts]) >= 0:
             yield time, frame
 

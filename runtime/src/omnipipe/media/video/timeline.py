@@ -1,7 +1,7 @@
-"""Every frame of a video track, from its packets alone: when it is shown and what it needs."""
+"""The frames of a video track, from its packets alone: when it is shown and what it needs."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,8 @@ from omnipipe.protocol.settings import MediaLimits
 
 MAX_PACKETS = 4_000_000
 """Two hours at over 500 frames a second. It bounds the memory of a timeline."""
+MOST_REORDERED = 32
+"""No frame is stored after more than this many that are shown later."""
 ROUNDING = 0.002
 """Matroska rounds times to milliseconds, so a frame this much after a moment is the one meant."""
 
@@ -39,6 +41,8 @@ class Timeline:
     """For each keyframe, its place in the file, to tell where a seek has led."""
     stamped: bool
     """If false, `times` are right only as a set: frames take them in the order they come out."""
+    sought: float | None = None
+    """For a part of a track, the time on the container's clock that was sought to find packet 0."""
 
     def on_show(self, moments: Sequence[float]) -> list[int]:
         """The packet whose frame is on show at each moment."""
@@ -62,7 +66,7 @@ class Timeline:
 
 
 class VideoScan:
-    """Builds a Timeline from all the packets of a track."""
+    """Builds a Timeline from the packets of a track."""
 
     def __init__(self, track: VideoStream, limits: MediaLimits) -> None:
         self._clock = Clock(track, limits)
@@ -78,7 +82,17 @@ class VideoScan:
             self._keyframes.extend((number, packet.pts or 0, packet.pos or -1))
         self._times.append(np.nan if packet.is_discard else self._clock.place(packet))
 
-    def finish(self) -> Timeline:
+    def add_until(self, packets: Iterable[Packet], time: float) -> None:
+        """Stops when every frame up to this time on the container's clock has been added."""
+        later = 0
+        for packet in packets:
+            self.add(packet)
+            later += bool(self._keyframes) and self._times[-1] > time
+            if later > MOST_REORDERED:
+                return
+
+    def finish(self, origin: float | None = None, sought: float | None = None) -> Timeline:
+        """A part of a track is given the `origin` of the whole."""
         times = np.array(self._times)
         keyframes, stamps, positions = np.array(self._keyframes or (0, 0, -1)).reshape(-1, 3).T
         if len(times):
@@ -88,7 +102,7 @@ class VideoScan:
         shown = np.argsort(times, kind="stable")[: np.count_nonzero(~np.isnan(times))]
         if not len(shown):
             raise invalid("the video has no frames")
-        origin = float(times[shown[0]])
+        origin = float(times[shown[0]]) if origin is None else origin
         seconds = round(self._clock.end - origin, 9)
         if seconds <= 0:
             raise invalid("the video's timestamps run backwards")
@@ -96,5 +110,5 @@ class VideoScan:
         times -= origin
         keyframes = np.ascontiguousarray(keyframes)
         return Timeline(
-            origin, seconds, times, shown, keyframes, stamps, positions, self._clock.stamped
+            origin, seconds, times, shown, keyframes, stamps, positions, self._clock.stamped, sought
         )

@@ -101,6 +101,6 @@ class Gemma3Processor:
     def _video(self, sample: FrameSample) -> PromptReplacement:
         parts: list[str | EmbeddingRun] = []
         for index in sample.indices:
-            parts += (f"Frame at {index / sample.clip.fps:.1f} s:", *self._view)
+            parts += (f"Frame at {sample.clip.time_of(index):.1f} s:", *self._view)
         encoder_input = EncoderInput("video", sample.target(self._filter), self._token_id)
         return PromptReplacement(tuple(parts), (encoder_input,))

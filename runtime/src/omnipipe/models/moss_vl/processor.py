@@ -83,7 +83,7 @@ class MossVLProcessor:
         target = clip.target(indices, grid.across * side, grid.down * side, "bicubic")
         parts: list[str | EmbeddingRun] = []
         for index in indices:
-            time = f"<|time_start|>{index / clip.fps:.1f} seconds<|time_end|>"
+            time = f"<|time_start|>{clip.time_of(index):.1f} seconds<|time_end|>"
             parts += time, EmbeddingRun(0, grid.area + 1)
         return PromptReplacement(
             ("<|vision_start|>", *parts, "<|vision_end|>"),

@@ -9,6 +9,7 @@ import numpy as np
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.media.probes import AudioProbe, FramesProbe, ImageProbe, VideoProbe
 from omnipipe.media.targets import AudioTarget
+from omnipipe.media.time_range import Excerpt
 from omnipipe.models.common import chatml
 from omnipipe.models.common.clip import SLACK
 from omnipipe.models.common.patches import mrope
@@ -51,8 +52,8 @@ class Qwen3OmniProcessor:
         match attachment.probe:
             case ImageProbe() as probe:
                 yield from self._images.sizes(probe, attachment)
-            case AudioProbe(seconds):
-                sound = self._sound(seconds, attachment.options, with_video=False)
+            case AudioProbe(seconds, excerpt=excerpt):
+                sound = self._sound(seconds, excerpt, attachment.options, with_video=False)
                 yield MediaSize(self._length(sound), partial(self._audio, sound))
             case probe:
                 yield from self._video_sizes(probe, attachment)
@@ -64,19 +65,21 @@ class Qwen3OmniProcessor:
         clip = self._videos.clip(probe, options)
         sound = None
         if clip.sound_seconds and options.use_audio_in_video is not False:
-            sound = self._sound(clip.sound_seconds, options, with_video=True)
+            sound = self._sound(clip.sound_seconds, clip.excerpt, options, with_video=True)
         pace = options.video_position_id_per_seconds or self._thinker.position_id_per_seconds
         for sampling in self._videos.samplings(probe, attachment):
             num_embeddings = sampling.num_embeddings + (self._length(sound) if sound else 0)
             yield MediaSize(num_embeddings, partial(self._video, sampling, sound, pace))
 
-    def _sound(self, seconds: float, options: MediaOptions, with_video: bool) -> EncoderInput:
+    def _sound(
+        self, seconds: float, excerpt: Excerpt | None, options: MediaOptions, with_video: bool
+    ) -> EncoderInput:
         rate, n_fft = self._mel.sampling_rate, self._mel.n_fft
         if options.audio_target_sr not in (None, rate):
             raise unsupported_option("audio_target_sr", f"this model hears only at {rate} Hz")
         samples = max(math.ceil(seconds * rate - SLACK), n_fft)
         bins = self._thinker.audio_config.num_mel_bins
-        target = AudioTarget(rate, samples, bins, n_fft, self._mel.hop_length, with_video)
+        target = AudioTarget(rate, samples, bins, n_fft, self._mel.hop_length, with_video, excerpt)
         return EncoderInput("audio", target, self._thinker.audio_token_id)
 
     def _length(self, sound: EncoderInput) -> int:

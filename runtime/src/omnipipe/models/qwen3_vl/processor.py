@@ -75,6 +75,8 @@ def _times(sampling: VideoSampling) -> list[float]:
     """Midway between the first and last frame of each picture."""
     # Many fall on a twentieth of a second, where the last bit of the rate decides their digit.
     fps = float(Fraction(sampling.clip.fps).limit_denominator(1001)) or sampling.clip.fps
-    frames = np.reshape(sampling.indices(), (-1, sampling.group)) / fps
+    frames = np.reshape(
+        [sampling.clip.time_of(n, fps) for n in sampling.indices()], (-1, sampling.group)
+    )
     times: list[float] = ((frames[:, 0] + frames[:, -1]) / 2).tolist()
     return times

@@ -132,13 +132,13 @@ class SmolVLMProcessor:
         if not trimmed or last - first < max(count - 1, 1):
             first, last = 0, clip.frames - 1
         indices: list[int] = np.linspace(first, last, count, dtype=int).tolist()
-        duration = timedelta(seconds=int(clip.seconds + SLACK))
+        duration = timedelta(seconds=int(clip.whole_seconds + SLACK))
         parts: list[str | EmbeddingRun] = [
             f"You are provided the following series of {num2words(count)} frames "
             f"from a {duration} [H:MM:SS] video.\n"
         ]
         for index in indices:
-            minutes, seconds = divmod(int(index / clip.fps + SLACK), 60)
+            minutes, seconds = divmod(int(clip.time_of(index) + SLACK), 60)
             parts += (f"\nFrame from {minutes:02}:{seconds:02}:", *self._whole())
         target = clip.target(indices, self._side, self._side, "lanczos")
         return PromptReplacement((*parts, "\n\n"), (EncoderInput("video", target, self._token_id),))

@@ -4,20 +4,27 @@ import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from omnipipe.media import reading
-from omnipipe.media.cost import peak_memory
+from omnipipe.media.audio.landmarks import excerpt_of
+from omnipipe.media.audio.mixing import Samples
+from omnipipe.media.cost import FIXED, peak_memory
 from omnipipe.media.probes import AudioProbe, ImageProbe, Probe, Source, VideoProbe
+from omnipipe.media.reading import Content, SourceProbe
 from omnipipe.media.targets import AudioTarget, ImageTarget, Target, VideoTarget
+from omnipipe.media.time_range import ALL, TimeRange
 from omnipipe.pod.lru import LRUCache
 from omnipipe.preprocessor.fetch.files import File
 from omnipipe.preprocessor.stats import Stats
 from omnipipe.preprocessor.workers.pool import Pool
 from omnipipe.preprocessor.workers.scheduler import Cost
-from omnipipe.protocol.prompt import Kind
 from omnipipe.protocol.settings import MediaLimits
 from omnipipe.protocol.units import MiB
+
+T = TypeVar("T")
+_Key = tuple[bytes, Content, TimeRange]
 
 _REMEMBERED_PROBES = 65_536
 _PROBE_MEMORY = 32 * MiB
@@ -40,36 +47,58 @@ class DecodeJob:
 class MediaReader:
     def __init__(self, pool: Pool, limits: MediaLimits, stats: Stats) -> None:
         self._pool = pool
-        self._limits = limits
+        self.limits = limits
         self._lookups = stats.probe_cache
-        self._probes: LRUCache[tuple[bytes, Kind], Probe] = LRUCache(_REMEMBERED_PROBES)
-        self._probing = WeakValueDictionary[tuple[bytes, Kind], asyncio.Lock]()
+        self._kinds: LRUCache[bytes, Content] = LRUCache(_REMEMBERED_PROBES)
+        self._probes: LRUCache[_Key, SourceProbe] = LRUCache(_REMEMBERED_PROBES)
+        self._probing = WeakValueDictionary[_Key, asyncio.Lock]()
         self.at_once = pool.capacity.processes
         """More jobs than this from one request would only keep other requests waiting."""
 
-    async def probe(self, file: File, kind: Kind) -> Probe:
-        key = file.digest, kind
+    async def kind_of(self, file: File) -> Content:
+        if (kind := self._kinds.get(file.digest)) is None:
+            kind = await self._run_within(reading.kind_within, file, 0)
+            self._kinds.put(file.digest, kind)
+        return kind
+
+    async def probe(self, file: File, kind: Content, time_range: TimeRange = ALL) -> SourceProbe:
+        if kind == "audio" and time_range != ALL:  # one probe serves all the parts of a sound
+            whole = await self.probe(file, kind)
+            assert isinstance(whole, AudioProbe)
+            return excerpt_of(whole, time_range)
+        key = file.digest, kind, time_range
         async with self._probing.setdefault(key, asyncio.Lock()):
             probe = self._probes.get(key)
             self._lookups.labels("hit" if probe else "miss").inc()
             if probe is None:
-                probe = await self._probe_anew(file, kind)
+                call = partial(
+                    reading.probe_within, kind=kind, limits=self.limits, time_range=time_range
+                )
+                probe = await self._run_within(call, file, file.size / _SCANNED_BYTES_A_SECOND)
                 self._probes.put(key, probe)
             return probe
 
-    async def _probe_anew(self, file: File, kind: Kind) -> Probe:
-        source, seconds = await file.source(), file.size / _SCANNED_BYTES_A_SECOND
-        probe: Probe | int = _PROBE_MEMORY
-        while isinstance(probe, int):  # a worker may answer with the memory that it needs
-            call = partial(reading.probe_within, probe, source, kind, self._limits)
-            probe = await self._pool.run(call, Cost(seconds, probe))
-        return probe
+    async def loudness(self, file: File, probe: AudioProbe) -> Samples:
+        call = partial(reading.loudness, await file.source(), probe, self.limits)
+        cost = Cost(probe.seconds / _SOUND_SECONDS_A_SECOND, FIXED + probe.decoder_bytes)
+        return await self._pool.run(call, cost)
 
     def decode_job(
         self, file: File, probe: Probe, target: ImageTarget | VideoTarget | AudioTarget
     ) -> DecodeJob:
-        decode = partial(reading.decode, target=target, limits=self._limits)
+        page = probe.page if isinstance(probe, ImageProbe) else None
+        decode = partial(reading.decode, target=target, limits=self.limits, page=page)
         return DecodeJob(file, decode, Cost(_seconds(probe, target), peak_memory(probe, target)))
+
+    async def _run_within(
+        self, call: Callable[[int, Source], T | int], file: File, seconds: float
+    ) -> T:
+        """A worker may answer with the memory that it needs, and is then asked again with that."""
+        source = await file.source()
+        answer: T | int = _PROBE_MEMORY
+        while isinstance(answer, int):
+            answer = await self._pool.run(partial(call, answer, source), Cost(seconds, answer))
+        return answer
 
 
 def _seconds(probe: Probe, target: Target) -> float:

@@ -43,7 +43,9 @@ class VideoSampling:
 
     def indices(self) -> list[int]:
         """The last frame is repeated to fill its group."""
-        spread = [round(at) for at in np.linspace(0, self.clip.frames - 1, self.frames)]
+        first = self.clip.first_index  # halves round to the even index in the whole video
+        evenly = np.linspace(first, first + self.clip.frames - 1, self.frames)
+        spread = [round(at) - first for at in evenly]
         return spread + spread[-1:] * (-self.frames % self.group)
 
     def target(self) -> VideoTarget | FramesTarget:
