@@ -1,0 +1,69 @@
+"""What stands in for a store: refusals that say what to send instead, and ids that hold their item.
+
+A client may send back a message's id in place of the message. So the id of a whole reply's message
+holds its text, and any preprocessor can read it. A stream has to name a message before its text
+exists, so those ids hold nothing.
+"""
+
+import base64
+
+from omnipipe.preprocessor.api.common.validation import unsupported
+from omnipipe.preprocessor.api.responses.schema import ResponsesRequest
+from omnipipe.protocol.errors import RequestError
+
+REASONING_ID = "rs_"
+
+_ID_WITH_TEXT = "msg_said_"
+_UNIQUE_CHARACTERS = 16
+_SEND_HISTORY = "send the whole conversation as `input`, with each earlier response's `output`"
+_SEND_FILE = "send a file's content as a data: URL, or its http(s) URL, in the part that uses it"
+_FIELDS = {
+    "previous_response_id": _SEND_HISTORY,
+    "conversation": _SEND_HISTORY,
+    "prompt": "send the prompt's text as `instructions` and `input`",
+    "background": "wait for the response, or set `stream`",
+}
+_ROUTES = {
+    "/v1/responses/": _SEND_HISTORY,
+    "/v1/conversations": _SEND_HISTORY,
+    "/v1/files": _SEND_FILE,
+}
+
+
+def check_fields(request: ResponsesRequest) -> None:
+    for name, instead in _FIELDS.items():
+        if getattr(request, name):
+            raise unsupported(name, _not_stored(instead))
+
+
+def file_id_refusal(place: str) -> RequestError:
+    return unsupported(f"{place}.file_id", _not_stored(_SEND_FILE))
+
+
+def advice_for(path: str) -> str:
+    """The end of the error for an unknown route, if it is one of OpenAI's that need a store."""
+    found = (instead for start, instead in _ROUTES.items() if path.startswith(start))
+    return next((f": {_not_stored(instead)}" for instead in found), "")
+
+
+def id_with_text(unique: str, text: str) -> str:
+    encoded = base64.urlsafe_b64encode(text.encode()).decode().rstrip("=")
+    return _ID_WITH_TEXT + unique[-_UNIQUE_CHARACTERS:] + encoded
+
+
+def text_of(item_id: str, place: str) -> str:
+    if item_id.startswith(_ID_WITH_TEXT):
+        encoded = item_id[len(_ID_WITH_TEXT) + _UNIQUE_CHARACTERS :]
+        try:
+            return base64.b64decode(encoded + "=" * (-len(encoded) % 4), "-_", True).decode()
+        except ValueError:
+            pass
+    instead = (
+        "send the item itself in place of its id. "
+        "With the Vercel AI SDK, set providerOptions: { openai: { store: false } }"
+    )
+    raise unsupported(place, _not_stored(instead))
+
+
+def _not_stored(instead: str) -> str:
+    return f"this server stores nothing; {instead}"
