@@ -6,7 +6,6 @@ import json
 import os
 import ssl
 import subprocess
-import time
 
 import httpx
 from kubernetes import client, config
@@ -14,6 +13,7 @@ from kubernetes import client, config
 from omnipipe_operator.cluster.api import MERGE, RESOURCES, Resource
 from testbed import needs
 from testbed.cluster.resources import conditions
+from testbed.stack import eventually
 
 CHART = needs.ROOT / "charts/omnipipe"
 KINDS = RESOURCES | {
@@ -26,20 +26,6 @@ KINDS = RESOURCES | {
     "ServiceAccount": Resource("", "v1", "serviceaccounts"),
 }
 _CLUSTER_WIDE = {"Namespace", "Node"}
-
-
-def eventually(check, seconds=180, period=0.25):
-    """The first true result of `check`, which may fail its assertions until then."""
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            result = check()
-            assert result, f"not within {seconds} s: {result!r}"
-            return result
-        except AssertionError:
-            if time.monotonic() > deadline:
-                raise
-        time.sleep(period)
 
 
 class Kube:
@@ -121,7 +107,7 @@ class Kube:
             assert ready["reason"] == reason, ready
             return ready["message"]
 
-        return eventually(check, seconds)
+        return eventually(check, seconds, period=0.25)
 
 
 def _output(done):
