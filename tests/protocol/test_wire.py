@@ -68,7 +68,7 @@ def test_a_damaged_message_is_a_valid_one_or_a_wire_error(message, data):
     [
         Offer("", "", "", Prompt([]), Sampling(1)),
         Offer("", "", "", Prompt([-1]), Sampling(1)),
-        Offer("", "", "", Prompt([1]), Sampling(0)),
+        Offer("", "", "", Prompt([1]), Sampling(-1)),
         Offer("", "", "", Prompt([1]), Sampling(1, temperature=float("nan"))),
         Data(b"short", memoryview(b"")),
         End("stop"),

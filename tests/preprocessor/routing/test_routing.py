@@ -23,7 +23,7 @@ class Link:
     """
 
     def __init__(self, thinker, cut_at=None, port=0, freeze=False):
-        self._freeze = freeze
+        self._freeze, self._closed = freeze, threading.Event()
         self._thinker, self._cut_at = thinker, cut_at
         self._listener = socket.create_server(("127.0.0.1", port))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
@@ -34,6 +34,7 @@ class Link:
         return self
 
     def __exit__(self, *_):
+        self._closed.set()
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
 
@@ -51,8 +52,8 @@ class Link:
                 if cut_at and cut_at in content:
                     self.cuts += 1
                     sink.sendall(content[: content.index(cut_at)])
-                    while self._freeze and source.recv(65536):
-                        pass
+                    if self._freeze:
+                        self._closed.wait()
                     break
                 sink.sendall(content)
         for end in (source, sink):

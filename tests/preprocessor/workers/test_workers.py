@@ -78,16 +78,20 @@ def test_a_requests_media_decode_together_and_each_is_sent_when_ready(one_worker
         answered(request.result())
 
 
-def test_long_videos_leave_a_process_free_for_a_photo(one_worker, omni_thinker):
+def test_long_videos_leave_a_process_free_for_a_photo(one_worker):
+    def received():
+        return one_worker.metrics()("omnipipe_requests_received_total")
+
     video = part("video", samples.clock_video(10, 10, (1920, 1088)))
     probe(one_worker, video)
+    before = received()
     with concurrent.futures.ThreadPoolExecutor(3) as threads:
         with frozen_workers(one_worker):
             requests = [
                 threads.submit(post, one_worker, video, video_max_frames=2, video_max_pixels=pixels)
                 for pixels in (2**17, 2**18)
             ]
-            eventually(lambda: omni_thinker.metrics()("omnipipe_thinker_requests") == 2)
+            eventually(lambda: received() == before + 2)
             answered(post(one_worker))  # by now both decodes have been asked for
             assert busy(one_worker) == 1
             requests.append(threads.submit(post, one_worker, part("image", new_picture())))

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NoReturn
 
-import msgspec
 from opentelemetry.trace import StatusCode, get_current_span
 
 from omnipipe.pod import logs, tracing
@@ -299,13 +298,14 @@ def _frames_cleared() -> Iterator[None]:
 
 
 def _timed(started: Started, accepted: float, arrived: float, encoded: float) -> Started:
-    stages = {
-        "transfer_seconds": arrived - accepted,
-        "encoder_seconds": encoded - arrived,
-        "prefill_seconds": time.perf_counter() - encoded,
-    }
-    get_current_span().set_attributes({f"omnipipe.{name}": each for name, each in stages.items()})
-    return msgspec.structs.replace(started, **stages)
+    transfer, encoders, prefill = (
+        arrived - accepted,
+        encoded - arrived,
+        time.perf_counter() - encoded,
+    )
+    stages = {"transfer": transfer, "towers": encoders, "prefill": prefill}
+    get_current_span().set_attributes({f"omnipipe.{name}_seconds": s for name, s in stages.items()})
+    return Started(started.cached_tokens, transfer, encoders, prefill)
 
 
 def _digest(token: str) -> bytes:
