@@ -78,7 +78,7 @@ WORDS = ("use_audio_in_video", "video_start", "audio_start", "video_fps", "image
                     film(7200, sound=True),
                     use_audio_in_video=False,
                     video_fps=10,
-                    video_max_frames=50_000,
+                    video_max_pixels=10**6,
                 )
             ],
             None,

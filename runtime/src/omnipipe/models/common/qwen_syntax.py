@@ -16,8 +16,8 @@ import json
 import re
 from collections.abc import Callable, Sequence
 
-from omnipipe.prompt.capabilities import Calls, OutputParser, ParsedText, ToolCallDelta, ToolSchemas
 from omnipipe.prompt.conversation import TemplateInputs, ToolCall
+from omnipipe.prompt.syntax import Calls, OutputParser, ParsedText, ToolCallDelta, ToolSchemas
 from omnipipe.protocol.prompt import CallsOrJson
 
 THINK, END_THINK = "<think>", "</think>"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
-from omnipipe.prompt.capabilities import ToolCallDelta
+from omnipipe.prompt.syntax import ToolCallDelta
 
 
 class TokenLogprob(NamedTuple):

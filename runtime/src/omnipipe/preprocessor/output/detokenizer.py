@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 from omnipipe.preprocessor.output.accumulator import bad_output
 from omnipipe.preprocessor.output.delta import Delta, TokenLogprob
 from omnipipe.prompt import sentencepiece
-from omnipipe.prompt.capabilities import Calls, OutputParser, PlainText
+from omnipipe.prompt.syntax import Calls, OutputParser, PlainText
 from omnipipe.protocol.exchange import Array, Arrays, End, PromptLogprobs, Tokens
 from omnipipe.protocol.prompt import Outputs
 

@@ -16,7 +16,7 @@ from referencing.exceptions import Unresolvable
 from omnipipe.preprocessor.output.delta import Delta, by_call
 from omnipipe.preprocessor.workers.pool import Pool
 from omnipipe.preprocessor.workers.scheduler import Cost
-from omnipipe.prompt.capabilities import ToolCallDelta
+from omnipipe.prompt.syntax import ToolCallDelta
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.units import MiB
 

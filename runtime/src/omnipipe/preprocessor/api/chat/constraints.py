@@ -12,8 +12,8 @@ from omnipipe.preprocessor.api.common.served_model import ServedModel
 from omnipipe.preprocessor.api.common.validation import shortened, unsupported
 from omnipipe.preprocessor.output.audio_formats import Format
 from omnipipe.preprocessor.output.detokenizer import DetokenizerOptions
-from omnipipe.prompt.capabilities import Calls, ToolSchemas
 from omnipipe.prompt.conversation import TemplateInputs
+from omnipipe.prompt.syntax import Calls, ToolSchemas
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.prompt import Grammar, Outputs, Speech
 

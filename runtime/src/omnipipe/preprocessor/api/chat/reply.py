@@ -11,7 +11,7 @@ from omnipipe.preprocessor.api.common.reply import Reply, ReplyChoice
 from omnipipe.preprocessor.api.http.connection import Blob
 from omnipipe.preprocessor.output import audio_formats
 from omnipipe.preprocessor.output.delta import Delta, by_call
-from omnipipe.prompt.capabilities import ToolCallDelta
+from omnipipe.prompt.syntax import ToolCallDelta
 
 _NEVER = 2**31 - 1
 """An audio id holds its own transcript, so it does not expire."""
