@@ -97,6 +97,14 @@ def test_a_refusal_for_length_advises_only_what_would_help(parts, max_tokens, ad
     assert {word for word in WORDS if word in advice} == advised
 
 
+def test_a_refusal_for_length_counts_a_pdfs_pages_together():
+    pages = [attach(ImageProbe(2048, 2048, page=n), image_min_pixels=2**22) for n in range(20)]
+    with pytest.raises(
+        RequestError, match=r"text, 81920 for the PDF at \S+, at least.*fewer pages"
+    ):
+        ask(planner("qwen3_omni"), *pages)
+
+
 def test_a_refusal_for_length_names_only_fields_that_the_route_has():
     omni, sound = planner("qwen3_omni"), attach(AudioProbe(7200), place="file")
     with pytest.raises(RequestError, match=r"^file: .*\. Cut it$") as refusal:

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.slow
 
 CHAT, COMPLETIONS, GENERATE = "/v1/chat/completions", "/v1/completions", "/generate"
 TRANSCRIPTIONS = "/v1/audio/transcriptions"
+RESPONSES = "/v1/responses"
 JSON = "application/json"
 
 PICTURE = part("image", samples.encoded(samples.quartered(64, 64), "PNG"))
@@ -76,7 +77,7 @@ class Reader:
     def __init__(self):
         self.document = copy.deepcopy(openapi.document())
         schemas = self.document["components"]["schemas"]
-        self.replies = {name: schemas[name] for name in openapi._replies()}
+        self.replies = {name: schemas[name] for name in openapi.REPLIES.components}
         for schema in self.replies.values():
             schema["additionalProperties"] = False  # published open, so that a release may add
         self.unmet = {field for schema in self.replies.values() for field in schema["properties"]}
@@ -136,6 +137,19 @@ def test_replies_have_the_fields_that_are_described_and_no_others(front, tiny_om
     ):
         assert reader.takes(path, request), request
         reader.check(path, front.http.post(path, json=request).raise_for_status())
+
+    tools = [{"type": "function", "name": "f", "parameters": NOTHING}]
+    thinking = {"logit_bias": {think: 100}, "max_output_tokens": 3}
+    for fields in (
+        {"max_output_tokens": 2, "include": ["message.output_text.logprobs"]},
+        {"max_output_tokens": 40, "tools": tools, "tool_choice": "required"},
+        thinking,
+        thinking | {"reasoning": {"summary": "auto"}},
+    ):
+        for stream in (False, True):
+            sent = {"input": "Hi.", "temperature": 0, "stream": stream} | fields
+            assert reader.takes(RESPONSES, sent), sent
+            reader.check(RESPONSES, front.http.post(RESPONSES, json=sent).raise_for_status())
 
     scored = {"include[]": "logprobs"}
     for form in (scored, scored | {"stream": "true"}, {"response_format": "text"}):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from omnipipe.media.probes import FramesProbe, VideoProbe
+from omnipipe.media.probes import FramesProbe, ImageProbe, VideoProbe
 from omnipipe.prompt.conversation import Attachment
 
 _SHORTEN_TEXT = "shorten the text"
@@ -51,13 +51,18 @@ def too_long(
 ) -> TooLongError:
     """`media` are the attachments with their tokens, once default budgets have shrunk fully."""
     by_kind = Counter[str]()
-    for attachment, tokens in media:
+    counts: dict[object, tuple[int, str]] = {}
+    for index, (attachment, tokens) in enumerate(media):
         by_kind[attachment.kind] += tokens
+        is_page = _is_page(attachment)
+        key = attachment.place if is_page else index  # a PDF's pages are counted together
+        name = f"the {'PDF' if is_page else attachment.kind} at {attachment.place}"
+        counts[key] = counts.get(key, (0,))[0] + tokens, name
     prompt = text + by_kind.total()
     total = prompt + (max_tokens or 1)
-    counts = [
+    listed = [
         f"{text} for text",
-        *(f"{tokens} for the {each.kind} at {each.place}" for each, tokens in media),
+        *(f"{tokens} for {name}" for tokens, name in counts.values()),
         f"{max_tokens or 'at least 1'} for the completion",
     ]
 
@@ -70,8 +75,12 @@ def too_long(
         room = context_length - prompt
         remedies.append("ask for a shorter completion" + f" (at most {room} tokens)" * (room > 0))
     timed = (e.kind for e in heavy if e.kind != "image" and not isinstance(e.probe, FramesProbe))
-    needs = f"{total} tokens: {', '.join(counts)}"
+    needs = f"{total} tokens: {', '.join(listed)}"
     return TooLongError(needs, list(dict.fromkeys(remedies)), list(dict.fromkeys(timed)))
+
+
+def _is_page(attachment: Attachment) -> bool:
+    return isinstance(attachment.probe, ImageProbe) and attachment.probe.page is not None
 
 
 def _remedies(attachment: Attachment, hears: bool) -> Iterator[str]:
@@ -83,6 +92,6 @@ def _remedies(attachment: Attachment, hears: bool) -> Iterator[str]:
     if given := [o for o in _SIZING_OPTIONS.get(attachment.kind, ()) if getattr(options, o)]:
         yield f"lower {' or '.join(given)}"
     if attachment.kind == "image":
-        yield "send fewer images or pages"
+        yield "send fewer pages" if _is_page(attachment) else "send fewer images"
     elif isinstance(probe, FramesProbe):
         yield "send fewer frames"

@@ -18,6 +18,7 @@ from omnipipe.preprocessor.api.http.connection import ClientConnection, HungUp
 from omnipipe.preprocessor.api.http.errors import error_body, error_headers
 from omnipipe.preprocessor.api.http.health import health_routes
 from omnipipe.preprocessor.api.http.lifecycle import Lifecycle
+from omnipipe.preprocessor.api.responses.stateless import advice_for
 from omnipipe.preprocessor.api.routes import ROUTES, Route
 from omnipipe.protocol.errors import RequestError
 
@@ -78,6 +79,7 @@ def probes(lifecycle: Lifecycle) -> FastAPI:
     @app.exception_handler(HTTPException)
     async def no_route(request: Request, error: HTTPException) -> Response:
         message = f"there is no route {request.method} {request.url.path}"
+        message += advice_for(request.url.path)
         return _Unrouted(RequestError(message, "unknown_route", error.status_code), error.headers)
 
     return app

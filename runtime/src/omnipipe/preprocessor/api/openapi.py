@@ -2,24 +2,21 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, get_args, get_origin
+from typing import Any
 
-import msgspec
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
 from omnipipe import __version__
 from omnipipe.preprocessor.api.common import shapes
+from omnipipe.preprocessor.api.common.json_schema import REFERENCE, Node, ShapeSchemas
 from omnipipe.preprocessor.api.routes import ROUTES, Route
 
-Node = dict[str, Any]
-
-_REFERENCE = "#/components/schemas/{}"
 _JSON = "application/json"
 _TEXT = {"text/plain": {"schema": {"type": "string"}}}
 _EVENTS = (
-    "The answer. With `stream`, the schema is that of each event's `data`. A stream ends in "
-    "`[DONE]`, or else in a Failure."
+    "The answer. With `stream`, the schema is that of each event's `data`. A stream that fails "
+    "ends in a Failure. Any other ends in `[DONE]`, except on /v1/responses."
 )
 _HEADERS = {
     "X-Request-Id": "The request's own, if it gave one, or a new one. Both tiers log it.",
@@ -38,6 +35,8 @@ _FAILURES = {
     502: "A thinker failed.",
     503: "There is no thinker or no scratch space, or the server is stopping.",
 }
+REPLIES = ShapeSchemas()
+"""It holds every reply's shapes once `document` has run."""
 
 
 @cache
@@ -55,7 +54,7 @@ def document() -> Node:
             "get_tokenizer", "The special tokens and the chat template.", shapes.TokenizerInfo, 401
         ),
         "/version": _open(
-            "get_version", "The server's release.", {_JSON: {"schema": _named(shapes.Version)}}
+            "get_version", "The server's release.", {_JSON: {"schema": REPLIES.of(shapes.Version)}}
         ),
         "/health": _open("get_health_alias", "vLLM's and SGLang's name for /healthz."),
         "/healthz": _open("get_health", "Whether the process is alive."),
@@ -63,24 +62,27 @@ def document() -> Node:
         "/metrics": _open("get_metrics", "Metrics for Prometheus."),
         "/openapi.json": _open("get_openapi", "This document.", {_JSON: {}}),
     }
+    paths = {route.path: {"post": _ask(route)} for route in ROUTES}
+    failures = {str(status): _failure(status) for status in _FAILURES}
+    if shared := (requests := _requests()).keys() & REPLIES.components.keys():
+        raise TypeError(f"a request and a reply both have a shape named {min(shared)}")
     return {
         "openapi": "3.1.0",
         "info": {"title": "omnipipe", "version": __version__},
         "security": [{"apiKey": []}, {}],
-        "paths": {route.path: {"post": _ask(route)} for route in ROUTES}
-        | {path: {"get": operation} for path, operation in reads.items()},
+        "paths": paths | {path: {"get": operation} for path, operation in reads.items()},
         "components": {
             "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer"}},
-            "responses": {str(status): _failure(status) for status in _FAILURES},
-            "schemas": dict(sorted((*_requests().items(), *_replies().items()))),
+            "responses": failures,
+            "schemas": dict(sorted((requests | REPLIES.components).items())),
         },
     }
 
 
 def _ask(route: Route) -> Node:
-    body = _named(route.request)
-    events = {"anyOf": [_named(shape) for shape in (*route.events, shapes.Failure)]}
-    content: Node = {_JSON: {"schema": _named(route.whole)}}
+    body: Node = {"$ref": REFERENCE.format(route.request.__name__)}
+    events = {"anyOf": [REPLIES.of(shape) for shape in (*route.events, shapes.Failure)]}
+    content: Node = {_JSON: {"schema": REPLIES.of(route.whole)}}
     if route.events:
         content["text/event-stream"] = {"schema": events}
     takes, headers = _JSON, _HEADERS
@@ -103,7 +105,7 @@ def _ask(route: Route) -> Node:
 
 
 def _read(name: str, summary: str, shape: type, *failures: int) -> Node:
-    found = {"description": "It is found.", "content": {_JSON: {"schema": _named(shape)}}}
+    found = {"description": "It is found.", "content": {_JSON: {"schema": REPLIES.of(shape)}}}
     responses = {"200": found, **_failing(*failures)}
     return {"operationId": name, "summary": summary, "responses": responses}
 
@@ -118,7 +120,7 @@ def _failing(*statuses: int) -> Node:
 
 
 def _failure(status: int) -> Node:
-    content = {_JSON: {"schema": _named(shapes.Failure)}}
+    content = {_JSON: {"schema": REPLIES.of(shapes.Failure)}}
     failure: Node = {"description": _FAILURES[status], "content": content}
     if status in (429, 503):
         failure["headers"] = _headers({"Retry-After": "Seconds to wait before sending again."})
@@ -127,14 +129,6 @@ def _failure(status: int) -> Node:
 
 def _headers(meanings: Mapping[str, str]) -> Node:
     return {name: {"description": m, "schema": {"type": "string"}} for name, m in meanings.items()}
-
-
-def _named(shape: Any) -> Node:
-    if get_origin(shape) is list:
-        return {"type": "array", "items": _named(*get_args(shape))}
-    if choices := get_args(shape):
-        return {"anyOf": [_named(choice) for choice in choices]}
-    return {"$ref": _REFERENCE.format(shape.__name__)}
 
 
 class _NullIsAbsent(GenerateJsonSchema):
@@ -155,23 +149,11 @@ class _NullIsAbsent(GenerateJsonSchema):
 def _requests() -> Node:
     _, found = models_json_schema(
         [(route.request, "validation") for route in ROUTES],
-        ref_template=_REFERENCE.format("{model}"),
+        ref_template=REFERENCE.format("{model}"),
         schema_generator=_NullIsAbsent,
     )
     schemas: Node = found["$defs"]
     for route in ROUTES:
         if not route.takes_json:  # the form has its file besides
             del schemas[route.request.__name__]["additionalProperties"]
-    return schemas
-
-
-def _replies() -> Node:
-    replies = [
-        s for route in ROUTES for s in (*(get_args(route.whole) or [route.whole]), *route.events)
-    ]
-    _, schemas = msgspec.json.schema_components(
-        [*replies, shapes.ModelList, shapes.Failure, shapes.TokenizerInfo, shapes.Version],
-        ref_template=_REFERENCE.format("{name}"),
-        schema_hook=lambda _blob: {"type": "string", "contentEncoding": "base64"},
-    )
     return schemas

@@ -9,6 +9,7 @@ from omnipipe.preprocessor.api.chat.schema import ChatRequest
 from omnipipe.preprocessor.api.chat.shapes import ChatChunk, ChatCompletion
 from omnipipe.preprocessor.api.common.route import Route as Route
 from omnipipe.preprocessor.api.generate_reply import GenerateReply, GenerateResult
+from omnipipe.preprocessor.api.responses.route import ROUTE as RESPONSES
 
 ROUTES = (
     Route(
@@ -21,6 +22,7 @@ ROUTES = (
         whole=ChatCompletion,
         events=(ChatChunk,),
     ),
+    RESPONSES,
     Route(
         name="completion",
         path="/v1/completions",
