@@ -1,45 +1,111 @@
-"""How fast a talker of the published size speaks on a GPU: `python -m benchmarks.speech`."""
+"""Time to first audio and real-time factor of spoken answers, over HTTP.
 
+`python -m benchmarks.speech` measures the same of the talker alone, with random weights.
+"""
+
+import argparse
 import asyncio
+import base64
+import json
+import statistics
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
-import pytest
-import torch
+import aiohttp
 
-from omnipipe.models.interfaces import MAX_UTTERANCES
-from omnipipe.protocol.prompt import Prompt
+from benchmarks.rows import Row
+from benchmarks.serving import workloads
+from benchmarks.serving.client import Endpoint, session
 from omnipipe.thinker.talker.runner import TalkerRunner
-from tests.thinker.talker.test_speech_gpu import full_size_talker, speak
+from testbed import random_weights
 
-PROMPT_TOKENS = 500
-FRAMES = 100
+CALLERS = (1, 8, 32)
+_TEXT_TOKENS = 32
+_PROMPT_TOKENS, _FRAMES = 500, 100
+_PCM_BYTES_PER_SECOND = 2 * 24_000
 
 
-async def measure(speaker: TalkerRunner, prompt: Prompt, utterances: int, frames: int) -> float:
-    """Seconds of sound that each utterance gets in a second, its prefill included."""
+@dataclass(frozen=True)
+class SpokenAnswer:
+    first_audio_ms: float
+    real_time_factor: float
+    """The time from the request to its last audio, over the audio's length. Under 1 keeps up."""
+
+
+def measure(endpoint: Endpoint, callers: int, rounds: int, frames: int) -> list[Row]:
+    """Each caller asks `rounds` times, each time as soon as its last answer has ended."""
+
+    async def call(http: aiohttp.ClientSession) -> list[SpokenAnswer]:
+        return [await _ask(endpoint, http, frames) for _ in range(rounds)]
+
+    async def call_together() -> list[SpokenAnswer]:
+        async with session() as http:
+            calls = await asyncio.gather(*(call(http) for _ in range(callers)))
+        return [answer for answers in calls for answer in answers]
+
     began = time.perf_counter()
-    spoken = await asyncio.gather(*(speak(speaker, prompt, frames) for _ in range(utterances)))
-    samples: int = min(sum(len(chunk.samples) for chunk in chunks) for chunks in spoken)
-    return samples / speaker.talker.sample_rate / (time.perf_counter() - began)
+    answers = asyncio.run(call_together())
+    rate, load = len(answers) / (time.perf_counter() - began), f"{callers} at once"
+    return [
+        Row(f"time to first audio, {load}", "ms", [a.first_audio_ms for a in answers], None),
+        Row(f"real-time factor, {load}", "×", [a.real_time_factor for a in answers], None),
+        Row(f"spoken answers a second, {load}", "/s", [rate], None, better="higher"),
+    ]
+
+
+async def _ask(endpoint: Endpoint, http: aiohttp.ClientSession, frames: int) -> SpokenAnswer:
+    body = endpoint.body(
+        next(workloads.turns(1)),
+        _TEXT_TOKENS,
+        ignore_eos=True,
+        modalities=["text", "audio"],
+        audio={"format": "pcm16", "max_frames": frames},
+    )
+    sent, arrivals, nbytes = time.perf_counter(), [], 0
+    async with http.post(f"{endpoint.url}/chat/completions", data=body) as response:
+        if response.status != 200:
+            raise RuntimeError(
+                f"{endpoint.url} answered {response.status}: {await response.text()}"
+            )
+        async for line in response.content:
+            event = json.loads(line.removeprefix(b"data: ")) if line.startswith(b"data: {") else {}
+            if "error" in event:
+                raise RuntimeError(f"{endpoint.url} failed: {event['error']}")
+            for choice in event.get("choices", ()):
+                if data := (choice["delta"].get("audio") or {}).get("data"):
+                    arrivals.append(time.perf_counter() - sent)
+                    nbytes += len(base64.b64decode(data))
+    if not nbytes:
+        raise RuntimeError(f"{endpoint.url} gave an answer with no audio")
+    return SpokenAnswer(1000 * arrivals[0], arrivals[-1] * _PCM_BYTES_PER_SECOND / nbytes)
+
+
+async def _speak(runner: TalkerRunner) -> tuple[float, float]:
+    """The seconds until the first sound, and the seconds taken for each second of sound."""
+    began, arrivals, samples = time.perf_counter(), [], 0
+    async for chunk in random_weights.speak(runner, _PROMPT_TOKENS, _FRAMES):
+        arrivals.append(time.perf_counter() - began)
+        samples += len(chunk.samples)
+    return arrivals[0], arrivals[-1] * runner.talker.sample_rate / samples
 
 
 async def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        talker, prompt_of = full_size_talker(Path(folder), patch)
-    speaker, prompt = TalkerRunner(talker, 65_536), prompt_of(PROMPT_TOKENS)
-    print(
-        f"{torch.cuda.get_device_name()}: weights {torch.cuda.memory_allocated() / 2**30:.1f} GiB, "
-        f"room {speaker.room_bytes / 2**30:.1f} GiB"
-    )
-    await measure(speaker, prompt, 1, FRAMES)
-    began = time.perf_counter()
-    await speak(speaker, prompt, 4)
-    print(f"the first chunk: {time.perf_counter() - began:.3f} s")
-    for utterances in (1, 2, 4, MAX_UTTERANCES):
-        speed = await measure(speaker, prompt, utterances, FRAMES)
-        print(f"{utterances} at once: {speed:.2f} times real time each")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda:0")
+    parser.add_argument("--size", choices=("full", "tiny"), default="full")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        talker = random_weights.talker(Path(folder), options.device, options.size == "full")
+    runner = TalkerRunner(talker, 65_536)
+    await runner.warm_up()
+    for callers in CALLERS:
+        answers = await asyncio.gather(*(_speak(runner) for _ in range(callers)))
+        first, factor = map(statistics.median, zip(*answers, strict=True))
+        print(
+            f"{callers} at once: first audio {1000 * first:.0f} ms, real-time factor {factor:.2f}"
+        )
 
 
 if __name__ == "__main__":

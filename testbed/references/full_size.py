@@ -32,8 +32,8 @@ class Verdict:
     """Of the worst picture; None if there is none."""
     gap: float
     """The most that a chosen token's log-probability, or the best one's, is off the oracle's."""
-    rivals_gap: float
-    """The same for the likeliest five. In 16 bits the unlikely are coarse, so it only informs."""
+    top_five_gap: float
+    """The same for the likeliest five. It is not judged, as 16 bits are too coarse for it."""
 
     def holds(self, tolerance):
         sharp = self.decibels is None or self.decibels >= LEAST_DECIBELS
@@ -60,7 +60,7 @@ def verdicts(folder, answered, dtype, gpus):
             and np.allclose(ours, reading.positions, rtol=3e-7, atol=0),
             decibels=min((chats.psnr([a], [b]) for a, b in reading.pixels), default=None),
             gap=gaps[:, :2].max(),
-            rivals_gap=gaps.max(),
+            top_five_gap=gaps.max(),
         )
 
 

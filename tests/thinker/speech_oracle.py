@@ -37,12 +37,12 @@ class Expected:
     frames: np.ndarray
     samples: np.ndarray
 
-    def check(self, answer):
+    def check(self, answer, hidden_tolerance=HIDDEN_TOLERANCE):
         assert isinstance(answer.last, End), answer.last
         assert answer.ids == self.ids
         if not np.array_equal(frames := answer.joined("codec_frames"), self.frames):
             raise DisagreementError(f"the codec frames are {frames}, not {self.frames}")
-        _close("hidden states", answer.joined("hidden_states"), self.hidden, HIDDEN_TOLERANCE)
+        _close("hidden states", answer.joined("hidden_states"), self.hidden, hidden_tolerance)
         _close("samples", answer.joined("audio"), self.samples, WAVEFORM_TOLERANCE)
 
 
@@ -55,11 +55,21 @@ class SpeechOracle:
         model.talker.config.audio_config = model.thinker.config.audio_config
 
     @torch.no_grad()
-    def expect(self, case, max_tokens, frames, voice="ethan", stop=None, **options):
+    def expect(self, case, max_tokens, frames, voice="ethan", stop=None, hidden=None, **options):
+        """With `hidden`, the talker reads those states in place of this thinker's own."""
         model, ids, prefills = self.model, case.inputs["input_ids"], []
         layer = model.thinker.model.layers[model.config.talker_config.accept_hidden_layer - 1]
+        kinds = ("image", "video", "audio")
+        media = np.isin(ids[0], [getattr(model.thinker.config, f"{k}_token_id") for k in kinds])
+
+        def tap(module, inputs, output):
+            if not prefills:
+                prefills.append(output[0].numpy()[media])
+                if hidden is not None:
+                    output[0, media] = torch.tensor(hidden)
+
         with (
-            layer.register_forward_hook(lambda _, inputs, output: prefills.append(output[0])),
+            layer.register_forward_hook(tap),
             mock.patch.object(
                 model.code2wav, "chunked_decode", wraps=model.code2wav.forward
             ) as decode,
@@ -74,11 +84,9 @@ class SpeechOracle:
                 talker_max_new_tokens=frames + 1,  # its last code never becomes a frame
                 **options,
             )
-        kinds = ("image", "video", "audio")
-        media = np.isin(ids[0], [getattr(model.thinker.config, f"{k}_token_id") for k in kinds])
         return Expected(
             sequences[0, ids.shape[1] :].tolist(),
-            prefills[0].numpy()[media],
+            prefills[0],
             decode.call_args.args[0][0].T.numpy(),
             samples[0, 0].numpy(),
         )

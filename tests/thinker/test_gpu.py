@@ -4,13 +4,18 @@ import numpy as np
 import pytest
 import torch
 
+from omnipipe.models.registry import family_of
+from omnipipe.thinker.encoder.passes import run_pass
 from omnipipe.thinker.engines.injection import Placement, Window, inject
+from testbed import tiny
+from testbed.planning import at
+from tests.thinker.all_experts import AllExperts
 from tests.thinker.oracle import TOLERANCE, audio, image, video
 from tests.thinker.process import ThinkerProcess
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
-BFLOAT16_TOLERANCE = 0.25
+BFLOAT16_TOLERANCE = 0.1
 # The tiny model is for any card.
 SMALL = ("--max-total-tokens=8192", "--chunked-prefill-size=64")
 
@@ -35,9 +40,10 @@ def on_gpu(engine, dtype, *arguments, gpus=1):
 @pytest.mark.parametrize(
     "engine", ["transformers", pytest.param("sglang", marks=pytest.mark.sglang)]
 )
-async def test_bfloat16_stays_close_to_float32(oracle, engine):
-    with on_gpu(engine, "bfloat16", *SMALL) as thinker:
-        await check_a_mixed_prompt(thinker, oracle, BFLOAT16_TOLERANCE)
+async def test_bfloat16_stays_close_to_float32(tmp_path, engine):
+    model, flags = AllExperts(tmp_path), ["--dtype=bfloat16", "--context-length=4096"]
+    with model.thinker(engine, *SMALL, gpus=1, flags=flags) as thinker:
+        await check_a_mixed_prompt(thinker, model.oracle, BFLOAT16_TOLERANCE)
 
 
 @needs_gpus(1, "replaying a CUDA graph")
@@ -50,7 +56,7 @@ async def test_decoding_replays_cuda_graphs_at_fractional_positions(oracle):
 
 @needs_gpus(2, "tensor parallelism")
 @pytest.mark.sglang
-async def test_every_rank_gets_the_rows(oracle):
+async def test_every_rank_gets_the_embeddings(oracle):
     with on_gpu("sglang", "float32", *SMALL, gpus=2) as thinker:
         await check_a_mixed_prompt(thinker, oracle, 10 * TOLERANCE)
 
@@ -74,3 +80,19 @@ def test_injection_never_waits_for_the_gpu():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert embeddings.sum() == deepstack.sum() == 5 * 4
+
+
+@needs_gpus(1, "detecting a wait for the device")
+def test_an_encoder_pass_waits_only_for_its_output_in_pinned_memory():
+    checkpoint = at(tiny.checkpoint("qwen3_omni"))
+    encoders = family_of(checkpoint).torch_parts().encoders(checkpoint, "cuda:0", torch.bfloat16)
+    assert encoders.stream.cuda != torch.cuda.default_stream()
+    torch.cuda.set_sync_debug_mode("error")  # which allows waiting for an event
+    try:
+        for kind, shape in encoders.warm_up_shapes().items():
+            data = torch.ones(shape, dtype=torch.float32 if kind == "audio" else torch.uint8)
+            first, second = run_pass(encoders, kind, [data, data])
+            assert first.is_pinned()
+            assert second.data_ptr() == first.data_ptr() + first.nbytes
+    finally:
+        torch.cuda.set_sync_debug_mode("default")

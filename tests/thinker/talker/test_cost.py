@@ -9,8 +9,8 @@ import torch
 from omnipipe.models.common.speech import CHUNK_FRAMES, MAX_FRAMES, MAX_UTTERANCES
 from omnipipe.models.qwen3_omni.talker import model
 from omnipipe.models.qwen3_omni.talker.memory import PREFILL_TOKENS, talker_memory
-from omnipipe.protocol.prompt import Prompt, Speech
 from omnipipe.thinker.talker.runner import TalkerRunner
+from testbed import random_weights
 from testbed.planning import at
 from testbed.tiny.qwen3_omni import write_configs
 from tests.thinker.device_use import Traffic, Transfers
@@ -52,10 +52,8 @@ def shallow(published, tmp_path):
 
 
 def prefilled(runner, lengths, frames=100):
-    ids, utterances = runner.talker.warm_up_prompt.token_ids, []
-    for length in lengths:
-        prompt = Prompt([*ids[:2], *[0] * (length - 10), *ids[-4:]])
-        utterances.append(utterance := runner.begin(prompt, Speech("ethan", frames), 0))
+    utterances = [random_weights.begin(runner, length, frames) for length in lengths]
+    for utterance in utterances:
         runner.talker.reserve(utterance)
         utterance.kv.tokens = utterance.prompt_tokens
     return utterances

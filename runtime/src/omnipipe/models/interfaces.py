@@ -10,7 +10,6 @@ from torch import Tensor
 from transformers import Cache
 
 from omnipipe.models.common.device import DeviceStream
-from omnipipe.models.common.speech import MAX_UTTERANCES as MAX_UTTERANCES
 from omnipipe.protocol.prompt import Kind, Prompt, Speech
 
 Frame = NDArray[np.int32]

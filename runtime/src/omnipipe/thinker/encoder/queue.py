@@ -89,17 +89,14 @@ class EncoderQueue:
 
     async def _pass(self, kind: Kind, batch: list[Segment]) -> None:
         began = time.perf_counter()
-        data, outputs = (
-            [segment.data for segment in batch],
-            [segment.embeddings for segment in batch],
-        )
+        data, outputs = [each.data for each in batch], [each.embeddings for each in batch]
         try:
             await self.encode(kind, data, outputs, [segment.arrangement for segment in batch])
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # they hold the pass's device memory
             await self._isolate_failure(kind, batch, error)
             return
-        embeddings = sum(len(segment.embeddings) for segment in batch)
+        embeddings = sum(map(len, outputs))
         self._affordable[kind] = int(embeddings * PASS_SECONDS / (time.perf_counter() - began))
         self._tokens.labels(kind).inc(embeddings)
         for segment in batch:
@@ -127,9 +124,7 @@ class EncoderQueue:
             for request, segments in self._waiting.items()
         }
         self._waiting = {request: segments for request, segments in wanted.items() if segments}
-        self.queued_bytes = sum(
-            segment.data.nbytes for segment in itertools.chain(*wanted.values())
-        )
+        self.queued_bytes = sum(each.data.nbytes for each in itertools.chain(*wanted.values()))
         self._drained.set()
 
 
@@ -145,9 +140,8 @@ def take_turns(
         if taken[request] == len(waiting[request]):
             continue
         segment = waiting[request][taken[request]]
-        if segment.encoding.medium.kind == kind and (
-            len(segment.embeddings) <= budget or not served
-        ):
+        fits = len(segment.embeddings) <= budget or not served
+        if fits and segment.encoding.medium.kind == kind:
             budget -= len(segment.embeddings)
             taken[request] += 1
             served.append(request)

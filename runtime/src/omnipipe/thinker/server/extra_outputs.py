@@ -34,9 +34,7 @@ class ExtraOutputs:
         self._model = model
         self._utterance = _utterance(offer, model) if wanted.audio or wanted.codec_frames else None
         captures = wanted.hidden_states or self._utterance
-        self._hidden_tokens = (
-            sum(medium.num_embeddings for medium in offer.prompt.media) if captures else 0
-        )
+        self._captured = sum(each.num_embeddings for each in offer.prompt.media) if captures else 0
         self._hidden = torch.empty(0, model.dimensions.hidden_size)
         self._started = asyncio.Event()
         self._text: asyncio.Queue[int | None] = asyncio.Queue()
@@ -48,14 +46,14 @@ class ExtraOutputs:
         spoken = self._utterance
         return Needs(
             speech_tokens=spoken.prompt_tokens + spoken.speech.max_frames if spoken else 0,
-            hidden_bytes=self._hidden_tokens * self._hidden.shape[1] * self._model.dtype.itemsize,
+            hidden_bytes=self._captured * self._hidden.shape[1] * self._model.dtype.itemsize,
         )
 
     def hidden_memory(self) -> torch.Tensor | None:
         """For the engine to fill; None if there is nothing to capture."""
-        if not self._hidden_tokens:
+        if not self._captured:
             return None
-        memory = self._model.engine.allocate_output(self._hidden_tokens, self._hidden.shape[1])
+        memory = self._model.engine.allocate_output(self._captured, self._hidden.shape[1])
         self._hidden = hidden_states.mark_unfilled(memory)
         return self._hidden
 
@@ -78,7 +76,7 @@ class ExtraOutputs:
 
     async def send(self, send: Send) -> None:
         await self._started.wait()
-        if self._hidden_tokens:
+        if self._captured:
             hidden_states.check_filled(self._hidden)
         if self._wanted.hidden_states:
             tokens = max(DATA_CHUNK_BYTES // (4 * self._hidden.shape[1]), 1)
@@ -92,9 +90,7 @@ class ExtraOutputs:
         return End("length") if self._cut_short else of_text
 
     async def _speak(self, speaker: TalkerRunner, utterance: Utterance, send: Send) -> None:
-        chunks = speaker.speak(
-            utterance, self._hidden, self._answer_tokens(), audio=self._wanted.audio
-        )
+        chunks = speaker.speak(utterance, self._hidden, self._tokens(), audio=self._wanted.audio)
         frames = 0
         async with contextlib.aclosing(chunks):
             async for chunk in chunks:
@@ -109,7 +105,7 @@ class ExtraOutputs:
                 await send(Arrays(values))
         self._cut_short = frames == utterance.speech.max_frames
 
-    async def _answer_tokens(self) -> AsyncIterator[int]:
+    async def _tokens(self) -> AsyncIterator[int]:
         while (token := await self._text.get()) is not None:
             yield token
 
