@@ -81,14 +81,3 @@ def test_stacked_experts_are_refused_by_name_before_sglang_starts(copy_of, monke
     settings = ThinkerSettings(model={"source": str(folder)}, engine="sglang", gpus=0)
     with pytest.raises(StartError, match=f"stacked, as in {EXPERTS}.gate_up_proj"):
         loader.load(settings, scratch=None)
-
-
-@pytest.mark.parametrize("stored", ["weight", "qweight", "weight_packed"])
-def test_a_quantised_checkpoint_passes_unless_it_lacks_a_weight(copy_of, stored):
-    copy, owner = copy_of("qwen3_omni"), EXPERT.removesuffix("weight")
-    packed = {owner + stored: torch.zeros(8, 64).int(), owner + "weight_scale": torch.ones(1)}
-    rewrite(copy.folder, lambda tensors: without(EXPERT)(tensors) | packed)
-    copy.edit("config.json", lambda config: config.update(quantization_config={"bits": 4}))
-    check(copy.folder)
-    rewrite(copy.folder, lambda all_: {n: t for n, t in all_.items() if n != owner + stored})
-    assert EXPERT in refusal(copy.folder)

@@ -62,8 +62,8 @@ class Case(Request):
 
 
 class Oracle:
-    def __init__(self):
-        folder = tiny.checkpoint("qwen3_omni")
+    def __init__(self, folder=None):
+        folder = folder or tiny.checkpoint("qwen3_omni")
         self._processor = AutoProcessor.from_pretrained(folder)
         self._model = Qwen3OmniMoeThinkerForConditionalGeneration.from_pretrained(
             folder, dtype=torch.float32

@@ -20,7 +20,7 @@ RETRACTING = {"SGLANG_TEST_RETRACT": "1"}
 
 
 class ThinkerProcess(Tier):
-    def __init__(self, engine, *engine_args, gpus=0, flags=(), env=None):
+    def __init__(self, engine, *engine_args, gpus=0, model=None, flags=(), env=None):
         self.engine = engine
         self._folder = tempfile.TemporaryDirectory()  # tmp_path is too long for Unix sockets
         self.temporary = Path(self._folder.name)
@@ -38,7 +38,7 @@ class ThinkerProcess(Tier):
         }
         super().__init__(
             "thinker",
-            tiny.checkpoint("qwen3_omni"),
+            model or tiny.checkpoint("qwen3_omni"),
             f"--engine={engine}",
             f"--gpus={gpus}",
             *flags,

@@ -98,7 +98,9 @@ def test_large_embeddings_are_shared_and_small_ones_copied(dtype):
         assert received.equal(tensor) == shared
 
 
-def test_shared_embeddings_give_their_file_back():
+def test_shared_embeddings_give_their_file_back(monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)  # as conda's Python has none
+
     def files():
         return sum(
             "omnipipe-embeddings" in str(fd.resolve()) for fd in Path("/proc/self/fd").iterdir()

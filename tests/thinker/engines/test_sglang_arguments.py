@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -15,7 +16,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.sglang]
 SCRIPT = """
 import json, sys
 from pathlib import Path
-import torch
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.registry import family_of
 from omnipipe.protocol.errors import StartError
@@ -23,8 +23,6 @@ from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.thinker.engines.interface import EngineConfig
 from omnipipe.thinker.engines.sglang.compat.arguments import command_line
 from omnipipe.thinker.hardware import choose
-
-torch.cuda.mem_get_info = lambda device: (75 << 30, 80 << 30)
 
 def parse(gpus, given, dtype="auto", folder=sys.argv[1]):
     checkpoint = Checkpoint(Path(folder), "tiny", "")
@@ -41,6 +39,7 @@ def parse(gpus, given, dtype="auto", folder=sys.argv[1]):
 print(json.dumps({name: parse(*case) for name, case in json.load(sys.stdin).items()}, default=str))
 """
 
+QUANTISED = ["fp8 on a gpu", "fp8 on a cpu", "asymmetric gptq"]
 GIVEN = ["--mem-fraction-static=0.7", "--max-running-requests", "5"]
 REFUSED = [
     "--no-such-option=1",
@@ -60,7 +59,7 @@ REFUSED = [
 
 
 @pytest.fixture(scope="module")
-def parsed():
+def parsed(tmp_path_factory):
     cases = {"cpu": (0, []), "gpus": (4, []), "given": (1, GIVEN)}
     cases["float32"] = (1, [], "float32")
     cases["float32 given"] = (1, ["--attention-backend=torch_native"], "float32")
@@ -68,6 +67,14 @@ def parsed():
     cases["gemma"] = (1, [], *gemma)
     cases["gemma in chunks"] = (1, ["--chunked-prefill-size=4096"], *gemma)
     cases |= {argument: (1, [argument]) for argument in REFUSED}
+    fp8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "ignored_layers": ["lm_head"]}
+    configs = fp8, fp8, {"quant_method": "gptq", "sym": False}
+    for name, gpus, declared in zip(QUANTISED, (1, 0, 1), configs, strict=True):
+        folder = shutil.copytree(tiny.checkpoint("qwen3_omni"), tmp_path_factory.mktemp("q") / "m")
+        config = json.loads((folder / "config.json").read_text())
+        config["thinker_config"]["quantization_config"] = declared
+        (folder / "config.json").write_text(json.dumps(config))
+        cases[name] = (gpus, ['--json-model-override-args={"given": 1}'], "auto", str(folder))
     output = subprocess.check_output(
         [sys.executable, "-c", SCRIPT, tiny.checkpoint("qwen3_omni")],
         input=json.dumps(cases).encode(),
@@ -87,9 +94,18 @@ def test_engine_arguments_pass_through_and_win_over_our_defaults(parsed):
     assert parsed["given"]["mem_fraction_static"] == 0.7
 
 
-def test_the_memory_fraction_follows_what_is_free_on_a_gpu(parsed):
-    assert parsed["gpus"]["mem_fraction_static"] == 0.92
-    assert parsed["cpu"]["mem_fraction_static"] is None
+def test_waiting_prefills_are_not_held_back_for_decoding(parsed):
+    assert parsed["gpus"]["prefill_decode_interval"] == 0
+
+
+def test_a_nested_quantization_config_is_lifted_where_there_are_kernels_for_it(parsed):
+    on_gpu, on_cpu = (
+        json.loads(parsed[name]["json_model_override_args"]) for name in QUANTISED[:2]
+    )
+    assert on_gpu["quantization_config"] == {"quant_method": "fp8", "activation_scheme": "dynamic"}
+    assert on_gpu["given"] == 1
+    assert on_cpu["quantization_config"] is None
+    assert "sym: false" in parsed[QUANTISED[2]]["message"]
 
 
 def test_float32_on_a_gpu_gets_attention_kernels_that_take_it(parsed):

@@ -79,15 +79,15 @@ def tamper_with_capture(module):
 
 
 def tamper_with_waveform(module):
-    if history := getattr(module, "_History", None):
-        extend = history.extend
+    history = module._History
+    extend = history.extend
 
-        def forgetful_extend(self, *arguments):
-            if planted("little context"):
-                self.reads.fill_(module._EMPTY)
-            return extend(self, *arguments)
+    def forgetful_extend(self, *arguments):
+        if planted("little context"):
+            self.reads.fill_(module._EMPTY)
+        return extend(self, *arguments)
 
-        history.extend = forgetful_extend
+    history.extend = forgetful_extend
 
 
 class AfterImport:

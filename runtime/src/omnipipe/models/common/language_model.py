@@ -87,6 +87,7 @@ class TextLanguageModel(TransformersDecoder, ABC):
             self._text,
             device,
             dtype,
+            whole=True,
         )
         super().__init__(model, load_head(model, checkpoint, self._head, self._tied))
 
@@ -109,5 +110,6 @@ def load_head(model: PreTrainedModel, checkpoint: Checkpoint, prefix: str, tied:
         prefix,
         embeddings.device,
         embeddings.dtype,
+        whole=True,
     )
     return head.weight

@@ -1,6 +1,7 @@
 """A family's language model as SGLang builds it, without the encoders."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -51,6 +52,8 @@ class SGLangModel(nn.Module):
     names: ClassVar[Names]
     mrope: ClassVar[bool] = False
     cross_attention: ClassVar[bool] = False
+    unquantised_layers: ClassVar[tuple[str, ...]] = ()
+    """The endings of the names of layers whose weights SGLang must be given dequantised."""
 
     def __init__(self, config: PreTrainedConfig, quant_config: QuantizationConfig | None) -> None:
         nn.Module.__init__(self)  # a family's second base class would build the encoders
@@ -82,13 +85,10 @@ class SGLangModel(nn.Module):
         """Whether this tensor belongs to another part, such as an encoder."""
         return self.names.in_causal_model(name) is None
 
-    def load_weights(self, weights: Weights) -> None:
-        renamed = ((self.names.in_causal_model(name), weight) for name, weight in weights)
-        self.load_causal_weights((name, weight) for name, weight in renamed if name)
-
     def load_causal_weights(self, weights: Weights) -> None:
         """`weights` have the names of a text-only checkpoint."""
-        self.language_model.load_weights(weights)
+        with _block_scales_renamed(self.language_model):
+            self.language_model.load_weights(weights)
 
 
 class DeepstackSGLangModel(SGLangModel):
@@ -102,3 +102,15 @@ class DeepstackSGLangModel(SGLangModel):
             ids, step.positions, batch, step.embeddings, input_deepstack_embeds=step.deepstack
         )
         return causal.logits_processor(ids, hidden, causal.lm_head, batch)
+
+
+@contextlib.contextmanager
+def _block_scales_renamed(model: nn.Module) -> Iterator[None]:
+    """SGLang's Llama loads `weight_scale_inv` as `weight_scale`, a name that its layers lack."""
+    layers = model.modules() if isinstance(model, LlamaForCausalLM) else ()
+    renamed = [each._parameters for each in layers if "weight_scale_inv" in each._parameters]
+    for parameters in renamed:
+        parameters["weight_scale"] = parameters.pop("weight_scale_inv")
+    yield
+    for parameters in renamed:
+        parameters["weight_scale_inv"] = parameters.pop("weight_scale")

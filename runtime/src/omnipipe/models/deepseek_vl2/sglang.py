@@ -13,6 +13,7 @@ from omnipipe.models.deepseek_vl2.language_model import PREFIX
 
 class DeepseekVL2SGLangModel(SGLangModel):
     names = Names(text=(f"{PREFIX}model",), head=(f"{PREFIX}lm_head",))
+    unquantised_layers = ("kv_b_proj",)  # which it splits into two plain matrices after loading
 
     def build(self, config: PreTrainedConfig, quant_config: QuantizationConfig | None) -> nn.Module:
         text = config.language_config

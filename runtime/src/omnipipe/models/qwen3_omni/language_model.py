@@ -18,7 +18,12 @@ class Qwen3OmniLanguageModel(DeepstackDecoder):
     ) -> None:
         whole = Qwen3OmniMoeThinkerConfig(**checkpoint.json("config.json")["thinker_config"])
         model = load(
-            lambda: Qwen3OmniMoeThinkerTextModel(whole.text_config), checkpoint, TEXT, device, dtype
+            lambda: Qwen3OmniMoeThinkerTextModel(whole.text_config),
+            checkpoint,
+            TEXT,
+            device,
+            dtype,
+            whole=True,
         )
         super().__init__(model, load_head(model, checkpoint, HEAD, whole.tie_word_embeddings))
 

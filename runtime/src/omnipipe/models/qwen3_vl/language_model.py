@@ -5,7 +5,7 @@ import torch
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.deepstack import DeepstackDecoder
 from omnipipe.models.common.language_model import TextLanguageModel
-from omnipipe.models.common.weights.inventory import headers_of
+from omnipipe.models.common.weights.stored import StoredWeights
 from omnipipe.models.qwen3_vl.config import NAMES, STACKS
 from omnipipe.models.qwen3_vl.encoders import whole_config
 
@@ -17,7 +17,7 @@ class Qwen3VLLanguageModel(DeepstackDecoder, TextLanguageModel):
 
 def shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
     """Experts may be apart, or stacked: transposed as published, or as transformers holds them."""
-    needed, headers = Qwen3VLLanguageModel.needed(checkpoint), headers_of(checkpoint)
+    needed, headers = Qwen3VLLanguageModel.needed(checkpoint), StoredWeights(checkpoint).headers
     if not any(name.endswith(STACKS) for name in headers):
         return needed
     needed = {name: shape for name, shape in needed.items() if ".experts." not in name}

@@ -34,9 +34,11 @@ class Qwen3VLSGLangModel(DeepstackSGLangModel):
 
     def _as_published(self, name: str, weight: Tensor) -> Tensor:
         """SGLang wants stacked experts transposed, which is not how transformers saves them."""
-        if not name.endswith(STACKS):
+        stack = name.removesuffix("_scale_inv")  # block scales lie as their weights do
+        if not stack.endswith(STACKS):
             return weight
-        hidden_axis = 2 if name.endswith("gate_up_proj") else 1
+        text, (_, rows, columns) = self.config.text_config, weight.shape
+        hidden, inner = text.hidden_size, text.moe_intermediate_size
+        outputs, inputs = (2 * inner, hidden) if stack.endswith("gate_up_proj") else (hidden, inner)
         # Square ones could be either; like transformers, take them to be untransposed.
-        untransposed = weight.shape[hidden_axis] == self.config.text_config.hidden_size
-        return weight.mT if untransposed else weight
+        return weight.mT if rows * inputs == columns * outputs else weight

@@ -4,12 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.checkpoint.files import shards
-from omnipipe.models.common.weights.inventory import headers_of
+from omnipipe.models.common.weights.stored import StoredWeights
 from omnipipe.protocol.errors import StartError, StartFailure
 
 M = TypeVar("M", bound=nn.Module)
@@ -23,17 +21,23 @@ def load(
     prefix: str,
     device: torch.device | str,
     dtype: torch.dtype,
+    *,
+    whole: bool = False,
 ) -> M:
     """The module that `build` makes, holding the checkpoint's tensors under `prefix`.
 
     Each goes from its file straight to the device, so the host never holds the model.
-    On the meta device nothing is read.
+    Quantised weights are dequantised. On the meta device nothing is read.
+
+    A tensor inside one of the module's layers that it has no use for is an error. With `whole`, so
+    is any other under `prefix`; without, a checkpoint may have more layers, or a pooling head.
     """
     with torch.device("meta"):
         module = build().eval().requires_grad_(False)
     if torch.device(device).type != "meta":
         _allocate(module, device, dtype)
-        _fill(module, checkpoint, prefix)
+        stored = StoredWeights(checkpoint, prefix)
+        _check_unused(module, stored, prefix, _fill(module, stored, prefix), whole=whole)
     return module
 
 
@@ -59,7 +63,7 @@ def prefix_in(checkpoint: Checkpoint, prefixes: Sequence[str]) -> str:
     """The first of these under which the checkpoint has a tensor, or else the first of all."""
     if len(prefixes) == 1 or not any(checkpoint.folder.glob("*.safetensors")):
         return prefixes[0]
-    names = headers_of(checkpoint)
+    names = StoredWeights(checkpoint).headers
     used = (each for each in prefixes if any(f"{name}.".startswith(f"{each}.") for name in names))
     return next(used, prefixes[0])
 
@@ -94,39 +98,52 @@ def _allocate(module: nn.Module, device: torch.device | str, dtype: torch.dtype)
             module._init_weights(part)  # type: ignore[operator]
 
 
-def _fill(module: nn.Module, checkpoint: Checkpoint, prefix: str) -> None:
+def _fill(module: nn.Module, stored: StoredWeights, prefix: str) -> set[str]:
+    """Returns the names of the weights that it has used."""
     stacked: dict[str, Tensor] = dict(module.named_parameters(prefix))
-    missing = dict(places(module, prefix))
-    for shard in shards(checkpoint.folder):
-        path = checkpoint.folder / shard
-        try:
-            with safe_open(path, "pt") as tensors:
-                for name in tensors.offset_keys():
-                    if name in missing:
-                        _copy(name, tensors.get_tensor(name), missing.pop(name))
-                    elif name in stacked:
-                        # Qwen3-VL's experts are published transposed, and saved again as loaded.
-                        tensor, target = tensors.get_tensor(name), stacked[name]
-                        turned = target.mT.shape == tensor.shape != target.shape
-                        _copy(name, tensor.mT if turned else tensor, target)
-                        for published, _ in _published(name, stacked[name]):
-                            missing.pop(published, None)
-        except (OSError, SafetensorError) as error:
-            raise StartError(StartFailure.MODEL_BROKEN, f"cannot read {path}: {error}") from None
+    missing, used = dict(places(module, prefix)), set()
+    for name, weight in stored.weights.items():
+        if (target := missing.pop(name, None)) is not None:
+            _copy(name, stored.read(weight, tuple(target.shape)), target)
+        elif (target := stacked.get(name)) is not None and name in stored.headers:
+            # Qwen3-VL's experts are published transposed, and saved again as loaded.
+            tensor = stored.read(weight, stored.headers[name].shape)
+            transposed = target.mT.shape == tensor.shape != target.shape
+            _copy(name, tensor.mT if transposed else tensor, target)
+            for published, _ in _published(name, target):
+                missing.pop(published, None)
+        else:
+            continue
+        used.add(name)
     if missing:
-        raise StartError(
-            StartFailure.MODEL_BROKEN,
-            f"the weights in {checkpoint.folder} lack {len(missing)} tensors that config.json "
-            f"calls for, such as {next(iter(missing))}",
-        )
+        first = next(iter(missing))
+        why = f"lack {len(missing)} tensors that config.json calls for, such as {first}"
+        raise stored.lacking(first, why)
+    return used
+
+
+def _check_unused(
+    module: nn.Module, stored: StoredWeights, prefix: str, used: set[str], *, whole: bool
+) -> None:
+    if whole:
+        owned: tuple[str, ...] = (f"{prefix}.",)
+    else:
+        parts = [each for each in module.named_modules(prefix=prefix) if each[1] is not module]
+        layers = [name for name, _ in parts if name.rpartition(".")[2].isdigit()]
+        leaves = [name for name, part in parts if [*part.parameters()] and not [*part.children()]]
+        owned = tuple(f"{name}." for name in (*layers, *leaves))
+    used = used | {name for name, _ in module.named_buffers(prefix)}
+    others = (name for name in stored.headers if stored.weight_of(name).name not in used)
+    if unused := [name for name in others if name.startswith(owned) and not stored.is_spare(name)]:
+        raise stored.unused(unused)
 
 
 def _copy(name: str, tensor: Tensor, target: Tensor) -> None:
     if tensor.dtype not in _UNQUANTISED:
         raise StartError(
-            StartFailure.UNSUPPORTED_ARCHITECTURE,
-            f"{name} is quantised as {tensor.dtype}; use a checkpoint in bfloat16, float16 or "
-            "float32",
+            StartFailure.MODEL_BROKEN,
+            f"{name} is quantised as {tensor.dtype}, but it has no scales, or config.json has no "
+            "quantization_config",
         )
     if tensor.shape != target.shape:
         raise StartError(

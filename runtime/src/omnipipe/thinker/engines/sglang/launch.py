@@ -20,6 +20,7 @@ def prepare(config: EngineConfig) -> None:
     parser.add_argument("--log-level", type=str.lower, default="warning", choices=_LOG_LEVELS)
     ours, others = parser.parse_known_args(config.settings.engine_args)
     scheduler_config = SchedulerConfig(
+        folder=str(checkpoint.folder),
         family=family.name,
         architecture=family.architecture or _architecture(config),
         hidden_layer=config.dimensions.hidden_layer,

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import msgspec
 
+from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.registry import FAMILIES
 
 _VARIABLE = "SGLANG_OMNIPIPE_CONFIG"
 
 
 class SchedulerConfig(msgspec.Struct, frozen=True):
+    folder: str
     family: str
     architecture: str
     hidden_layer: int
@@ -19,6 +21,10 @@ class SchedulerConfig(msgspec.Struct, frozen=True):
     arguments: list[str]
     """The `--engine-args` that are for SGLang itself."""
     scratch: str
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(Path(self.folder), self.folder, fingerprint="")
 
     @property
     def last_error(self) -> Path:

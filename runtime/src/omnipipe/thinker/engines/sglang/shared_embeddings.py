@@ -4,6 +4,7 @@ A long video's embeddings are hundreds of megabytes. They would otherwise be pic
 loop for every request about it, and again for every tensor-parallel rank.
 """
 
+import ctypes
 import math
 import os
 import weakref
@@ -13,6 +14,8 @@ import torch
 from numpy.typing import NDArray
 
 _MAX_FILES = 8192
+_CLOSE_ON_EXEC = 1
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 class SharedEmbeddings:
@@ -41,7 +44,7 @@ class EmbeddingMemory:
     def allocate_shared(self, tokens: int, width: int) -> torch.Tensor:
         nbytes = tokens * width * self._dtype.itemsize
         # Unlike a file in /dev/shm, it has no quota of its own and cannot outlive its users.
-        descriptor = os.memfd_create("omnipipe-embeddings")
+        descriptor = _memory_file()
         path = f"/proc/{os.getpid()}/fd/{descriptor}"
         try:
             os.ftruncate(descriptor, nbytes)
@@ -60,6 +63,14 @@ class EmbeddingMemory:
     def _release(self, identity: int, descriptor: int) -> None:
         del self._paths[identity]
         os.close(descriptor)
+
+
+def _memory_file() -> int:
+    """Through libc, since some builds of Python, such as conda's, lack `os.memfd_create`."""
+    descriptor: int = _libc.memfd_create(b"omnipipe-embeddings", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def _received(

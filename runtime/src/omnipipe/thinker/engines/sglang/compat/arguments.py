@@ -1,10 +1,12 @@
 """SGLang's command line: our defaults, then `--engine-args`, then what the thinker depends on."""
 
+import json
 from argparse import Namespace
 
 from sglang.srt.server_args import ServerArgs
 
-from omnipipe.thinker import gpu_memory
+from omnipipe.models.common.weights.quantisation import Quantisation, quantisation_of
+from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.thinker.engines.arguments import EngineArgumentParser
 from omnipipe.thinker.engines.interface import EngineConfig
 from omnipipe.thinker.engines.sglang import cross_attention
@@ -56,13 +58,39 @@ def command_line(config: EngineConfig, given: list[str]) -> Namespace:
     locked = {name for name in ours if ours[name] != unset[name]}
     locked |= {*_MUST_STAY_UNSET, "dtype", "tp_size", "pp_size", "dp_size", "nnodes"}
     locked |= {"tokenizer_worker_num", "disaggregation_mode"}
+    if not config.hardware.gpus:  # with GPUs, --gpus sets it
+        locked.remove("tp_size")
     if changed := sorted(name for name in locked if getattr(chosen, name) != ours[name]):
         flag = "--" + changed[0].replace("_", "-")
         parser.error(
             f"{flag} cannot be changed here; the model, its context length, --dtype and --gpus "
             "are the thinker's own settings, and docs/engines.md lists what else is fixed"
         )
+    if quantisation := quantisation_of(config.checkpoint):
+        packed = config.hardware.gpus and config.hardware.dtype_name != "float32"
+        overrides = json.loads(chosen.json_model_override_args) | {
+            "quantization_config": quantization_config(quantisation) if packed else None,
+            "compression_config": None,
+        }
+        chosen.json_model_override_args = json.dumps(overrides)
+        chosen.disable_shared_experts_fusion = True  # those may be stored in another precision
     return chosen
+
+
+def quantization_config(quantisation: Quantisation) -> dict[str, object]:
+    """For SGLang, which reads only a top-level one. `WeightLoader` does the ignore lists' job."""
+    declared = dict(quantisation.declared) | {"quant_method": quantisation.method}
+    if quantisation.method == "gptq" and not declared.get("sym", True):
+        raise StartError(
+            StartFailure.UNSUPPORTED_ARCHITECTURE,
+            "SGLang has no GPU kernel for GPTQ with sym: false; use a symmetric GPTQ checkpoint, "
+            "or AWQ",
+        )
+    for key in ("ignore", "ignored_layers", "modules_to_not_convert"):
+        declared.pop(key, None)
+    if len(groups := declared.get("config_groups", {})) == 1:
+        declared["config_groups"] = {n: g | {"targets": ["Linear"]} for n, g in groups.items()}
+    return declared
 
 
 def _fixed(config: EngineConfig) -> list[str]:
@@ -90,9 +118,8 @@ def _defaults(config: EngineConfig) -> list[str]:
     requests = config.settings.max_requests or (_GPU_REQUESTS if gpus else _CPU_REQUESTS)
     defaults = ["--enable-metrics", "--sleep-on-idle", f"--max-running-requests={requests}"]
     if gpus:
-        # Its own default keeps back over 10 GiB of a large card, partly for encoders it lacks.
-        fraction = gpu_memory.static_fraction(config.hardware.device)
-        defaults.append(f"--mem-fraction-static={fraction}")
+        # For Qwen3-VL on Hopper it would put 22 decode steps before each waiting prefill.
+        defaults.append("--prefill-decode-interval=0")
         if config.hardware.dtype_name == "float32":  # which its default kernels do not take
             defaults.append("--attention-backend=triton")
         return defaults

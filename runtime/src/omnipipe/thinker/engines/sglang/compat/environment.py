@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import tempfile
+from pathlib import Path
 
 from omnipipe.thinker.engines.interface import EngineConfig
 
@@ -40,6 +41,12 @@ def prepare(config: EngineConfig, architecture: str) -> None:
     if not config.hardware.gpus:
         # Compiling would need a C++ compiler, and stall the first request that has a penalty.
         defaults |= {"SGLANG_USE_CPU_ENGINE": "1", "TORCH_COMPILE_DISABLE": "1"}
+    cache = config.settings.model.model_cache
+    if cache and os.access(cache, os.W_OK) and "SGLANG_CACHE_DIR" not in os.environ:
+        # Compiled kernels then outlive the pod. SGLang puts Triton's and FlashInfer's there too.
+        kernels = Path(cache, "kernels")
+        defaults |= {"SGLANG_CACHE_DIR": str(kernels), "SGLANG_JIT_CACHE_DIR": str(kernels / "jit")}
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(kernels / "inductor")  # which torch has set
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
 

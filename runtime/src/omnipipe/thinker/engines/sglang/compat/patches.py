@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+import torch
+from sglang.srt.layers import qk_norm
 from sglang.srt.layers.logits_processor import LogitsProcessorOutput
 from sglang.srt.managers import scheduler
 from sglang.srt.model_executor import model_runner
@@ -15,6 +17,11 @@ from omnipipe.thinker.engines.sglang.compat.grammar import ConstraintManager
 def install() -> None:
     scheduler.GrammarManager = ConstraintManager
     model_runner.SamplingPipeline = _RawLogprobs
+    # This kernel takes only 16 bits, which SGLang would find out by failing to build it.
+    can_fuse = qk_norm.can_use_fused_inplace_qknorm
+    qk_norm.can_use_fused_inplace_qknorm = lambda head_size, dtype: (
+        dtype != torch.float32 and can_fuse(head_size, dtype)
+    )
 
 
 class _RawLogprobs(SamplingPipeline):  # type: ignore[misc]

@@ -22,39 +22,24 @@ def decode(encoded: Tensor) -> Tensor:
     return whole.float() + (encoded >> _WHOLE_BITS).float() / _STEPS
 
 
-class FractionalRotary(nn.Module):
-    """The layers hand their positions to it untouched, so they are given a step's `turns`."""
+class FractionalRotary:
+    """Gives SGLang's rotary embedding a new table for each step, with a row for each token.
 
-    axes: Tensor
-    frequencies: Tensor
+    Each layer then runs SGLang's one fused kernel, as it does for whole positions.
+    """
 
-    def __init__(self, whole: MRotaryEmbedding) -> None:
-        super().__init__()
-        if type(whole) is not MRotaryEmbedding or not whole.is_neox_style:
+    def __init__(self, model: nn.Module) -> None:
+        layers = (module for module in model.modules() if isinstance(module, RadixAttention))
+        (rotary,) = {layer.rotary_emb for layer in layers}
+        if type(rotary) is not MRotaryEmbedding or rotary.rotary_dim != rotary.head_size:
             raise ValueError("scaled RoPE needs --engine-args=--round-positions")
-        exponents = torch.arange(0, whole.head_size, 2, dtype=torch.float32) / whole.head_size
-        self.register_buffer("frequencies", 1 / whole.base**exponents, persistent=False)
-        self.register_buffer("axes", whole.axis_map.long(), persistent=False)
+        self._rotary = rotary
+        self._axes = rotary.axis_map.long()
+        steps = torch.arange(0, rotary.head_size, 2, dtype=torch.float32, device=self._axes.device)
+        self._frequencies = 1 / rotary.base ** (steps / rotary.head_size)
 
-    @classmethod
-    def install(cls, model: nn.Module) -> "FractionalRotary":
-        layers = [module for module in model.modules() if isinstance(module, RadixAttention)]
-        rotary = cls(layers[0].rotary_emb)
-        for layer in layers:
-            layer.set_rope(rotary, allow_fused_kv_store=False)
-        return rotary
-
-    def turns(self, encoded: Tensor, dtype: torch.dtype) -> Tensor:
-        """(3, tokens) to cosines and signed sines of (2, tokens, 1, head size), once a step."""
-        angles = decode(encoded).T[:, None, self.axes] * self.frequencies
-        cos, sin = angles.cos(), angles.sin()
-        return torch.stack([torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)]).to(dtype)
-
-    def forward(self, turns: Tensor, query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
-        return _turned(query, turns), _turned(key, turns)
-
-
-def _turned(flat: Tensor, turns: Tensor) -> Tensor:
-    size = turns.shape[-1]
-    heads = flat.reshape(len(flat), -1, size)
-    return torch.addcmul(heads * turns[0], heads.roll(size // 2, -1), turns[1]).view(flat.shape)
+    def prepare(self, encoded: Tensor, dtype: torch.dtype) -> Tensor:
+        """Sets the table for positions of (3, tokens), and returns those that look it up."""
+        angles = decode(encoded).T[:, self._axes] * self._frequencies
+        self._rotary.cos_sin_cache = torch.cat([angles.cos(), angles.sin()], -1).to(dtype)
+        return torch.arange(encoded.shape[1], device=encoded.device).repeat(3, 1)

@@ -8,6 +8,8 @@ from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.thinker.engines.sglang.compat import environment
 from omnipipe.thinker.engines.sglang.scheduler_config import SchedulerConfig
 
+_OUT_OF_MEMORY = ("exit code: -9", "out of memory", "mem-fraction-static")
+
 
 def run(*arguments: object, **options: object) -> None:
     from sglang.srt.managers import scheduler
@@ -36,8 +38,11 @@ def last_error(scheduler_config: SchedulerConfig) -> str:
 
 
 def start_error(reason: str) -> Exception:
-    killed = "exit code: -9" in reason
-    if killed or "out of memory" in reason.lower() or "mem-fraction-static" in reason:
+    # Whatever stops a CUDA graph's capture, SGLang advises giving it more memory.
+    reason = reason.partition("Possible solutions:")[0].strip()
+    if (refusal := f"{StartError.__name__}: ") in reason:  # from `WeightLoader`
+        return StartError(StartFailure.MODEL_BROKEN, reason.partition(refusal)[2])
+    if any(sign in reason.lower() for sign in _OUT_OF_MEMORY):
         return MemoryError(f"SGLang did not start{reason}")
     return StartError(StartFailure.OTHER, f"SGLang did not start{reason}")
 

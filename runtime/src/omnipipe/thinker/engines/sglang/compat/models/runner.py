@@ -8,12 +8,13 @@ from sglang.srt.layers.logits_processor import LogitsProcessorOutput
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 from torch import Tensor
 
-from omnipipe.models.common.sglang_model import SGLangModel, Step
+from omnipipe.models.common.sglang_model import SGLangModel, Step, Weights
 from omnipipe.models.registry import FAMILIES
 from omnipipe.thinker.engines import hidden_states, injection
 from omnipipe.thinker.engines.sglang.compat import cross_attention, hidden_state_hook
 from omnipipe.thinker.engines.sglang.compat.multimodal_inputs import CAPTURED, INJECTED, windows
 from omnipipe.thinker.engines.sglang.compat.rotary import FractionalRotary
+from omnipipe.thinker.engines.sglang.compat.weights import WeightLoader
 from omnipipe.thinker.engines.sglang.scheduler_config import SchedulerConfig
 
 _config = SchedulerConfig.received()
@@ -25,9 +26,14 @@ else:
 
 class Runner(FamilyModel):
     def __init__(self, config: Any, quant_config: Any = None, prefix: str = "") -> None:
+        loader = WeightLoader(_config.checkpoint, FAMILIES[_config.family], quant_config)
         super().__init__(config, quant_config)
+        self._loader = loader
         fractional = self.mrope and not _config.round_positions
-        self.rotary = FractionalRotary.install(self) if fractional else None
+        self.rotary = FractionalRotary(self) if fractional else None
+
+    def load_weights(self, weights: Weights) -> None:
+        self._loader.load(self, weights)
 
     def prepare_forward_batch(self, batch: ForwardBatch) -> None:
         if self.cross_attention and _has_media(batch):
@@ -43,7 +49,7 @@ class Runner(FamilyModel):
         if self.mrope:
             positions = forward_batch.mrope_positions
         if self.rotary:
-            positions = self.rotary.turns(positions, self.embed_tokens.weight.dtype)
+            positions = self.rotary.prepare(positions, self.embed_tokens.weight.dtype)
         step = Step(input_ids, positions, forward_batch)
         if not _has_media(forward_batch):
             return self.logits(step)
