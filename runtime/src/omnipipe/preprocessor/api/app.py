@@ -68,7 +68,17 @@ def api(lifecycle: Lifecycle) -> FastAPI:
 
 def probes(lifecycle: Lifecycle) -> FastAPI:
     """Health and metrics alone."""
-    app = FastAPI(openapi_url=None)
+    app = FastAPI(
+        openapi_url=None,
+        # FastAPI's own spans would hold what a client wrote in the URL.
+        telemetry={
+            "tracing": False,
+            "metrics": False,
+            "logs": False,
+            "operation_spans": False,
+            "auto_configure": False,
+        },
+    )
 
     app.include_router(health_routes(lifecycle))
 
