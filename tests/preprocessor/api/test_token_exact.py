@@ -80,7 +80,7 @@ def test_generate_takes_media_with_placeholders_single_or_expanded(front):
     sound, picture, video = (each[each["type"]]["url"] for each in parts)
     media = {"image_data": picture, "video_data": [{"video_path": video}], "audio_data": [sound]}
     expected, text = Chat(front, *parts), TEXT.format(MEDIA)
-    single = planner("qwen3_omni")._vocabulary.encode([text])[0]
+    single = planner("qwen3_omni")._prompt_tokenizer.encode([text])[0]
     for prompt in ({"text": text}, {"input_ids": single}, {"input_ids": expected.prompt}):
         reply = answered(generate(front, **prompt, **media, return_logprob=True))
         assert (reply["prompt_token_ids"], reply["output_ids"]) == (expected.prompt, expected.ids)

@@ -126,8 +126,8 @@ class Pipeline:
         if raw:
             make = partial(self.planner.plan_raw, raw, attachments, *lengths)
         else:
-            wording = request.prompt_param, request.length_advice
-            make = partial(self.planner.plan, turns, *lengths, request.template_inputs, *wording)
+            for_errors = request.prompt_param, request.length_advice
+            make = partial(self.planner.plan, turns, *lengths, request.template_inputs, *for_errors)
         make = partial(make, must_fit=request.n > 0)
         if attachments or not request.is_short:
             plan = await asyncio.get_running_loop().run_in_executor(self._planning, make)

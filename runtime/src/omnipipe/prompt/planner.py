@@ -44,20 +44,20 @@ class Planner:
         self.context_length = context_length
         self._fingerprint = checkpoint.fingerprint
         self._processor = processor
-        self._vocabulary = PromptTokenizer(
+        self._prompt_tokenizer = PromptTokenizer(
             checkpoint,
             processor.placeholders.values(),
             processor.capabilities.markup,
             read_tokenizer,
         )
-        self._template = ChatTemplate(checkpoint, self._processor, self._vocabulary)
-        self._placeholders = Placeholders(self._processor.placeholders, self._vocabulary)
+        self._template = ChatTemplate(checkpoint, self._processor, self._prompt_tokenizer)
+        self._placeholders = Placeholders(self._processor.placeholders, self._prompt_tokenizer)
         self.capabilities = self._processor.capabilities
         self.takes_tools = self._template.takes_tools
         self.kinds = frozenset(self._processor.placeholders)
-        self.tokenizer = self._vocabulary.tokenizer
+        self.tokenizer = self._prompt_tokenizer.tokenizer
         """Its `encode` reads a control token as text."""
-        self.named_tokens = {"eos_token": processor.end_of_turn, **self._vocabulary.named}
+        self.named_tokens = {"eos_token": processor.end_of_turn, **self._prompt_tokenizer.named}
         self.chat_template = self._template.source
         self.stop_token_ids = self._stop_token_ids(checkpoint)
 
@@ -141,10 +141,12 @@ class Planner:
         # The text is counted only once the embeddings alone fit, which bounds the work of a draft.
         budget.shrink_to(room_for_embeddings(0))
         if budget.num_embeddings > self.context_length:
-            encoded = self._vocabulary.encode([text for text in texts if isinstance(text, str)])
+            encoded = self._prompt_tokenizer.encode(
+                [text for text in texts if isinstance(text, str)]
+            )
             raise refusal(sum(map(len, encoded or texts)))
         while True:
-            draft = Draft(texts, [size.write() for size in budget.sizes], self._vocabulary)
+            draft = Draft(texts, [size.write() for size in budget.sizes], self._prompt_tokenizer)
             text = draft.length - budget.num_embeddings
             if not budget.shrink_to(room_for_embeddings(text)):
                 break
@@ -173,7 +175,7 @@ class Planner:
 
     def _refuse_endless_text(self, characters: int, turns: int) -> None:
         """Tokenising the largest body would take minutes and gigabytes."""
-        fewest = turns + characters // self._vocabulary.longest_token
+        fewest = turns + characters // self._prompt_tokenizer.longest_token
         if fewest > self.context_length:
             raise too_much_text(fewest, characters)
 
@@ -192,7 +194,7 @@ class Planner:
 
     def _stop_token_ids(self, checkpoint: Checkpoint) -> tuple[int, ...]:
         given = checkpoint.read_optional("generation_config.json", _GenerationConfig).eos_token_id
-        tokens = (self._processor.end_of_turn, self._vocabulary.named.get("eos_token", ""))
+        tokens = (self._processor.end_of_turn, self._prompt_tokenizer.named.get("eos_token", ""))
         ids = [*map(self.tokenizer.token_to_id, tokens)]
         ids += given if isinstance(given, list) else [given]
         return tuple(sorted({index for index in ids if index is not None}))

@@ -13,13 +13,14 @@ from starlette.types import Receive, Scope, Send
 from omnipipe import __version__
 from omnipipe.preprocessor.api import openapi
 from omnipipe.preprocessor.api.common.parsing import check_model
+from omnipipe.preprocessor.api.common.route import Route
 from omnipipe.preprocessor.api.common.shapes import ModelCard, ModelList, TokenizerInfo, Version
 from omnipipe.preprocessor.api.http.connection import ClientConnection, HungUp
 from omnipipe.preprocessor.api.http.errors import error_body, error_headers
 from omnipipe.preprocessor.api.http.health import health_routes
 from omnipipe.preprocessor.api.http.lifecycle import Lifecycle
 from omnipipe.preprocessor.api.responses.stateless import advice_for
-from omnipipe.preprocessor.api.routes import ROUTES, Route
+from omnipipe.preprocessor.api.routes import ROUTES
 from omnipipe.protocol.errors import RequestError
 
 

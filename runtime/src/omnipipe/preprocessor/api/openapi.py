@@ -10,7 +10,8 @@ from pydantic_core import core_schema
 from omnipipe import __version__
 from omnipipe.preprocessor.api.common import shapes
 from omnipipe.preprocessor.api.common.json_schema import REFERENCE, Node, ShapeSchemas
-from omnipipe.preprocessor.api.routes import ROUTES, Route
+from omnipipe.preprocessor.api.common.route import Route
+from omnipipe.preprocessor.api.routes import ROUTES
 
 _JSON = "application/json"
 _TEXT = {"text/plain": {"schema": {"type": "string"}}}
