@@ -5,6 +5,7 @@ thinker. Preprocessors of the image `other` have a fingerprint of their own. Hal
 to the model `flaky` fail.
 """
 
+import functools
 import itertools
 import json
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,11 @@ TICK = 2
 START = {"thinker": 20, "preprocessor": 4, "weights": 60, "prune": 4}
 DRAIN = {"thinker": 6, "preprocessor": 12, "weights": 0, "prune": 0}
 COMMIT = "c" * 40
+
+
+@functools.cache
+def _pipeline(manifest):
+    return OmniPipeline.of(json.loads(manifest))
 
 
 @dataclass
@@ -131,7 +137,7 @@ class Simulation:
         return [manifest for (its, _), manifest in self.objects.items() if its == kind]
 
     def pipeline(self):
-        return replace(OmniPipeline.of(self.manifest), status=self.status)
+        return replace(_pipeline(json.dumps(self.manifest)), status=self.status)
 
     def endpoints(self):
         selected = self.objects["Service", self.name]["spec"]["selector"].get(names.REVISION)
@@ -148,7 +154,8 @@ class Simulation:
     def _reconcile(self):
         pipeline, fleet = self.pipeline(), self.cluster.fleet
         others = (world.pipeline() for world in self.cluster.worlds if world is not self)
-        cached = weights.snapshots(others, pipeline.spec.model.cache_claim or "")
+        claim = pipeline.spec.model.cache_claim
+        cached = weights.snapshots(others, claim) if claim else frozenset()
         observed = Observed(
             now=self.now,
             children=tuple(summaries.child(kind, m) for (kind, _), m in self.objects.items()),
@@ -168,8 +175,8 @@ class Simulation:
             key = manifest["kind"], manifest["metadata"]["name"]
             born = {"uid": key[1], "creationTimestamp": f"{self.now:09}"}
             known = self.objects.get(key, {"metadata": born})["metadata"]
-            kept = {"status": self.objects.get(key, {}).get("status")}
-            self.objects[key] = merged(manifest, kept | {"metadata": {k: known[k] for k in born}})
+            meta = manifest["metadata"] | {k: known[k] for k in born}
+            self.objects[key] = self.objects.get(key, {}) | manifest | {"metadata": meta}
         for child, replicas in wanted.resize:
             key = child.kind, child.name
             self.objects[key] = merged(self.objects[key], {"spec": {"replicas": replicas}})

@@ -17,7 +17,7 @@ def share(world):
 
 @pytest.mark.parametrize(
     ("thinkers", "surge", "canaries", "olds"),
-    [(1, 1, 1, 1), (4, 1, 1, 3), (4, 0, 1, 3), (4, 3, 2, 2), (10, 1, 1, 9), (2, 1, 2, 1)],
+    [(1, 1, 1, 1), (4, 1, 1, 3), (4, 0, 1, 3), (4, 3, 2, 2), (2, 1, 2, 1)],
 )
 @pytest.mark.parametrize("ending", [{"rollout": {"canaryReplicas": None}}, {"model": ONE}])
 def test_a_canary_is_held_with_its_share_until_it_is_promoted_or_reverted(

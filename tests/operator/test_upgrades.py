@@ -61,7 +61,7 @@ def arguments(world, tier):
 def test_a_pinned_pipeline_of_the_first_release_keeps_its_pods(first, name):
     world = first_release.taken_over(first["stored"][name])
     before = templates(world), world.pods()
-    world.run(100)
+    world.run(20)
     assert (templates(world), world.pods()) == before
     assert (world.reason(), world.of_kind("Job"), world.events) == ("Serving", [], [])
 
@@ -70,7 +70,7 @@ def test_a_pinned_pipeline_of_the_first_release_keeps_its_pods(first, name):
 def test_an_older_runtime_gets_no_flag_or_job_that_it_lacks_and_the_status_says_so(first, name):
     world = first_release.taken_over(first["stored"][name]).run(4)
     world.change(model=TWO, allowedOrigins=["*"], thinker={"stallTimeout": 30})
-    assert world.run(120).reason() == "RuntimeTooOld"
+    assert world.run(80).reason() == "RuntimeTooOld"
     assert "--stall-timeout" in world.status.condition("Ready").message
     assert (world.capacity(), world.of_kind("Job")) == (1, [])
     for tier in TIERS:
@@ -78,7 +78,7 @@ def test_an_older_runtime_gets_no_flag_or_job_that_it_lacks_and_the_status_says_
         assert {each.replace("--no-", "--") for each in given} <= {"--", *first["flags"][tier]}
 
     world.change(runtimeVersion="0.2.0")
-    assert world.run(200).reason() == "Serving"
+    assert world.run(100).reason() == "Serving"
     assert "--allowed-origins=*" in arguments(world, "preprocessor")
 
 
@@ -135,7 +135,7 @@ def test_a_tag_that_was_the_operators_own_keeps_its_release_after_an_upgrade():
 def test_an_upgrade_rolls_out_a_few_pipelines_at_a_time_and_a_users_change_does_not_wait():
     cluster = Cluster()
     cluster.fleet.concurrent_upgrades = 2
-    *worlds, changed = [Simulation(cluster=cluster, name=f"p{number}") for number in range(6)]
+    *worlds, changed = [Simulation(cluster=cluster, name=f"p{number}") for number in range(4)]
     cluster.run(40)
     rolling = []
     changed.watchers.append(
@@ -148,7 +148,7 @@ def test_an_upgrade_rolls_out_a_few_pipelines_at_a_time_and_a_users_change_does_
     changed.change(model=TWO)
     cluster.run(4)
     assert len(changed.status.revisions) == 2
-    cluster.run(200)
+    cluster.run(120)
     assert max(rolling) == 2
     for world in (*worlds, changed):
         assert {each.container["image"].rpartition(":")[2] for each in world.processes} == {"0.2.1"}

@@ -44,7 +44,7 @@ def test_a_rollout_gives_up_no_thinker_before_the_weights_and_cleans_up_after_it
 def test_a_clean_up_spares_what_other_pipelines_use_in_the_claim():
     cluster = Cluster()
     Simulation(cluster=cluster, name="elsewhere", model={"source": "hf://a/b", "cacheClaim": "c"})
-    world = Simulation(cluster=cluster, model=CACHED).run(40)
+    world = Simulation(cluster=cluster, model=CACHED).run(60)
     Simulation(cluster=cluster, name="later", model=CACHED | {"source": "hf://acme/two@dev"})
     assert kept(world.run(40)) == [f"hf://acme/one@{COMMIT}", "hf://acme/two"]
 

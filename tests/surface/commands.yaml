@@ -235,7 +235,9 @@ omnipipe-operator render:
   --runtime-version: option, default VERSION
   file: argument, required
 omnipipe-operator run:
+  --concurrent-upgrades: option, default 3
   --host: option, default 127.0.0.1
+  --image-tag: option, default VERSION
   --lease-name: option, default omnipipe-operator
   --lease-namespace: option, default default
   --log-level: option, default info

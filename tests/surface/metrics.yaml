@@ -1,8 +1,11 @@
 # Recorded by `make generate`. What is released here must keep working.
+omnipipe_api_keys: {}
 omnipipe_desired_replicas:
   namespace: any
   pipeline: any
   tier: any
+omnipipe_download_bytes:
+  state: done|total
 omnipipe_embedding_cache_bytes:
   state: pinned|evictable
 omnipipe_embedding_cache_lookups_total:
@@ -12,6 +15,15 @@ omnipipe_engine_requests:
   state: running|queued
 omnipipe_inter_token_seconds:
   le: 0.001|0.0025|0.005|0.01|0.025|0.05|0.1|0.25|0.5|1|2.5|5|10
+omnipipe_key_media_seconds_total:
+  key: any
+  kind: video|audio
+omnipipe_key_requests_total:
+  key: any
+  outcome: ok|client_error|overloaded|server_error|cancelled
+omnipipe_key_tokens_total:
+  key: any
+  kind: input|output
 omnipipe_kv_usage_ratio: {}
 omnipipe_load:
   tier: any
@@ -23,6 +35,7 @@ omnipipe_media_total:
   kind: image|video|audio
 omnipipe_model_info:
   commit: any
+  digest: any
   family: any
   fingerprint: any
   model: any
@@ -40,7 +53,7 @@ omnipipe_operator_scaling_decisions_total:
   direction: up|down
   tier: preprocessor|thinker
 omnipipe_operator_writes_total:
-  kind: ConfigMap|Deployment|Event|NetworkPolicy|OmniPipeline|PodDisruptionBudget|Secret|Service
+  kind: ConfigMap|Deployment|Event|HTTPRoute|Job|NetworkPolicy|OmniPipeline|PodDisruptionBudget|Secret|Service
 omnipipe_pipeline_condition:
   condition: any
   namespace: any
@@ -64,6 +77,12 @@ omnipipe_source_bytes_total:
 omnipipe_stage_seconds:
   le: 0.001|0.0025|0.005|0.01|0.025|0.05|0.1|0.25|0.5|1|2.5|5|10|30|60|120|300|600
   stage: fetch|probe|plan|wait|decode|transfer|towers|prefill
+omnipipe_start_phase_seconds:
+  phase: imports|download|talker|encoders|engine|warm_up
+omnipipe_start_wait_seconds:
+  namespace: any
+  phase: weights_job|scheduling|image
+  pipeline: any
 omnipipe_thinker_offers_total:
   result: accepted|busy|refused
 omnipipe_thinker_requests: {}

@@ -1,5 +1,6 @@
 # Recorded by `make generate`. What is released here must keep working.
 affinity: '{}'
+concurrentUpgrades: '3'
 crds.install: 'true'
 global: 'null'
 image.pullPolicy: '"IfNotPresent"'
@@ -26,6 +27,7 @@ podSecurityContext: '{"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeD
 priorityClassName: '""'
 rbac.aggregate: 'true'
 rbac.create: 'true'
+rbac.nodes: 'null'
 replicas: '2'
 resources: '{"requests": {"cpu": "50m", "memory": "128Mi"}, "limits": {"memory": "512Mi"}}'
 runtimeVersion: '""'

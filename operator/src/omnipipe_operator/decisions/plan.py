@@ -67,8 +67,8 @@ def desired(
     new, *olds = _states(pipeline, observed, known)
     pins = {s.name: weights.pin(pipeline, observed, s.name, new=s is new) for s in (new, *olds)}
     cache = weights.cache_state(pipeline, observed, revision, pins[new.name])
-    # Going back to a revision that still exists is neither held nor judged.
-    on_trial = not _reverted(observed, new.name)
+    # Neither a revert nor the replacement of a lost token is held as a canary, or judged.
+    on_trial = not (_reverted(observed, new.name) or any(old.tokenless for old in olds))
     rejection = canary.rejection(pipeline, observed, revision, known.last) * on_trial
     # A revision that has thinkers keeps them while a claim that was added to it is filled.
     unstarted = not (new.thinkers.wanted or new.proven)
@@ -115,11 +115,11 @@ def _goal(
     olds: list[RevisionState],
     on_trial: bool,
 ) -> RolloutGoal:
-    """A rollout that replaces a lost token waits for no person and for no spare GPU."""
     policy, wakes = pipeline.spec.rollout, pipeline.spec.thinker.autoscaling is not None
-    if any(old.tokenless for old in olds):
-        return RolloutGoal(size, 0 if new.thinkers.waiting else policy.max_surge, wakes)
-    return RolloutGoal(size, policy.max_surge, wakes, policy.canary_replicas if on_trial else None)
+    # A revision with no token cannot mend itself, so its successor waits for no spare GPU.
+    urgent = new.thinkers.waiting and any(old.tokenless for old in olds)
+    canaries = policy.canary_replicas if on_trial else None
+    return RolloutGoal(size, 0 if urgent else policy.max_surge, wakes, canaries)
 
 
 def _reverted(observed: Observed, name: str) -> bool:

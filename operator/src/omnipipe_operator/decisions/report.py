@@ -212,7 +212,7 @@ def _revision(
     model = pipeline.spec.model if is_new else before
     idle = serving and state.preprocessors.ready > 0 and not plan.size.thinkers
     made_from = plan.revision if is_new else plan.revisions.olds.get(state.name)
-    progress, claim = before.weights, before.weights_in
+    progress, claim = ("", "") if is_new else (before.weights, before.weights_in)
     if is_new and plan.cache.downloading:
         progress, claim = weights.progress(observed, state.name), ""
     elif is_new and plan.revision.has_jobs:

@@ -1,6 +1,8 @@
 """What each revision's children are made from: the spec for the newest, a record for the others."""
 
+import functools
 import itertools
+import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -95,13 +97,18 @@ def _recall(present: Revision, observed: Observed, status: RevisionStatus) -> Re
     """A revision's name is a digest of what it was made from, so a wrong guess cannot pass."""
     if record := status.record:
         try:
-            spec = Spec.model_validate(record.spec)
+            spec = _parsed(json.dumps(record.spec))
         except ValidationError:  # a newer operator wrote it
             return None
         images = replace(present.images, registry=record.registry, version=record.runtime_version)
         return replace(present, spec=spec, images=images, token_generation=record.token_generation)
     guesses = _guesses(present, observed, status)
     return next((guess for guess in guesses if guess.name == status.name), None)
+
+
+@functools.lru_cache(maxsize=256)
+def _parsed(spec: str) -> Spec:
+    return Spec.model_validate_json(spec)
 
 
 def _guesses(present: Revision, observed: Observed, status: RevisionStatus) -> Iterator[Revision]:

@@ -65,10 +65,11 @@ def cache_state(
         if not _succeeded(job, observed):
             return CacheState(job, downloading=True, pruned=status.pruned)
     goal = f"{revision.name}/{claim}"
-    alone = all(
-        each.revision in ("", revision.name) for each in (*observed.children, *observed.pods)
-    )
-    if status.pruned == goal or not alone:
+    found = {child.revision for child in observed.children} | {p.revision for p in observed.pods}
+    # It runs beside a thinker, so that the two never want a ReadWriteOnce claim on two nodes.
+    idle = status.thinker is not None and not status.thinker.desired_replicas
+    settled = idle or any(pod.serves for pod in observed.pods_of("thinker"))
+    if status.pruned == goal or found - {"", revision.name} or not settled:
         return CacheState(pruned=status.pruned)
     job = jobs.prune(
         revision, {_snapshot(revision.spec.model.source, pinned), *observed.fleet.cached}
