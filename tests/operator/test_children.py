@@ -197,12 +197,6 @@ def test_picture_limits_reach_the_thinkers_that_start_and_restart_none():
     assert pod("thinker", **spec) == pod("thinker")
 
 
-def test_compiled_kernels_are_kept_in_the_cache_claim():
-    variables = container("thinker", model={"cacheClaim": "weights"})["env"]
-    (folder,) = [each["value"] for each in variables if each["name"] == "SGLANG_CACHE_DIR"]
-    assert folder.startswith("/omnipipe/cache/kernels/")
-
-
 def test_a_lone_preprocessor_serves_on_while_its_replacement_starts():
     lone = {"preprocessor": {"replicas": 1}}
     hook = container("preprocessor", **lone)["lifecycle"]["preStop"]["exec"]["command"]

@@ -192,3 +192,14 @@ def test_a_target_load_that_looks_like_a_percentage_is_warned_of_once():
     (warning,) = [event.message for event in world.events if event.warning]
     assert "For 70%, write 0.7." in warning
     assert (world.status.warnings, world.reason()) == ((warning,), "Serving")
+
+
+@pytest.mark.parametrize(
+    ("thinker", "shown"), [({"autoscaling": {"maxReplicas": 2}}, "Healthy"), ({}, "Degraded")]
+)
+def test_a_quota_that_refuses_an_added_thinker_stalls_only_a_number_that_was_chosen(thinker, shown):
+    world = Simulation(thinker=thinker).run(40)
+    failure = {"type": "ReplicaFailure", "status": "True", "message": "exceeded quota"}
+    world.of_kind("Deployment")[0]["status"] = {"conditions": [failure]}
+    assert health(world.run(4))["status"] == shown
+    assert [event.reason for event in world.events if event.warning] == ["PodsRefused"]

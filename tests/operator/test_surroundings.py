@@ -156,6 +156,7 @@ def test_a_default_thinker_is_admitted_under_a_quota_or_the_field_is_named(space
         eventually(lambda: not refusal())
         space.reported("omni", "Starting")
         assert not refusal()
+        assert not [event for event in space.list("Event") if event["type"] == "Warning"]
 
 
 def test_a_release_in_another_namespace_installs_beside_the_first_ones_crd(space):

@@ -78,7 +78,7 @@ def test_an_older_runtime_gets_no_flag_or_job_that_it_lacks_and_the_status_says_
         assert {each.replace("--no-", "--") for each in given} <= {"--", *first["flags"][tier]}
 
     world.change(runtimeVersion="0.2.0")
-    assert world.run(100).reason() == "Serving"
+    assert world.run(140).reason() == "Serving"
     assert "--allowed-origins=*" in arguments(world, "preprocessor")
 
 

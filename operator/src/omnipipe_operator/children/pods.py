@@ -137,11 +137,6 @@ def _variables(revision: Revision, tier: Tier) -> list[Manifest]:
     for setting, key in _read_at_start(revision, tier).items():
         entry = {"name": revision.child("commit"), "key": key, "optional": True}
         found[variable(setting)] = {"valueFrom": {"configMapKeyRef": entry}}
-    on_gpu = tier == "thinker" and revision.spec.thinker.gpus and revision.since_second(tier)
-    if on_gpu and revision.spec.model.cache_claim:
-        # SGLang puts the caches of Triton, FlashInfer and the others under this one.
-        kernels = f"{runtime.CACHE}/kernels/{names.digest(revision.image(tier))}"
-        found["SGLANG_CACHE_DIR"] = {"value": kernels}
     for each in revision.spec.tier(tier).pod.env:
         text = {"value": verbatim(each.value)} if each.value else {}
         found[each.name] = text | ({"valueFrom": each.value_from} if each.value_from else {})

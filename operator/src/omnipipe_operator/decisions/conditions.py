@@ -11,7 +11,7 @@ from omnipipe_operator.decisions.observed import Observed
 from omnipipe_operator.decisions.plan import DesiredState
 from omnipipe_operator.decisions.problems import Problem
 
-NO_ROOM = ("NoGPUFree", "Unschedulable")
+NO_ROOM = ("NoGPUFree", "Unschedulable", "PodsRefused")
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,9 @@ def verdicts(
     troubles = [*refusals, *_problems(pipeline, observed, plan)]
     # No room is no failure while only an added replica waits, perhaps for a node to be added too.
     patient = (ready.holds and ready.reason != "Waking") or ready.reason == "TokenLost"
-    trouble = next((each for each in troubles if not (patient and each.reason in NO_ROOM)), None)
+    # A quota does not grow by itself, so it stalls a number of replicas that a person chose.
+    passing = [each for each in NO_ROOM if patient and (each != "PodsRefused" or plan.scalers)]
+    trouble = next((each for each in troubles if each.reason not in passing), None)
     stalled = Verdict(False, ready.reason)
     if trouble:
         message = trouble.message + _fallback(pipeline, observed, plan, available.holds)

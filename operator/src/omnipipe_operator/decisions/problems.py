@@ -10,8 +10,11 @@ from omnipipe_operator.api.pipeline import TIERS
 from omnipipe_operator.api.spec import Spec
 from omnipipe_operator.children import jobs, releases, runtime
 from omnipipe_operator.children.revision import Revision
-from omnipipe_operator.decisions.observed import Observed, Pod
+from omnipipe_operator.decisions.observed import Child, Observed, Pod
 from omnipipe_operator.decisions.scaling import PATIENCE_SECONDS
+
+# A ResourceQuota's words, and the API server's when a LimitRange's default is below a request.
+NEEDS_LIMITS = re.compile(r"must specify .*limits\.(cpu|memory)|equal to (cpu|memory) limit")
 
 _EVICTION_SECONDS = 600
 _MARGIN_SECONDS = 30
@@ -55,7 +58,7 @@ def of_revision(
     """
     for tier in reversed(TIERS):
         deployment = observed.deployment(tier, revision)
-        if deployment and deployment.failure:
+        if deployment and deployment.failure and not _gets_limits(target, deployment):
             what, advice = (
                 f"The {tier}s cannot be created",
                 _fields_to_set(tier, deployment.failure),
@@ -106,6 +109,13 @@ def of_api_keys(spec: Spec, observed: Observed) -> Iterator[Problem]:
     if (ref := spec.auth.api_key_secret_ref) and any(r and r.api_keys == 0 for r in readings):
         what = f"The Secret {ref.name} is gone or holds no API key, so every request is refused"
         yield problem("SecretNotFound", what, advice="Create it again, or remove auth.")
+
+
+def _gets_limits(target: Revision, refused: Child) -> bool:
+    """Whether the operator is about to mend the refusal, by giving the thinkers limits."""
+    ours = (refused.tier, refused.revision) == ("thinker", target.name)
+    mendable = target.since_second("thinker") and not target.spec.thinker.pod.init_containers
+    return ours and mendable and bool(NEEDS_LIMITS.search(refused.failure))
 
 
 def _fields_to_set(tier: str, refusal: str) -> str:

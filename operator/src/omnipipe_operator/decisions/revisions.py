@@ -14,13 +14,12 @@ from omnipipe_operator.api.spec import Spec
 from omnipipe_operator.api.status import RevisionStatus
 from omnipipe_operator.children.revision import Images, Revision
 from omnipipe_operator.decisions.observed import Observed, Pod
+from omnipipe_operator.decisions.problems import NEEDS_LIMITS
 
 WAITING = "Waiting"
 ROLLING_OUT = "RollingOut"
 
 _DEFAULT_IMAGE = re.compile(r"(.+)/omnipipe-(?:thinker|thinker-cpu|preprocessor):([^:/]+)")
-# A ResourceQuota's words, and the API server's when a LimitRange's default is below a request.
-_NEEDS_LIMITS = re.compile(r"must specify .*limits\.(cpu|memory)|equal to (cpu|memory) limit")
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ def _described(pipeline: OmniPipeline, observed: Observed, images: Images) -> Re
     for each in pipeline.status.revisions:
         releases |= each.record.releases if each.record else {}
     thinkers = [child for child in deployments if child.tier == "thinker"]
-    limited = any(child.limited or _NEEDS_LIMITS.search(child.failure) for child in thinkers)
+    limited = any(child.limited or NEEDS_LIMITS.search(child.failure) for child in thinkers)
     return replace(Revision.of(pipeline, images), known_releases=releases, limited=limited)
 
 
