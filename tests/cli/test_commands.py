@@ -66,6 +66,8 @@ def test_inspect_takes_a_kind_and_options(tiny_omni, clip):
     seen = omnipipe("inspect", clip, "--model", tiny_omni, *flags).stdout
     assert "4 frames" in seen
     assert "sound" not in seen
+    part = omnipipe("inspect", clip, "--model", tiny_omni, "--start=0:01", "--end=2.5", "--json")
+    assert json.loads(part.stdout)["range"] == {"start": 1, "end": 2.5}
 
 
 def test_help_and_inspect_load_no_torch(tiny_omni, clip):

@@ -13,6 +13,7 @@ import typer
 from omnipipe import __version__
 from omnipipe.cli import cache
 from omnipipe.cli.options import GroupedHelp, Values, settings_from, with_flags
+from omnipipe.cli.question import Question, check_source, text_and_sources
 from omnipipe.cli.terminal import printable
 from omnipipe.pod import logs
 from omnipipe.protocol import ports
@@ -142,14 +143,9 @@ def ask(
     """Stream an answer about files or URLs."""
     from omnipipe.cli.ask import stream
     from omnipipe.cli.client import ChatClient
-    from omnipipe.cli.question import Question, check_source, text_and_sources
 
     text, sources = text_and_sources([question, *(files or ())])
-    try:
-        for source in sources:
-            check_source(source)
-    except RequestError as error:
-        raise typer.BadParameter(printable(str(error))) from None
+    _check_sources(*sources)
     fields = _request_fields(max_tokens, temperature, values)
     recording = None
     if speak:
@@ -203,7 +199,6 @@ def batch(
     """Answer many questions. Run it again to resume."""
     from omnipipe.cli.batch import run
     from omnipipe.cli.client import ChatClient
-    from omnipipe.cli.question import Question
 
     fields = _request_fields(max_tokens, temperature, values)
     shared = Question(question, (), system, detail, _time_range(start, end), fields)
@@ -214,12 +209,16 @@ def batch(
 @command()
 @with_flags(ModelSettings, MediaOptions, MediaLimits, without=(POSITIONAL, *_SERVER_ONLY_LIMITS))
 def inspect(
-    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
+    file: Annotated[
+        str, typer.Argument(help="An image, video, sound or PDF. clip.mp4#t=60,80 is a range.")
+    ],
     model: Annotated[str, typer.Option(help="A Hugging Face name or a folder.")] = DEFAULT_MODEL,
     kind: Annotated[
         Kind | None, typer.Option("--as", help="How it would be sent. Default: by its content.")
     ] = None,
     detail: _Detail = "auto",
+    start: _Start = "",
+    end: _End = "",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     save: Annotated[
         Path | None, typer.Option(file_okay=False, help="Write the frames and sound here.")
@@ -227,6 +226,7 @@ def inspect(
     **values: object,
 ) -> None:
     """Show what a model would get from a file. Loads no weights."""
+    _check_sources(file)
     with needing("preprocessor"):
         from omnipipe.cli.inspect import Inspection
 
@@ -237,6 +237,8 @@ def inspect(
         settings_from(ModelSettings, values | {POSITIONAL: model}),
         settings_from(MediaOptions, values),
         settings_from(MediaLimits, values),
+        _seconds(start, "--start"),
+        _seconds(end, "--end"),
     )
     if save:
         inspection.save(save)
@@ -252,14 +254,28 @@ def _request_fields(max_tokens: int | None, temperature: float, flags: Values) -
     return {"max_completion_tokens": max_tokens, "temperature": temperature, **options}
 
 
+def _seconds(time: str, flag: str) -> float | None:
+    if not time:
+        return None
+    if not _TIME.fullmatch(time):
+        raise typer.BadParameter("write seconds or [hh:]mm:ss, as in 90 or 1:30", param_hint=flag)
+    return sum(float(part) * 60.0**at for at, part in enumerate(reversed(time.split(":"))))
+
+
 def _time_range(start: str, end: str) -> str:
     """The flags as a URL's fragment."""
-    for name, time in (("--start", start), ("--end", end)):
-        if time and not _TIME.fullmatch(time):
-            raise typer.BadParameter(
-                "write seconds or [hh:]mm:ss, as in 90 or 1:30", param_hint=name
-            )
-    return f"#t={start or 0}" + f",{end}" * bool(end) if start or end else ""
+    first, last = _seconds(start, "--start"), _seconds(end, "--end")
+    if last is None:
+        return f"#t={first:f}" if first else ""
+    return f"#t={first or 0:f},{last:f}"
+
+
+def _check_sources(*sources: str) -> None:
+    try:
+        for source in sources:
+            check_source(source)
+    except RequestError as error:
+        raise typer.BadParameter(printable(str(error))) from None
 
 
 def _set_up_process(tier: Tier, settings: ServerSettings) -> None:
