@@ -12,7 +12,7 @@ export PATH := $(CURDIR)/.cache/tools/bin:$(PATH)
 TWO_WORKERS := --numprocesses=2 --dist=loadgroup
 
 .PHONY: help demo install test conformance clients quick light tools lint format \
-	e2e e2e-thorough e2e-sglang soak images chart bench bench-operator gpu-check tiny-models generate lock
+	e2e e2e-thorough e2e-fleet e2e-sglang soak images chart bench bench-operator gpu-check tiny-models generate lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## /{printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -51,24 +51,27 @@ format: install ## Fix what lint can fix by itself
 	$(BIN)/ruff format .
 
 e2e: install tools ## Build the images and test on the cluster that KUBECONFIG names
-	$(PYTEST) tests/e2e -m "not sglang and not thorough and not soak" $(ARGS)
+	$(PYTEST) tests/e2e --ignore tests/e2e/fleet -m "not sglang and not thorough and not soak" $(ARGS)
 
 e2e-thorough: install tools ## Run the slower scenarios on that cluster
 	$(PYTEST) tests/e2e -m thorough $(ARGS)
 
-e2e-sglang: install tools ## Run Qwen3-Omni on SGLang on that cluster
+e2e-fleet: install tools ## Run canaries, a Gateway, node drains and an upgrade on that cluster
+	$(PYTEST) tests/e2e/fleet $(ARGS)
+
+e2e-sglang: install tools ## Run the GPU image's recipe and real SGLang on that cluster
 	$(PYTEST) tests/e2e -m sglang $(ARGS)
 
 soak: install tools ## Run thirty minutes of traffic and failures on that cluster
 	$(PYTEST) tests/e2e -m soak --capture=no $(ARGS)
 
-images: ## Build the images (REGISTRY, TAG; see docs/images.md)
+images: ## Build the images (REGISTRY, TAG; see docs/guides/images.md)
 	images/build $(ARGS)
 
 chart: ## Package the chart into dist, with REGISTRY as its default registry
 	scripts/package-chart
 
-bench: install ## Measure against the peers, and rewrite docs/performance.md
+bench: install ## Measure against the peers, and rewrite docs/reference/performance.md
 	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-operator: install tools ## Measure the operator with 500 pipelines, on a control plane of its own

@@ -1,4 +1,4 @@
-"""Writes docs/settings.md from the settings' declarations."""
+"""Writes docs/reference/settings.md from the settings' declarations."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from omnipipe.cli.options import metavar, shown_default
 from omnipipe.protocol import settings
 from omnipipe.protocol.flags import POSITIONAL, fields, flag
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "settings.md"
+PAGE = Path(__file__).resolve().parent.parent / "docs/reference/settings.md"
 
 _OPENING = """\
 # Settings

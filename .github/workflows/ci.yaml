@@ -25,7 +25,8 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v5
-        with: {persist-credentials: false}
+        # The upgrade tests read the last release from the history.
+        with: {persist-credentials: false, fetch-depth: 0}
       - uses: mamba-org/setup-micromamba@v2
         with: {init-shell: none, generate-run-shell: false}
       - run: .ci/run

@@ -13,6 +13,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from omnipipe.checkpoint import obtain
+from omnipipe.protocol.settings import ModelSettings
 from omnipipe_operator.api.spec import GPU
 from testbed import needs, tiny
 from testbed.cluster.kube import Kube
@@ -113,6 +115,12 @@ def host(cluster):
     with socket.socket(type=socket.SOCK_DGRAM) as route:
         route.connect((node, 1))  # sends nothing
         return os.environ.get("E2E_HOST", route.getsockname()[0])
+
+
+@pytest.fixture(scope="session")
+def smolvlm2(storage):
+    """The source of a real model."""
+    return storage.put(obtain(ModelSettings(), weights=True).folder, "smolvlm2")
 
 
 @pytest.fixture

@@ -1,17 +1,21 @@
 """One OmniPipeline on the cluster, as its owner and its clients see it."""
 
+import json
 import socket
-from contextlib import suppress
+import threading
+from contextlib import contextmanager, suppress
 
 import openai
 
 from omnipipe.protocol import ports
+from omnipipe_operator.api.spec import GPU
 from omnipipe_operator.children import names
 from testbed.cluster.control_plane import total
 from testbed.cluster.resources import conditions, merged, resource
 from tests.e2e.waiting import eventually
 
 MODEL = "tiny"
+TIERS = ("preprocessor", "thinker")
 # Requests so small that every scenario fits on a node of two cores.
 _SMALL = {"requests": {"cpu": "50m", "memory": "64Mi", "ephemeral-storage": "16Mi"}}
 _ONE_THREAD = [{"name": "OMP_NUM_THREADS", "value": "1"}]
@@ -20,6 +24,28 @@ _TINY = {
     "thinker": {"gpus": 0, "resources": _SMALL, "pod": {"env": _ONE_THREAD}},
     "preprocessor": {"replicas": 1, "resources": _SMALL | {"limits": {"cpu": 1}}},
 }
+
+
+ONE_GPU = {"resources": {"limits": {GPU: 1}}}
+"""A thinker on the CPU image that holds a GPU, as far as the scheduler knows."""
+PATIENT = {"HF_HUB_DOWNLOAD_TIMEOUT": "600"}
+"""For a source's Secret, so that a download that a test holds up is not begun again."""
+
+
+def variables(**values):
+    """The `pod` of a tier that has these variables."""
+    given = [{"name": key, "value": str(value)} for key, value in values.items()]
+    return {"env": _ONE_THREAD + given}
+
+
+class ApiClient(openai.OpenAI):
+    """The unmodified client, which retries nothing, and the model that it should ask for."""
+
+    def __init__(self, url, api_key="none", model=MODEL, headers=None, verify=True):
+        http = openai.DefaultHttpxClient(trust_env=False, verify=verify)
+        options = {"max_retries": 0, "timeout": 400, "default_headers": headers}
+        super().__init__(base_url=url, api_key=api_key, http_client=http, **options)
+        self.model = model
 
 
 def tiny(space, name="omni", **spec):
@@ -57,16 +83,16 @@ class DeployedPipeline:
             assert found["Ready"]["status"] == "True", found["Ready"]
             assert found["Reconciling"]["status"] == "False", found["Reconciling"]
             pods = self.pods()
-            tiers = ("thinker", "preprocessor")
-            assert len(pods) == sum(manifest["status"][tier]["desiredReplicas"] for tier in tiers)
+            assert len(pods) == sum(manifest["status"][tier]["desiredReplicas"] for tier in TIERS)
             return all(map(serves, pods))
 
         eventually(check, seconds, period=0.5)
         return self
 
     def pods(self, tier=None):
-        labels = names.selector(self.name, tier)
-        return self.space.list("Pod", ",".join(map("=".join, labels.items())))
+        """By default those of both tiers, which leaves out the pods of Jobs."""
+        tiers = f"{names.TIER} in ({tier or ','.join(TIERS)})"
+        return self.space.list("Pod", f"{names.PIPELINE}={self.name},{tiers}")
 
     def pod_names(self, tier=None):
         return [name(pod) for pod in self.pods(tier)]
@@ -80,29 +106,49 @@ class DeployedPipeline:
     def metric(self, pod, name, **labels):
         return total(metrics_page(self.space, pod), name, **labels)
 
+    def total(self, tier, metric, /, **labels):
+        """A metric's sum over the tier's pods that serve."""
+        pods = filter(serves, self.pods(tier))
+        return sum(self.metric(name(pod), metric, **labels) for pod in pods)
+
     def events(self, reason):
         about = (e for e in self.space.list("Event") if e["involvedObject"]["name"] == self.name)
         return [event["message"] for event in about if event["reason"] == reason]
 
     def client(self, api_key="none"):
-        """The unmodified client, through the Service. It retries nothing."""
-        options = {"max_retries": 0, "timeout": 400}
+        """A client of the Service."""
+        model = self.manifest["spec"]["model"].get("servedName")
         if address := self.address():
-            http = openai.DefaultHttpxClient(trust_env=False)
-            url = f"http://{address}:{ports.API}/v1"
-            return openai.OpenAI(base_url=url, api_key=api_key, http_client=http, **options)
+            return ApiClient(f"http://{address}:{ports.API}/v1", api_key, model)
         # Unlike a port-forward, the API server's proxy follows the Service from pod to pod.
         kube = self.space
         url = f"{kube.server}{kube.path('Service', self.name)}:http/proxy/v1"
-        http = openai.DefaultHttpxClient(trust_env=False, verify=kube.tls)
-        return openai.OpenAI(base_url=url, api_key=kube.token or "-", http_client=http, **options)
+        return ApiClient(url, kube.token or "-", model, verify=kube.tls)
+
+    @contextmanager
+    def history(self):
+        """Yields a list that gets every version of the resource, however short-lived."""
+        versions = []
+        query = f"watch=1&resourceVersion=0&fieldSelector=metadata.name={self.name}"
+        path = f"{self.space.path('OmniPipeline')}?{query}"
+        with self.space.running("kubectl", "get", f"--raw={path}") as watch:
+            events = (json.loads(line)["object"] for line in watch.stdout)
+            reader = threading.Thread(target=lambda: [versions.append(each) for each in events])
+            reader.start()
+            try:
+                eventually(lambda: versions)
+                yield versions
+                assert watch.poll() is None, "the watch ended early"
+            finally:
+                watch.kill()
+                reader.join()
 
     def address(self):
         """The Service's address, once it answers, or None if this machine has no route to it."""
-        if not _routable(self.space):
+        if not routable(self.space):
             return None
         address = self.space.get("Service", self.name)["spec"]["clusterIP"]
-        eventually(lambda: _connects(address, ports.API))
+        eventually(lambda: connects(address, ports.API))
         return address
 
     def delete(self):
@@ -143,12 +189,12 @@ def _containers(pod):
     return pod["status"].get("containerStatuses", [])
 
 
-def _routable(kube):
+def routable(kube):
     api = kube.within("default").get("Service", "kubernetes")["spec"]["clusterIP"]
-    return _connects(api, 443)
+    return connects(api, 443)
 
 
-def _connects(address, port):
+def connects(address, port):
     with suppress(OSError), socket.create_connection((address, port), timeout=2):
         return True
     return False

@@ -12,24 +12,23 @@ OPERATOR = "omnipipe-operator"
 
 
 class Release:
-    def __init__(self, cluster, images):
-        self.kube = cluster.within(RELEASE)
+    def __init__(self, cluster, images, namespace=RELEASE):
+        self.kube = cluster.within(namespace)
         self._images = images
 
-    def install(self, *values):
+    def install(self, *values, chart=CHART):
         """Installs or upgrades. Returns what Helm printed."""
-        meta = {"name": RELEASE, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        meta = {"name": self.kube.namespace, "labels": labels}
         self.kube.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": meta})
-        values = (
-            f"image.registry={self._images.registry}",
-            f"image.tag={self._images.tag}",
-            *values,
+        images = (f"image.registry={self._images.registry}", f"image.tag={self._images.tag}")
+        sets = (f"--set={each}" for each in (*images, *values))
+        return self.kube.helm(
+            "upgrade", _NAME, chart, "--install", "--wait", "--reset-values", *sets
         )
-        flags = ("--install", "--wait", "--reset-values", *(f"--set={each}" for each in values))
-        return self.kube.helm("upgrade", _NAME, CHART, *flags)
 
     def uninstall(self):
-        self.kube.helm("uninstall", _NAME)
+        self.kube.helm("uninstall", _NAME, "--wait")
 
     def pods(self):
         return self.kube.list("Pod", f"app.kubernetes.io/name={OPERATOR}")

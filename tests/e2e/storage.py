@@ -85,14 +85,15 @@ class Storage:
         )
         eventually(lambda: space.get("PersistentVolumeClaim", name)["status"]["phase"] == "Bound")
 
-    def signal(self, pod, name):
-        """Sends a signal to every process of the pod's container."""
+    def signal(self, pod, name, title=""):
+        """Sends a signal to each process of the pod's container whose command line has `title`."""
         if pod["spec"]["nodeName"] != self.node:
             needs.missing("sending signals needs a cluster of one node")
         container = pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
         listed = f"$(grep -ls {container} /proc/[0-9]*/cgroup | cut -d/ -f3)"
         # A process may end between the listing and its signal.
-        signalled = self.run(f"for pid in {listed}; do ! kill -{name} $pid || echo $pid; done")
+        send = f"if grep -qs '{title}' /proc/$pid/cmdline && kill -{name} $pid; then echo $pid; fi"
+        signalled = self.run(f"for pid in {listed}; do {send}; done")
         assert signalled.split(), f"{pod['metadata']['name']} has no process"
 
     def clear(self):

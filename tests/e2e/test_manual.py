@@ -1,10 +1,9 @@
 """The manual's kubectl commands work on a running pipeline."""
 
-import openai
 import pytest
 
 from testbed.stack import free_port
-from tests.e2e.pipelines import tiny
+from tests.e2e.pipelines import ApiClient, tiny
 from tests.e2e.traffic import ask
 from tests.e2e.waiting import eventually
 from tests.manual.pages import examples
@@ -29,10 +28,7 @@ def test_a_pipeline_that_was_waited_for_answers_through_a_forwarded_port(omni):
         local = free_port()  # the manual's may be taken
         with omni.space.running("kubectl", *command, f"{local}:{remote}") as forward:
             assert forward.stdout.readline().startswith("Forwarding from")
-            http = openai.DefaultHttpxClient(trust_env=False)
-            url = f"http://127.0.0.1:{local}/v1"
-            client = openai.OpenAI(base_url=url, api_key="none", http_client=http, max_retries=0)
-            assert ask(client).tokens == 16
+            assert ask(ApiClient(f"http://127.0.0.1:{local}/v1")).tokens == 16
 
 
 def test_scaling_asks_for_that_many_thinkers(omni):

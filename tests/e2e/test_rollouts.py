@@ -4,12 +4,11 @@ import time
 
 import pytest
 
-from omnipipe_operator.api.spec import GPU
 from omnipipe_operator.children import names
 from omnipipe_operator.children.runtime import DRAIN_DELAY
 from testbed.cluster.resources import conditions
 from tests.e2e.building import ROLES
-from tests.e2e.pipelines import tiny
+from tests.e2e.pipelines import ONE_GPU, tiny
 from tests.e2e.traffic import Traffic, ask
 from tests.e2e.waiting import eventually
 
@@ -102,8 +101,7 @@ def test_a_helm_upgrade_to_another_runtime_rolls_out_all_but_pinned_pipelines(
 @pytest.mark.thorough
 def test_with_one_gpu_a_surge_is_reported_and_with_none_requests_wait(space, fake_gpus):
     fake_gpus(1)
-    # The CPU image, which holds the one GPU as far as the scheduler knows.
-    omni = tiny(space, thinker={"resources": {"limits": {GPU: 1}}}).settled()
+    omni = tiny(space, thinker=ONE_GPU).settled()
     before = ask(omni.client()).text
     with Traffic(omni) as traffic:
         message = omni.change(model={"source": "pvc://models/two"}).reported("NoGPUFree")
@@ -118,7 +116,7 @@ def test_with_one_gpu_a_surge_is_reported_and_with_none_requests_wait(space, fak
 @pytest.mark.thorough
 def test_several_thinkers_move_over_one_at_a_time(space, fake_gpus):
     fake_gpus(3)
-    thinker = {"replicas": 2, "resources": {"limits": {GPU: 1}}}
+    thinker = ONE_GPU | {"replicas": 2}
     omni = tiny(space, thinker=thinker, preprocessor={"replicas": 2}).settled()
     seen = []
 

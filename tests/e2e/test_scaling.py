@@ -1,19 +1,23 @@
 """Each tier follows its own load. The cluster has no Prometheus."""
 
+from contextlib import contextmanager
+
 import pytest
 
 from testbed import needs, samples
 from tests.e2e.adapter import external_metrics
-from tests.e2e.pipelines import tiny
+from tests.e2e.pipelines import TIERS, tiny, variables
 from tests.e2e.traffic import Traffic, ask, part, text
 from tests.e2e.waiting import eventually
 
 POLICY = {"minReplicas": 1, "maxReplicas": 2, "scaleDownDelay": "5s"}
+SLOTS = 4
 
 
 @pytest.fixture(scope="module")
 def _omni(module_space):
-    return tiny(module_space, thinker={"autoscaling": POLICY}, preprocessor={"autoscaling": POLICY})
+    thinker = {"autoscaling": POLICY, "pod": variables(OMNIPIPE_MAX_REQUESTS=SLOTS)}
+    return tiny(module_space, thinker=thinker, preprocessor={"autoscaling": POLICY})
 
 
 @pytest.fixture
@@ -33,19 +37,31 @@ def long_texts(omni):
     return Traffic(omni, lambda number: f"Story {number}", clients=8, tokens=300, pause=0)
 
 
-def distinct_videos(omni):
-    """Costly to decode and cheap to answer. A padding box at the end makes each a new file."""
-    video = samples.footage(seconds=8, fps=30, size=(1280, 720))
+@contextmanager
+def video_backlog(omni):
+    """Ten times more videos wait than the thinker has slots, and its load stays under 0.7."""
+    video = samples.footage(seconds=4, fps=30, size=(1280, 720))
+    loads = []
 
-    def content(number):
+    def content(number):  # A padding box at the end makes each a new file.
         return [part("video", video + b"\0\0\0\x10free" + number.to_bytes(8)), text("And this?")]
 
-    return Traffic(omni, content, clients=3, tokens=1, pause=0)
+    def measured():
+        if omni.total("preprocessor", "omnipipe_requests_in_flight") >= 11 * SLOTS:
+            loads.append(sum(omni.total(tier, "omnipipe_load", tier="thinker") for tier in TIERS))
+        return len(loads) >= 30  # longer than the 10 s over which load is averaged
+
+    with Traffic(omni, content, clients=12 * SLOTS, tokens=1, pause=0) as traffic:
+        traffic.goes_on()
+        eventually(measured, period=0.5)
+        yield
+    print(f"thinker load was at most {max(loads):.2f}")
+    assert max(loads) < 0.7
 
 
 @pytest.mark.parametrize(
     ("burst", "busy", "idle"),
-    [(distinct_videos, "preprocessor", "thinker"), (long_texts, "thinker", "preprocessor")],
+    [(video_backlog, "preprocessor", "thinker"), (long_texts, "thinker", "preprocessor")],
 )
 def test_a_burst_scales_its_own_tier_up_and_back_down(omni, release, burst, busy, idle):
     processes, decisions = omni.processes(idle), scalings(omni, idle)

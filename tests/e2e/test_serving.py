@@ -2,8 +2,6 @@
 
 import pytest
 
-from omnipipe.checkpoint import obtain
-from omnipipe.protocol.settings import ModelSettings
 from omnipipe_operator.cluster.watches import WATCHED
 from testbed import needs, samples
 from tests.e2e.pipelines import DeployedPipeline
@@ -14,8 +12,7 @@ EXAMPLE = needs.ROOT / "examples/cpu.yaml"
 
 
 @pytest.fixture(scope="module")
-def smol(module_space, storage):
-    storage.put(obtain(ModelSettings(), weights=True).folder, "smolvlm2")
+def smol(module_space, smolvlm2):
     module_space.kubectl("apply", "-f", EXAMPLE)
     module_space.kubectl("wait", "--for=condition=Ready", "--timeout=10m", "-f", EXAMPLE)
     return DeployedPipeline(module_space, "smol")

@@ -1,13 +1,14 @@
-"""images/thinker, on a stand-in for SGLang's image, serves the tiny Qwen3-Omni on the CPU."""
+"""images/thinker, on a stand-in for SGLang's image, serves on the CPU."""
 
-import os
-
+import openai
 import pytest
 
 from testbed import samples
 from testbed.stack import Stack
-from tests.e2e.pipelines import MODEL, tiny
-from tests.e2e.traffic import part, text
+from tests.e2e.building import REUSE
+from tests.e2e.pipelines import MODEL, has_restarted, tiny
+from tests.e2e.traffic import begin, part, text
+from tests.e2e.waiting import eventually
 from tests.images import sealed
 
 pytestmark = pytest.mark.sglang
@@ -17,7 +18,7 @@ TOKENS = 8
 
 @pytest.fixture(scope="module")
 def thinker_image(images):
-    if os.environ.get("E2E_REUSE"):
+    if REUSE:
         return images.name("thinker")
     base = images.build("sglang-stand-in", "tests/images/sglang_stand_in/Dockerfile")
     return images.build("thinker", "images/thinker/Dockerfile", f"--build-arg=BASE_IMAGE={base}")
@@ -47,6 +48,35 @@ def answer(client):
 
 def logprobs(completion):
     return [token.logprob for token in completion.choices[0].logprobs.content]
+
+
+def test_real_weights_name_the_cat_and_a_frozen_engine_is_restarted(
+    space, storage, thinker_image, smolvlm2
+):
+    thinker = {"engine": "sglang", "image": thinker_image, "stallTimeout": "45s"}
+    patient = {"limits": {"thinkerTimeout": "15m"}}
+    smol = tiny(space, model={"source": smolvlm2}, thinker=thinker, media=patient).settled(900)
+    client = smol.client()
+    cat = [part("image", samples.photo("cat"), detail="low"), text("What animal is this?")]
+
+    def animal():
+        messages = [{"role": "user", "content": cat}]
+        reply = client.chat.completions.create(
+            model=MODEL, messages=messages, temperature=0, max_tokens=24, timeout=1200
+        )
+        print(reply.choices[0].message.content)
+        return reply.choices[0].message.content.lower()
+
+    assert "cat" in animal()
+    assert smol.total("thinker", "sglang:prompt_tokens_total") > 64
+
+    (pod,) = smol.pods("thinker")
+    story = begin(smol.client(), "Write a long story about a lighthouse.", 1000)
+    eventually(lambda: story.first_token, period=0.05)
+    storage.signal(pod, "STOP", title="sglang::scheduler")
+    assert "cat" in animal()  # It has no token yet, so it waits for a thinker that works.
+    assert isinstance(story.error, openai.APIError) and story.error.code == "thinker_failed"
+    assert has_restarted(space, pod)
 
 
 def test_a_pipeline_on_sglang_sees_and_hears_as_the_transformers_engine_does(

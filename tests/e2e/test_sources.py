@@ -2,22 +2,21 @@
 
 import pytest
 
+from omnipipe_operator.children import names
 from testbed import tiny as checkpoints
 from tests.checkpoint.hub import TOKEN
 from tests.checkpoint.s3 import s3_server
-from tests.e2e.pipelines import metrics_page, tiny
+from tests.e2e.pipelines import PATIENT, metrics_page, tiny
 from tests.e2e.traffic import ask
 from tests.e2e.waiting import eventually
 
 WEIGHTS = "model.safetensors"
 
 
-def test_thinkers_share_a_cache_outlive_a_killed_download_and_keep_their_commit(
-    space, storage, hub
-):
+def test_a_killed_download_is_redone_at_the_same_commit_and_thinkers_share_it(space, storage, hub):
     commit = hub.publish("acme/tiny", checkpoints.checkpoint("smolvlm"), access="private")
     hub.stall = WEIGHTS
-    space.secret("hub", hub.env | {"HF_TOKEN": TOKEN})
+    space.secret("hub", hub.env | PATIENT | {"HF_TOKEN": TOKEN})
     cache = storage.empty_claim(space, "cache")
     model = {"source": "hf://acme/tiny", "secretRef": {"name": "hub"}, "cacheClaim": "cache"}
     omni = tiny(space, model=model)
@@ -27,7 +26,8 @@ def test_thinkers_share_a_cache_outlive_a_killed_download_and_keep_their_commit(
     hub.publish("acme/tiny", checkpoints.checkpoint("smolvlm", seed=1), access="private")
     preprocessors = omni.processes("preprocessor")
     assert storage.run(f"find {cache} -name '*.incomplete'")
-    storage.signal(*omni.pods("thinker"), "KILL")
+    assert not omni.pods("thinker")
+    storage.signal(*space.list("Pod", f"{names.TIER}=weights"), "KILL")
     hub.resume.set()
     omni.change(thinker={"replicas": 2}).settled()
 

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, field
 
 from testbed import samples
-from tests.e2e.pipelines import MODEL
+from tests.e2e.pipelines import ApiClient
 from tests.e2e.waiting import eventually
 
 
@@ -33,7 +33,7 @@ class StreamedAnswer:
         """A tiny model runs to the maximum, so an answer with fewer tokens was cut short."""
         try:
             with client.chat.completions.create(
-                model=MODEL,
+                model=client.model,
                 messages=[{"role": "user", "content": content}],
                 max_tokens=tokens,
                 temperature=0,
@@ -75,15 +75,25 @@ def mixed(number):
     return [part("image", picture, detail="low"), prompt]
 
 
-class Traffic:
-    """Clients that ask again and again. Leaving the block asserts that no request failed."""
+def hello(_):
+    """Always the same prompt, so that an answer's text tells which weights gave it."""
+    return "Hello"
 
-    def __init__(self, pipeline, content=mixed, clients=2, tokens=24, pause=0.25):
+
+class Traffic:
+    """Clients that ask again and again. Leaving the block asserts that no request failed.
+
+    `target` is a pipeline, or a client. An error for which `excuse` is true is no failure.
+    """
+
+    def __init__(self, target, content=mixed, clients=2, tokens=24, pause=0.25, excuse=None):
+        self._client = target if isinstance(target, ApiClient) else target.client()
+        self._excuse = excuse or (lambda _: False)
         self.answers = []
-        self._pipeline, self._content, self._tokens, self._pause = pipeline, content, tokens, pause
+        self._content, self._tokens, self._pause = content, tokens, pause
         self._stop = threading.Event()
         self._threads = [
-            threading.Thread(target=self._run, args=(pipeline.client(), n, clients), daemon=True)
+            threading.Thread(target=self._run, args=(n, clients), daemon=True)
             for n in range(clients)
         ]
 
@@ -100,28 +110,26 @@ class Traffic:
         self._stop.set()
         for thread in self._threads:
             thread.join()
-        failures = [(answer.error, answer.error.__cause__) for answer in self.failed]
+        failures = [(e, e.__cause__) for e in self.errors if not self._excuse(e)]
         print(f"{len(self.answers)} requests; the longest took {self.longest:.1f} s")
         assert not failures, f"{len(failures)} of {len(self.answers)} failed: {failures[:5]}"
 
     @property
-    def failed(self):
-        return [answer for answer in self.answers if answer.error]
+    def errors(self):
+        return [answer.error for answer in self.answers if answer.error]
 
     @property
     def longest(self):
         return max(answer.ended - answer.began for answer in self.answers)
 
-    def goes_on(self):
-        """Waits for one more answer."""
-        count = len(self.answers)
-        eventually(lambda: len(self.answers) > count, 600, period=0.05)
+    def goes_on(self, answers=1):
+        """Waits for that many more answers."""
+        count = len(self.answers) + answers
+        eventually(lambda: len(self.answers) >= count, 600, period=0.05)
 
-    def _run(self, client, number, step):
-        with client:
-            while not self._stop.is_set():
-                self.answers.append(
-                    StreamedAnswer().receive(client, self._content(number), self._tokens)
-                )
-                number += step
-                self._stop.wait(self._pause)
+    def _run(self, number, step):
+        while not self._stop.is_set():
+            content = self._content(number)
+            self.answers.append(StreamedAnswer().receive(self._client, content, self._tokens))
+            number += step
+            self._stop.wait(self._pause)

@@ -17,7 +17,7 @@ from omnipipe.protocol import ports
 from testbed import needs
 from testbed.stack import Metrics
 from testbed.tiny import checkpoint
-from tests.e2e.pipelines import kill, metrics_page, serves, tiny
+from tests.e2e.pipelines import TIERS, kill, metrics_page, serves, tiny
 from tests.e2e.soak.clients import Clients
 from tests.e2e.soak.replies import fault
 from tests.e2e.soak.vitals import Vitals
@@ -27,7 +27,6 @@ MINUTES = int(os.environ.get("SOAK_MINUTES", "30"))
 LOADS = (0.5, 0.5, 3)
 """The request rate in each minute, as a multiple of the measured capacity."""
 VICTIMS = ("thinker", "preprocessor", "thinker", "preprocessor", "operator")
-TIERS = ("preprocessor", "thinker")
 SLOTS = 4
 """Requests that each thinker takes at once, and that each preprocessor queues."""
 SLOWEST = 2
