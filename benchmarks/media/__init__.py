@@ -7,7 +7,7 @@ HTTP or a socket in it.
 
 import os
 
-from benchmarks.media import memory, speed
+from benchmarks.media import memory, ranges, speed
 from benchmarks.rows import Row
 from testbed.memory import in_new_process
 
@@ -17,6 +17,6 @@ def measure() -> list[Row]:
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {max(cores)})
     try:
-        return [*in_new_process(speed.rows), *memory.rows()]
+        return [*in_new_process(speed.rows), *in_new_process(ranges.rows), *memory.rows()]
     finally:
         os.sched_setaffinity(0, cores)

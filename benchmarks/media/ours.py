@@ -9,7 +9,8 @@ from blake3 import blake3
 from omnipipe.checkpoint import obtain
 from omnipipe.media import reading
 from omnipipe.media.cost import FIXED
-from omnipipe.media.probes import Probe
+from omnipipe.media.probes import PdfProbe
+from omnipipe.media.time_range import ALL, TimeRange
 from omnipipe.models.registry import planner_for
 from omnipipe.prompt.conversation import Attachment, Plan, Turn
 from omnipipe.prompt.planner import Planner
@@ -32,20 +33,30 @@ def planner(checkpoint: str) -> Planner:
     )
 
 
-def plan(path: Path, kind: Kind, checkpoint: str = CHECKPOINT) -> Plan:
+def digest_of(path: Path) -> bytes:
     hasher = blake3()
     with path.open("rb") as file:
         while chunk := file.read(wire.DATA_CHUNK_BYTES):
             hasher.update(chunk)
-    probe: Probe | int = FIXED
+    return hasher.digest()
+
+
+def plan(
+    path: Path,
+    kind: Kind,
+    checkpoint: str = CHECKPOINT,
+    time_range: TimeRange = ALL,
+    digest: bytes | None = None,
+) -> Plan:
+    probe: reading.SourceProbe | int = FIXED
     while isinstance(probe, int):
-        probe = reading.probe_within(probe, path, kind, LIMITS)
-    attachment = Attachment(path.name, hasher.digest(), probe, OPTIONS)
+        probe = reading.probe_within(probe, path, kind, LIMITS, time_range)
+    assert not isinstance(probe, PdfProbe)
+    attachment = Attachment(path.name, digest or digest_of(path), probe, OPTIONS)
     return planner(checkpoint).plan([Turn("user", (attachment,))], None, 1)
 
 
-def messages(path: Path, kind: Kind, checkpoint: str) -> Iterator[bytearray]:
-    planned = plan(path, kind, checkpoint)
+def messages(path: Path, planned: Plan) -> Iterator[bytearray]:
     yield wire.encode(Offer("", "", "", planned.prompt, Sampling(planned.max_tokens)))
     for decoding in planned.decodings:
         for array in reading.decode(path, decoding.target, LIMITS):  # type: ignore[arg-type]
@@ -57,4 +68,4 @@ def messages(path: Path, kind: Kind, checkpoint: str) -> Iterator[bytearray]:
 
 def send(path: Path, kind: Kind, checkpoint: str = CHECKPOINT) -> int:
     """Makes every message for the thinker, and counts their bytes."""
-    return sum(map(len, messages(path, kind, checkpoint)))
+    return sum(map(len, messages(path, plan(path, kind, checkpoint))))

@@ -52,6 +52,7 @@ def times_in_reference(family, indices, pattern):
         videos=[[np.zeros((len(indices), 64, 64, 3), np.uint8)]],
         video_metadata=[metadata],
         do_sample_frames=False,
+        return_tensors="pt",
     )
     return re.findall(pattern, processor.tokenizer.decode(inputs["input_ids"][0]))
 
@@ -79,7 +80,7 @@ def test_qwen3_omni_gets_the_frames_and_the_sound_of_qwens_tools(film, start, en
     assert frames_of(plan) == qwens_frames(start, end)
     assert sound.target.excerpt.time_range.start == (start or 0)
     seconds = (end or SECONDS) - (start or 0)
-    assert sound.target.samples == pytest.approx(16000 * seconds, abs=0 if end else 400)
+    assert sound.target.samples == pytest.approx(16000 * seconds, abs=0.01 if end else 400)
     assert pictures.medium.spans[0].start < sound.medium.spans[0].start
 
 

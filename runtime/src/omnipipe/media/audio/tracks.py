@@ -11,6 +11,7 @@ from av.audio.stream import AudioStream
 from av.container import InputContainer
 
 from omnipipe.media.ffmpeg.containers import (
+    HEADERLESS,
     Packet,
     audio_track,
     open_container,
@@ -102,7 +103,9 @@ def decoded(decoder: av.AudioCodecContext, packet: Packet | None) -> list[av.Aud
 def _playable_track(container: InputContainer) -> AudioStream:
     track = audio_track(container)
     if track is None:
-        raise invalid("the file has no audio track")
+        # FFmpeg now and then takes bare samples for a stream of video frames.
+        hint = "; raw PCM needs a WAV header" if container.format.name in HEADERLESS else ""
+        raise invalid(f"the file has no audio track{hint}")
     if track.codec_context is None:
         raise invalid("the audio's codec is not supported; AAC, MP3, Opus, FLAC and PCM are")
     return track
