@@ -1,4 +1,4 @@
-"""Writing results into the last column of the table in docs/models.md."""
+"""Writing results into the last column of the table in docs/reference/models.md."""
 
 import re
 import statistics
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.rows import Row
 
-PAGE = Path(__file__).resolve().parents[2] / "docs/models.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/reference/models.md"
 
 
 def filled(page: str, results: Mapping[str, Sequence[Row]]) -> str:
