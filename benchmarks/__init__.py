@@ -1,1 +1,1 @@
-"""Side-by-side measurements. `python -m benchmarks` rewrites docs/performance.md."""
+"""Side-by-side measurements. `python -m benchmarks` rewrites docs/reference/performance.md."""

@@ -1,4 +1,4 @@
-"""Writing results into docs/performance.md: a table between each suite's markers, and the chart."""
+"""Writing results into the performance page: each suite's table, and the chart."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.rows import Row, table
 
-PAGE = Path(__file__).resolve().parent.parent / "docs/performance.md"
+PAGE = Path(__file__).resolve().parent.parent / "docs/reference/performance.md"
 CHART = PAGE.with_suffix(".svg")
 
 _MET, _MISSED = "#2a7ab0", "#d9822b"
