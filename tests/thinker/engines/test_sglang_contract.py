@@ -50,7 +50,7 @@ def test_all_that_is_imported_is_in_the_contract():
 
 def test_sglang_knows_each_variable_that_is_set():
     ours = (SOURCE / "thinker/engines/sglang/compat/environment.py").read_text()
-    modules = ("srt.environ", "srt.utils.common")
+    modules = ("srt.environ", "srt.utils.common", "srt.utils.log_utils", "srt.utils.network")
     theirs = "".join(contract.path_of(module).read_text() for module in modules)
     names = set(re.findall(r"\bSGLANG_\w+", ours))
     assert len(names) > 10
@@ -60,11 +60,12 @@ def test_sglang_knows_each_variable_that_is_set():
 @pytest.mark.parametrize(
     ("module", "text"),
     [
-        ("srt.configs.model_config", "User-specified context_length"),
+        ("srt.configs.model_config", '"User-specified"'),
+        ("srt.configs.model_config", "Warning: {reason} context_length"),
         ("srt.model_executor.runner_backend_utils", "Possible solutions:"),
         ("srt.mem_cache.kv_cache_configurator", "Raise --mem-fraction-static"),
         ("srt.entrypoints.engine", "exit code: {"),
-        ("srt.managers.scheduler", "Scheduler hit an exception: {traceback}"),
+        ("srt.managers.scheduler", "Scheduler hit an exception: {traceback.format_exc()}"),
     ],
 )
 def test_sglang_still_writes_the_text_that_is_matched(module, text):
