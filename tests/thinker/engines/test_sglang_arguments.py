@@ -131,7 +131,7 @@ def test_an_unknown_or_fixed_argument_is_refused_by_name(parsed, argument):
 
 
 def test_the_manual_names_only_arguments_that_exist(parsed):
-    page = (needs.ROOT / "docs/engines.md").read_text()
+    page = (needs.ROOT / "docs/reference/engines.md").read_text()
     table = page[page.index("| arguments | value |") :].split("\n\n")[0]
     named = [
         name for row in table.splitlines() for name in re.findall("`--(.+?)`", row.split("|")[1])

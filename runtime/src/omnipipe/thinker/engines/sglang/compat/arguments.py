@@ -64,7 +64,7 @@ def command_line(config: EngineConfig, given: list[str]) -> Namespace:
         flag = "--" + changed[0].replace("_", "-")
         parser.error(
             f"{flag} cannot be changed here; the model, its context length, --dtype and --gpus "
-            "are the thinker's own settings, and docs/engines.md lists what else is fixed"
+            "are the thinker's own settings, and docs/reference/engines.md lists the rest"
         )
     if quantisation := quantisation_of(config.checkpoint):
         packed = config.hardware.gpus and config.hardware.dtype_name != "float32"
