@@ -139,15 +139,17 @@ class KubeApi:
         body: object = None,
         style: str = "application/json",
     ) -> Manifest:
-        request = await self._client.param_serialize(
+        # The body goes around this call, which would spend longer on it than sending it takes.
+        _, url, headers, *_ = await self._client.param_serialize(
             method,
             path,
             query_params=list((query or {}).items()),
             header_params={"Content-Type": style, "Accept": "application/json"},
-            body=body,
             auth_settings=["BearerToken"],
         )
-        response = await self._client.call_api(*request, _request_timeout=_TIMEOUT)
+        response = await self._client.call_api(
+            method, url, headers, body, _request_timeout=_TIMEOUT
+        )
         answer = await response.read()
         if response.status == HTTPStatus.UNAUTHORIZED:  # tokens expire; the caller tries again
             await _log_in(self._client.configuration)
