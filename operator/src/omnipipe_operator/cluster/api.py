@@ -73,6 +73,8 @@ async def connect() -> client.ApiClient:
     # No limit: a burst of writes must not keep the Lease waiting for a connection.
     found = client.Configuration()
     found.connection_pool_maxsize = 0
+    # Otherwise aiohttp looks for proxies and for .netrc, in a thread, on every call.
+    found.client_session_kwargs = {"trust_env": False}
     await _log_in(found)
     return client.ApiClient(found, "User-Agent", OPERATOR)
 
