@@ -87,6 +87,7 @@ generate: install ## Rewrite the CRD, the dashboards, the generated docs and the
 	$(BIN)/python -m omnipipe_operator.generate
 	$(BIN)/python -m monitoring
 	$(BIN)/python -m scripts.settings_page
+	$(BIN)/python -m scripts.which_gpu_page
 	$(BIN)/python -m tests.surface.snapshots
 
 lock: install ## Pin the development environment and the images, under SGLang's own pins
