@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import typer
 
 from omnipipe import __version__
-from omnipipe.cli import cache, fit
+from omnipipe.cli import cache
 from omnipipe.cli.options import GroupedHelp, Values, settings_from, with_flags
 from omnipipe.cli.question import Question, check_source, text_and_sources
 from omnipipe.cli.terminal import printable
@@ -245,7 +245,6 @@ def inspect(
     print(inspection.json() if as_json else inspection.text())
 
 
-command()(fit.fit)
 command()(cache.download)
 command()(cache.prune)
 
