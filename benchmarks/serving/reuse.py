@@ -25,7 +25,7 @@ def second_question(stack: Stack, rounds: int) -> list[Row]:
     return [
         Row(f"preprocessor CPU, {name}", "ms", second[0], 20, first[0], "the first question"),
         Row(f"pixels sent, {name}", "bytes", second[1], 0),
-        Row(f"tower output, {name}", "rows", second[2], 0),
+        Row(f"encoder output, {name}", "embeddings", second[2], 0),
     ]
 
 
@@ -55,7 +55,7 @@ def arithmetic(endpoint: Endpoint) -> list[Row]:
             for answer in run.answers
         ]
         return Row(
-            f"the towers' and the engine's share of the time to first token, {load.name}",
+            f"the encoders' and the engine's share of the time to first token, {load.name}",
             "%",
             shares,
             None,

@@ -94,7 +94,7 @@ def gaps(stack: Stack, endpoint: Endpoint, rounds: int) -> list[Row]:
     return [
         Row(measure, "ms", beside, 1 / 1.5, alone, "no videos"),
         Row(
-            "CPU that receiving a video and its towers take on the engine's core", "ms", work, None
+            "CPU that receiving a video and encoding it take on the engine's core", "ms", work, None
         ),
     ]
 

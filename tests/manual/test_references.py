@@ -39,7 +39,7 @@ def test_every_link_leads_somewhere():
 
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"(?m)^\| \[.*?\]\(docs/(.*?)\)", prose(ROOT / "README.md")))
-    assert listed == {page.name for page in (ROOT / "docs").glob("*.md")}
+    assert listed == {f"{page.parent.name}/{page.name}" for page in ROOT.glob("docs/*/*.md")}
 
 
 def test_every_make_target_exists():
@@ -59,7 +59,7 @@ def test_every_flag_exists():
     ours = {flag for p in PARAMETERS for flag in (*p.opts, *p.secondary_opts)}
     sglang = Path((find_spec("sglang") or missing("SGLang is not installed")).origin).parent
     arguments = [sglang / "srt/server_args.py", *sglang.glob("srt/arg_groups/**/*.py")]
-    arguments += ROOT.glob("runtime/src/omnipipe/thinker/engines/*/*.py")
+    arguments += ROOT.glob("runtime/src/omnipipe/thinker/engines/**/*.py")
     arguments += ROOT.glob("benchmarks/serving/*.py")
     theirs = "".join(file.read_text() for file in arguments).replace("_", "-")
 

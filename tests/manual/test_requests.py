@@ -18,7 +18,7 @@ REQUESTS = [
     example
     for example in examples("sh")
     if example.words[0] == "curl"
-    or example.words[:2] in (["omnipipe", "ask"], ["omnipipe", "inspect"])
+    or example.words[:2] in (["omnipipe", "ask"], ["omnipipe", "inspect"], ["omnipipe", "batch"])
 ]
 
 
@@ -37,6 +37,8 @@ def home(tmp_path_factory, tiny_omni):
     (folder / "talk.m4a").write_bytes(samples.tone(0.5))
     for name in ("clip.mp4", "clip.mov"):
         (folder / name).write_bytes(samples.clock_video(1, size=(160, 96), sound=True))
+    (folder / "photos").mkdir()
+    (folder / "photos/cat.jpg").symlink_to(folder / "cat.jpg")
     (folder / "Qwen").mkdir()
     (folder / "Qwen/Qwen3-Omni-30B-A3B-Instruct").symlink_to(tiny_omni)
     (folder / ".venv").symlink_to(sys.prefix)
@@ -67,4 +69,7 @@ def test_a_command_that_asks_gets_an_answer(server, home, example):
     command = ["bash", "-euo", "pipefail", "-c", example.text.replace(ADDRESS, server.address)]
     done = subprocess.run(command, cwd=home, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout
+    if "batch" in example.words:
+        assert '"answer"' in (home / "answers.jsonl").read_text()
+    else:
+        assert done.stdout

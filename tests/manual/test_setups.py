@@ -58,7 +58,7 @@ def check_resource(text):
 
 def check_server(name, arguments):
     values = PROGRAMS["omnipipe"].commands[name].make_context(name, arguments).params
-    for settings in SETTINGS[name]:
+    for settings in SETTINGS.get(name, ()):
         settings_from(settings, {key: value for key, value in values.items() if value != ()})
 
 

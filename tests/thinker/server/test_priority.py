@@ -10,7 +10,6 @@ from omnipipe.thinker.server.priority import OVERTAKE_SECONDS, Priority
 from omnipipe.thinker.server.workload import Needs
 from testbed import tiny
 from testbed.stack import Tier
-from tests.preprocessor.asking import ROUTE, answered, body, new_picture, part
 from tests.thinker.client import until
 from tests.thinker.local import ROW_BYTES, key_of, local, picture
 
@@ -46,6 +45,9 @@ async def test_a_medium_that_cannot_be_sent_yet_is_accepted_only_from_the_cache(
 
 @pytest.mark.slow
 async def test_a_stream_of_small_pictures_does_not_starve_one_that_needs_the_whole_cache():
+    # Here, since a GPU machine that has no PyAV must still be able to collect this file.
+    from tests.preprocessor.asking import ROUTE, answered, body, new_picture, part
+
     async def ask(size, **fields):
         request = body(part("image", new_picture(size)), **fields)
         return answered(await http.post(ROUTE, json=request))
