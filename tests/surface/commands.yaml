@@ -77,6 +77,7 @@ omnipipe inspect:
   --audio-target-sr: option, $OMNIPIPE_AUDIO_TARGET_SR
   --context-length: option, $OMNIPIPE_CONTEXT_LENGTH
   --detail: option, default auto
+  --end: option
   --image-max-pixels: option, $OMNIPIPE_IMAGE_MAX_PIXELS
   --image-min-pixels: option, $OMNIPIPE_IMAGE_MIN_PIXELS
   --json: option, default False
@@ -88,6 +89,7 @@ omnipipe inspect:
   --model-digest: option, $OMNIPIPE_MODEL_DIGEST
   --model-version: option, $OMNIPIPE_MODEL_VERSION
   --save: option
+  --start: option
   --use-audio-in-video/--no-use-audio-in-video: option, $OMNIPIPE_USE_AUDIO_IN_VIDEO
   --video-fps: option, $OMNIPIPE_VIDEO_FPS
   --video-max-frames: option, $OMNIPIPE_VIDEO_MAX_FRAMES

@@ -152,7 +152,8 @@ def test_replies_have_the_fields_that_are_described_and_no_others(front, tiny_om
             reader.check(RESPONSES, front.http.post(RESPONSES, json=sent).raise_for_status())
 
     scored = {"include[]": "logprobs"}
-    for form in (scored, scored | {"stream": "true"}, {"response_format": "text"}):
+    formats = ({"response_format": name} for name in ("text", "verbose_json"))
+    for form in (scored, scored | {"stream": "true"}, *formats):
         sent = {"data": form | {"max_completion_tokens": 2}, "files": {"file": samples.tone(0.3)}}
         reader.check(TRANSCRIPTIONS, front.http.post(TRANSCRIPTIONS, **sent).raise_for_status())
 

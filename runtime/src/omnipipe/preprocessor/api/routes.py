@@ -1,8 +1,6 @@
 """The routes that go through the pipeline."""
 
-from functools import partial
-
-from omnipipe.preprocessor.api import completions, generate, tokens, transcriptions
+from omnipipe.preprocessor.api import completions, generate, tokens
 from omnipipe.preprocessor.api.chat.parsing import parse_chat
 from omnipipe.preprocessor.api.chat.reply import ChatReply
 from omnipipe.preprocessor.api.chat.schema import ChatRequest
@@ -10,6 +8,7 @@ from omnipipe.preprocessor.api.chat.shapes import ChatChunk, ChatCompletion
 from omnipipe.preprocessor.api.common.route import Route as Route
 from omnipipe.preprocessor.api.generate_reply import GenerateReply, GenerateResult
 from omnipipe.preprocessor.api.responses.route import ROUTE as RESPONSES
+from omnipipe.preprocessor.api.transcription.route import ROUTE as TRANSCRIPTIONS
 
 ROUTES = (
     Route(
@@ -63,15 +62,5 @@ ROUTES = (
         whole=tokens.Detokenized,
         events=(),
     ),
-    Route(
-        name="transcription",
-        path="/v1/audio/transcriptions",
-        parser=lambda kind: partial(transcriptions.parse_transcription, content_type=kind),
-        reply=transcriptions.TranscriptionReply,
-        summary="Write down speech.",
-        request=transcriptions.TranscriptionRequest,
-        whole=transcriptions.Transcript,
-        events=(transcriptions.TranscriptDelta, transcriptions.TranscriptDone),
-        takes_json=False,
-    ),
+    TRANSCRIPTIONS,
 )
