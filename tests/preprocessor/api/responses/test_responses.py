@@ -10,7 +10,9 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 
 from omnipipe.preprocessor.api.responses import stateless
+from omnipipe.preprocessor.api.responses.items import OutputItems
 from omnipipe.preprocessor.api.responses.parsing import parse_response
+from omnipipe.preprocessor.output.delta import Delta, ToolCallDelta
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.exchange import End, Failed, Tokens
 from testbed import samples
@@ -179,6 +181,16 @@ def test_a_refusal_names_this_routes_field_and_what_to_send(fields, param, words
     assert refusal.value.param == param
     assert words in refusal.value.message
     assert "messages" not in str(refusal.value)
+
+
+def test_a_call_may_end_in_the_same_delta_as_later_text():
+    items = OutputItems("0" * 32, reasoning_as_summary=False, text_in_ids=False)
+    first = Delta("\n", calls=[ToolCallDelta(0, "time", "{")])
+    last = Delta("Done.", calls=[ToolCallDelta(0, "", "}")], finish_reason="stop")
+    for delta in (first, last):
+        list(items.add(delta, []))
+    call, message = items.done
+    assert (call["arguments"], message["content"][0]["text"]) == ("{}", "\nDone.")
 
 
 @pytest.mark.slow

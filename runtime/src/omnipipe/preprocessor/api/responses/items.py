@@ -140,6 +140,10 @@ class OutputItems:
         self._held_logprobs: list[Logprob] = []
 
     def add(self, delta: Delta, logprobs: Sequence[Logprob]) -> Iterator[Event]:
+        calls = by_call(delta.calls)
+        if calls and not calls[0].name:  # the rest of the open call, before any text after it
+            assert isinstance(self._open, _Call)
+            yield self._open.add(calls.pop(0).arguments)
         if delta.reasoning:
             if not isinstance(item := self._open, _Reasoning):
                 name, index = self._next()
@@ -152,12 +156,10 @@ class OutputItems:
         is_all = delta.finish_reason and not (self._open or delta.calls)
         if self._held_text.strip() or is_all or (is_open and (delta.text or logprobs)):
             yield from self._write_text()
-        for call in by_call(delta.calls):
-            if call.name:
-                yield from self._begin(_Call(*self._next(), call.name))
-            assert isinstance(self._open, _Call)
+        for call in calls:
+            yield from self._begin(begun := _Call(*self._next(), call.name))
             if call.arguments:
-                yield self._open.add(call.arguments)
+                yield begun.add(call.arguments)
         if delta.finish_reason:
             is_call = isinstance(self._open, _Call)
             is_cut = delta.call_is_cut if is_call else delta.finish_reason == "length"
