@@ -90,7 +90,7 @@ def _ask(route: Route) -> Node:
     if not route.takes_json:
         file = {"type": "string", "format": "binary"}
         body = {"allOf": [body, {"properties": {"file": file}, "required": ["file"]}]}
-        takes, content = "multipart/form-data", content | _TEXT
+        takes, content = "multipart/form-data", content | _TEXT | {"text/vtt": _TEXT["text/plain"]}
         headers = headers | {"X-Finish-Reason": "Of a whole reply: `length` if it was cut."}
     answer = {
         "description": _EVENTS if route.events else "The result.",

@@ -9,7 +9,6 @@ from msgspec import structs
 from omnipipe.media.probes import Source
 from omnipipe.preprocessor.api.common import schema
 from omnipipe.preprocessor.api.common.served_model import ServedModel
-from omnipipe.preprocessor.api.common.sources import Sources as Sources
 from omnipipe.preprocessor.api.common.validation import B, shortened, unsupported, validate
 from omnipipe.preprocessor.output.detokenizer import DetokenizerOptions
 from omnipipe.preprocessor.request import Request

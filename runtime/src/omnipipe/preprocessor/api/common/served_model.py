@@ -32,7 +32,6 @@ class ReplyOptions:
     """The client's own name for the reply."""
     token_texts: bool = False
     """Whether log-probabilities that come with ids have their tokens' text too."""
-    plain_text: bool = False
     prompt_logprobs: int | None = None
     """The number of alternatives for each of the prompt's tokens, if the thinker scores them."""
     prompt_logprobs_from: int = 0
