@@ -46,7 +46,11 @@ def watch(kube: Kube, kind: str, selector: str = "") -> Iterator[Manifest]:
     query = {"watch": "true", "labelSelector": selector}
     while True:  # the API server drops a watcher that falls behind
         with kube.http.stream("GET", kube.path(kind), params=query, timeout=600) as events:
-            yield from (json.loads(line)["object"] for line in events.iter_lines())
+            if events.status_code == 429:  # its cache of a new CRD is still being filled
+                time.sleep(1)
+                continue
+            lines = events.raise_for_status().iter_lines()
+            yield from (json.loads(line)["object"] for line in lines)
 
 
 def converge(kube: Kube, pipelines: list[str]) -> float:
