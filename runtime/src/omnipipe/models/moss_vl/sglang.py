@@ -38,7 +38,9 @@ class MossVLSGLangModel(SGLangModel, MossVLForConditionalGeneration):  # type: i
             cross_attention_states=states and states.embeddings,
             cross_attention_mask=None,
             full_text_row_masked_out_mask=(
-                self.get_full_text_row_masked_out_mask(batch) if attends else None
+                MossVLForConditionalGeneration.get_full_text_row_masked_out_mask(self, batch)
+                if attends
+                else None
             ),
             forward_batch=batch,
             skip_cross_attention=not attends,

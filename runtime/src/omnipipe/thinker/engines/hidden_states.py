@@ -15,8 +15,8 @@ Copy = tuple[Indexes, torch.Tensor]
 
 def spans_in_order(prompt: Prompt) -> Indexes:
     """The spans of all media, with their embeddings numbered through the prompt."""
-    spans: Indexes = np.concatenate([spans_of(medium) for medium in prompt.media])
-    spans = spans[spans[:, 0].argsort()]
+    unordered = np.concatenate([spans_of(medium) for medium in prompt.media])
+    spans: Indexes = unordered[unordered[:, 0].argsort()]
     spans[:, 2] = spans[:, 1].cumsum() - spans[:, 1]
     return spans
 

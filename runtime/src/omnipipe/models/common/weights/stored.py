@@ -1,6 +1,6 @@
 """A checkpoint's tensors, grouped into weights: a quantised weight is stored as several."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -59,7 +59,9 @@ class StoredWeights:
         """In the order of the files."""
         self._folder = checkpoint.folder
         self._shards: dict[str, str] = {}
-        self._open = lru_cache(2)(lambda shard: safe_open(checkpoint.folder / shard, "pt"))
+        self._open: Callable[[str], Any] = lru_cache(2)(
+            lambda shard: safe_open(checkpoint.folder / shard, "pt")
+        )
         self._checked: set[object] = set()
         for shard in shards(checkpoint.folder):
             try:

@@ -2,6 +2,7 @@
 
 import json
 from argparse import Namespace
+from typing import Any
 
 from sglang.srt.server_args import ServerArgs
 
@@ -79,7 +80,7 @@ def command_line(config: EngineConfig, given: list[str]) -> Namespace:
 
 def quantization_config(quantisation: Quantisation) -> dict[str, object]:
     """For SGLang, which reads only a top-level one. `WeightLoader` does the ignore lists' job."""
-    declared = dict(quantisation.declared) | {"quant_method": quantisation.method}
+    declared: dict[str, Any] = {**quantisation.declared, "quant_method": quantisation.method}
     if quantisation.method == "gptq" and not declared.get("sym", True):
         raise StartError(
             StartFailure.UNSUPPORTED_ARCHITECTURE,
