@@ -165,6 +165,14 @@ def _cold_starts() -> list[Panel]:
     phases = f"avg by (phase) ({ONE.series(metrics.START_PHASE_SECONDS)})"
     return [
         graph(
+            "Before a thinker's start",
+            "For the newest thinker: the Job that downloads the weights, the wait for a node with "
+            "a free GPU, and the pull of the image.",
+            "s",
+            {"{{phase}}": ONE.greatest(operator.START_WAIT_SECONDS, "phase")},
+            stacked=True,
+        ),
+        graph(
             "A thinker's start",
             "The mean time that each phase took, over the thinkers that are running.",
             "s",

@@ -190,7 +190,7 @@ def rules():
 
 def test_every_alert_has_a_case_and_advice(rules):
     assert rules.keys() == CASES.keys()
-    manual = (needs.ROOT / "docs/monitoring.md").read_text()
+    manual = (needs.ROOT / "docs/guides/monitoring.md").read_text()
     assert [name for name in rules if f"`{name}`" not in manual] == []
 
 

@@ -14,7 +14,7 @@ DECLARED = [
     if isinstance(value, metrics.Metric)
 ]
 NAMES = {metric.name for metric in DECLARED}
-MANUAL = (ROOT / "docs/monitoring.md").read_text()
+MANUAL = (ROOT / "docs/reference/metrics.md").read_text()
 
 
 def named_in(text):

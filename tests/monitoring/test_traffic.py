@@ -4,17 +4,24 @@ There is no node. The test plays the kubelet: it starts each tier on a loopback 
 and gives that address to a Pod made from the operator's template.
 """
 
+import copy
+import os
 import secrets
+import subprocess
+import sys
 from contextlib import ExitStack
+from datetime import UTC, datetime
 
 import httpx
 import pytest
 
 from omnipipe.protocol import ports
+from omnipipe_operator.children import jobs, names
 from testbed import needs
 from testbed.cluster.control_plane import RELEASE, Operator, control_plane, install, total
 from testbed.cluster.resources import resource
-from testbed.stack import Tier, eventually
+from testbed.stack import Tier, eventually, free_port
+from tests.checkpoint.hub import hub_server
 from tests.monitoring.chart import alerts, dashboards, rendered
 from tests.monitoring.prometheus import lint, prometheus, scrape_job
 from tests.monitoring.traffic import ANSWERED, send_traffic
@@ -38,30 +45,51 @@ def plane(folder):
 
 
 @pytest.fixture(scope="module")
-def tiers(tiny_omni):
+def tiers(tiny_omni, folder):
     subnet = f"127.{1 + secrets.randbelow(254)}.{secrets.randbelow(256)}"
     metrics = f"--metrics-port={ports.METRICS}"
     with ExitStack() as stack:
         thinker = Tier("thinker", tiny_omni, metrics, "--gpus=0", "--speech", host=f"{subnet}.1")
         stack.callback(thinker.stop)
-        flags = (metrics, f"--thinkers={thinker.address}")
+        (keys := folder / "keys").mkdir()
+        (keys / "team-a").write_text("unused")  # the key that Tier's client sends
+        flags = (metrics, f"--thinkers={thinker.address}", f"--api-keys={keys}")
         preprocessor = Tier("preprocessor", tiny_omni, *flags, host=f"{subnet}.2")
         stack.callback(preprocessor.stop)
         yield {"preprocessor": preprocessor, "thinker": thinker}
 
 
 @pytest.fixture(scope="module")
-def pods(tiers, plane, folder):
+def download(tiny_omni, folder):
+    """The URL of the metrics of an `omnipipe download` that is half-way through."""
+    with hub_server() as hub:
+        hub.publish("acme/one", tiny_omni)
+        hub.stall, port = next(tiny_omni.glob("*.safetensors")).name, free_port()
+        flags = (f"--model-cache={folder / 'cache'}", f"--metrics-port={port}")
+        command = [sys.executable, "-m", "omnipipe", "download", "acme/one", *flags]
+        with subprocess.Popen(command, env=os.environ | hub.env) as process:
+            try:
+                assert hub.stalled.wait(120)
+                yield f"http://127.0.0.1:{port}/metrics"
+            finally:
+                process.kill()
+
+
+@pytest.fixture(scope="module")
+def pods(tiers, download, plane, folder):
     """Each running Pod, with the URL of its metrics."""
     with Operator(install(plane, folder)) as operator:
         plane.kubectl("create", "serviceaccount", "default")
         plane.apply(resource(PIPELINE, preprocessor=AUTOSCALED, thinker=AUTOSCALED | {"gpus": 0}))
         found = [_run_as_pod(plane, name, tier) for name, tier in tiers.items()]
         plane.kubectl("wait", "--for=condition=Ready", f"omnipipeline/{PIPELINE}", "--timeout=3m")
+        job = copy.deepcopy(found[-1][0])
+        labels = names.labels(PIPELINE, jobs.DOWNLOAD, job["metadata"]["labels"][names.REVISION])
+        job["metadata"] |= {"name": "weights", "labels": labels}
         (deployment,) = plane.within(RELEASE).list("Deployment")
         pod = deployment["spec"]["template"]
         pod["metadata"] |= {"name": "operator", "namespace": RELEASE}
-        yield [*found, (pod, f"http://127.0.0.1:{operator.port}/metrics")]
+        yield [*found, (job, download), (pod, f"http://127.0.0.1:{operator.port}/metrics")]
 
 
 def _run_as_pod(plane, name, tier):
@@ -79,22 +107,26 @@ def _run_as_pod(plane, name, tier):
     pod = deployment["spec"]["template"]
     pod["metadata"]["name"] = name
     plane.http.post(plane.path("Pod"), json=pod).raise_for_status()
-    container = {"name": name, "ready": True, "state": {"running": {}}}
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    container = {"name": name, "ready": True, "state": {"running": {"startedAt": now}}}
     status = {"phase": "Running", "podIP": tier.host, "containerStatuses": [container]}
-    status["conditions"] = [{"type": "Ready", "status": "True"}]
+    status["conditions"] = [
+        {"type": kind, "status": "True", "lastTransitionTime": now}
+        for kind in ("PodScheduled", "Ready")
+    ]
     return plane.patch("Pod", f"{name}/status", {"status": status}), f"{url}/metrics"
 
 
 @pytest.fixture(scope="module")
 def server(tiers, pods, folder):
     """A Prometheus that scraped everything before the traffic, and again after it."""
-    jobs = [scrape_job(monitor, pods) for monitor in rendered("PodMonitor")]
+    scrapes = [scrape_job(monitor, pods) for monitor in rendered("PodMonitor")]
 
     def reconciles():
         page = httpx.get(pods[-1][1], trust_env=False, timeout=60).text
         return total(page, "omnipipe_operator_reconciles_total")
 
-    with prometheus(folder, jobs, alerts()) as running:
+    with prometheus(folder, scrapes, alerts()) as running:
         before = reconciles()
         send_traffic(tiers["preprocessor"].client)
         eventually(lambda: reconciles() > before)
@@ -121,9 +153,10 @@ def test_the_monitors_find_every_pod_once(server):
     assert found == {
         ("omnipipe", "preprocessor"),
         ("omnipipe", "thinker"),
+        ("omnipipe", "weights"),
         ("omnipipe-operator", "operator"),
     }
-    assert len(server.instant("up")) == 3
+    assert len(server.instant("up")) == 4
 
 
 def test_no_panel_is_empty_or_fails(server):
@@ -144,6 +177,17 @@ def test_the_panels_tell_what_happened(server, panel):
     assert all(0 < share < 1 for (share,) in panel("pipeline", "Hits"))
     assert all(rate > 0 for rate in panel("pipeline", "Tokens, each second")[0])
     assert server.instant('omnipipe_requests_total{outcome="ok"}') == [ANSWERED]
+
+
+def test_the_panels_show_the_start_the_download_and_who_asked(server, panel):
+    (phases,) = panel("pipeline", "A thinker's start")
+    assert len(phases) == 6
+    assert min(phases) > 0
+    ((done, total),) = map(sorted, panel("pipeline", "Download of the weights"))
+    assert 0 < done < total
+    assert panel("pipeline", "Valid keys") == [[1]]
+    assert server.instant('omnipipe_key_requests_total{key="team-a", outcome="ok"}') == [ANSWERED]
+    assert panel("pipeline", "Server errors, by revision") == [[0]]
 
 
 def test_the_stages_add_up_to_the_time_to_first_token(server, panel):
