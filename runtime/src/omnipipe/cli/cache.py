@@ -33,6 +33,7 @@ def download(**values: object) -> None:
         from prometheus_client import start_http_server
 
         from omnipipe.checkpoint import files, obtain, with_weights
+        from omnipipe.models.common.weights.quantisation import quantisation_of
         from omnipipe.models.registry import family_of
         from omnipipe.pod.instruments import Instruments
 
@@ -52,6 +53,7 @@ def download(**values: object) -> None:
     configs = obtain(settings.model, weights=False)
     # What a thinker would refuse is not worth downloading.
     family_of(configs).dimensions(configs).context(settings.model.context_length)
+    quantisation_of(configs)
     checkpoint = with_weights(settings.model, configs, observe, verify=True)
     result = {
         "commit": checkpoint.commit,

@@ -21,11 +21,17 @@ class Hardware:
     gpus: int
     dtype_name: str
     engine: EngineName
+    speech_gpus: int = 0
 
     @property
     def device(self) -> torch.device:
         """The device of the encoders and of the engine's first rank."""
         return torch.device("cuda:0" if self.gpus else "cpu")
+
+    @property
+    def talker_device(self) -> torch.device:
+        """A GPU of its own comes after the engine's."""
+        return torch.device("cuda", self.gpus) if self.speech_gpus else self.device
 
     @property
     def dtype(self) -> torch.dtype:
@@ -42,12 +48,20 @@ class Hardware:
 
 def choose(settings: ThinkerSettings, visible_gpus: int) -> Hardware:
     gpus = min(visible_gpus, 1) if settings.gpus is None else settings.gpus
+    if settings.speech_gpus and not (settings.speech and settings.gpus != 0):
+        message = "--speech-gpus needs --speech, and a GPU for the language model too (--gpus)"
+        raise StartError(StartFailure.BAD_SETTINGS, message)
     engine = settings.engine or ("sglang" if gpus else "transformers")
     if gpus > visible_gpus:
         raise StartError(
             StartFailure.NO_GPU,
             f"--gpus is {gpus}, but CUDA sees {visible_gpus}; check the driver, the device plugin "
             "and the runtime class, or run on the CPU with --gpus=0",
+        )
+    if gpus + settings.speech_gpus > visible_gpus:
+        raise StartError(
+            StartFailure.NO_GPU,
+            f"--gpus={gpus} and --speech-gpus=1 need {gpus + 1} GPUs, but CUDA sees {visible_gpus}",
         )
     if gpus > 1 and engine == "transformers":
         raise StartError(
@@ -62,7 +76,7 @@ def choose(settings: ThinkerSettings, visible_gpus: int) -> Hardware:
         log.warning("%s for speed. Using the transformers engine", missing)
         engine = "transformers"
     dtype_name = "float32" if settings.dtype == "auto" and not gpus else settings.dtype
-    return Hardware(gpus, dtype_name, engine)
+    return Hardware(gpus, dtype_name, engine, settings.speech_gpus)
 
 
 def check_engine(hardware: Hardware, family: Family, model: str) -> None:

@@ -1,9 +1,6 @@
 """The steps from a thinker's settings to its loaded talker, encoders and engine."""
 
-import contextlib
 import logging
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,21 +8,22 @@ import torch
 
 from omnipipe.checkpoint import Checkpoint, check_unchanged, obtain, with_weights
 from omnipipe.models.common.configs import Dimensions
+from omnipipe.models.common.weights.quantisation import quantisation_of
 from omnipipe.models.interfaces import Encoders
 from omnipipe.models.registry import family_of
 from omnipipe.protocol.errors import StartError, StartFailure
-from omnipipe.protocol.prompt import Kind
 from omnipipe.protocol.settings import ThinkerSettings
-from omnipipe.thinker import gpu_memory
-from omnipipe.thinker.encoder.passes import run_pass
+from omnipipe.protocol.units import format_bytes
 from omnipipe.thinker.engines.interface import Engine, EngineConfig
 from omnipipe.thinker.engines.sglang import cross_attention
 from omnipipe.thinker.engines.sglang.launch import launch, prepare
 from omnipipe.thinker.engines.transformers.engine import TransformersEngine
 from omnipipe.thinker.hardware import check_engine, choose, size_threads
+from omnipipe.thinker.memory import advice, reserve
+from omnipipe.thinker.memory.estimate import Estimate, ModelSize, estimate, memory_arguments
+from omnipipe.thinker.memory.reserve import blank as blank
 from omnipipe.thinker.server.validation import Bounds
 from omnipipe.thinker.start_phases import StartPhases, extend_deadline
-from omnipipe.thinker.start_phases import step as step
 from omnipipe.thinker.talker.runner import TalkerRunner
 
 log = logging.getLogger(__name__)
@@ -42,6 +40,8 @@ class LoadedModel:
     dtype: torch.dtype
     speaker: TalkerRunner | None
     phases: StartPhases
+    encoder_batch_tokens: int
+    """The most embeddings in one pass of the encoders, which their reserve is sized for."""
 
 
 def load(settings: ThinkerSettings, scratch: Path) -> LoadedModel:
@@ -50,22 +50,31 @@ def load(settings: ThinkerSettings, scratch: Path) -> LoadedModel:
     with phases.timed("download"):
         # What can be refused is refused before the weights, which may take an hour to download.
         config = _configure(settings, scratch)
+        memory = _plan_memory(config) if config.hardware.gpus else None
         checkpoint = with_weights(settings.model, config.checkpoint, lambda *_: extend_deadline())
-        config = replace(config, checkpoint=checkpoint)
-    if config.hardware.engine == "sglang":
+    config, hardware = replace(config, checkpoint=checkpoint), config.hardware
+    if hardware.engine == "sglang":
         with phases.timed("engine"):
             prepare(config)  # before the encoders, some of which are SGLang's modules
     # The talker comes first: recording its CUDA graphs empties torch's reserve of memory.
     speaker = _load_talker(config, phases) if settings.speech else None
-    with _kept_free(speaker.room_bytes if speaker else 0, config):
-        encoders = _load_encoders(config, phases)
-        engine = _start_engine(config, phases)  # its KV cache takes the memory that is left
-    if config.hardware.gpus and config.hardware.engine == "sglang":
-        gpu_memory.cap(config.hardware.device)
-    bounds = _bounds(config, encoders, engine)
-    family, dtype = config.family.name, config.hardware.dtype
+    shares_gpu = hardware.gpus and not hardware.speech_gpus
+    with reserve.kept_free(speaker.room_bytes if speaker and shares_gpu else 0, hardware.device):
+        encoders = _load_encoders(config, memory, phases)
+        engine = _start_engine(config, memory, phases)  # its KV cache takes what is left
+    if memory and hardware.engine == "sglang":
+        reserve.cap(hardware.device)
     return LoadedModel(
-        checkpoint, family, encoders, engine, bounds, config.dimensions, dtype, speaker, phases
+        checkpoint,
+        config.family.name,
+        encoders,
+        engine,
+        _bounds(config, encoders, engine),
+        config.dimensions,
+        hardware.dtype,
+        speaker,
+        phases,
+        memory.batches.encoder_tokens if memory else settings.tower_batch_tokens,
     )
 
 
@@ -78,9 +87,23 @@ def _configure(settings: ThinkerSettings, scratch: Path) -> EngineConfig:
     dimensions = family.dimensions(configs)
     if dimensions.cross_attention:
         cross_attention.check(configs.name, hardware, settings.engine_args)
+    quantisation_of(configs)  # refuses a method that no engine serves
     dimensions.context(settings.model.context_length)  # refuses one longer than the model's
     hardware = hardware.for_checkpoint(dimensions.dtype)
     return EngineConfig(settings, configs, family, dimensions, hardware, scratch)
+
+
+def _plan_memory(config: EngineConfig) -> Estimate:
+    """The estimate of `omnipipe fit`, for this GPU. Refuses a model that cannot fit."""
+    hardware, model = config.hardware, ModelSize.of(config.checkpoint)
+    settings = config.settings.model_copy(update={"gpus": hardware.gpus, "engine": hardware.engine})
+    memory = estimate(model, settings, reserve.card_bytes(hardware.device))
+    parts = (f"{part} {format_bytes(size)}" for part, size in memory.gpus[0].items())
+    log.info("expecting %d tokens of KV cache, with %s", memory.kv_tokens, ", ".join(parts))
+    # Whoever sets this has taken charge of the memory, and may know more than the estimate.
+    if not memory_arguments(settings).mem_fraction_static:
+        advice.check(model, settings, memory)
+    return memory
 
 
 def _load_talker(config: EngineConfig, phases: StartPhases) -> TalkerRunner | None:
@@ -89,29 +112,33 @@ def _load_talker(config: EngineConfig, phases: StartPhases) -> TalkerRunner | No
     if not load_talker or not config.dimensions.speaks:
         log.warning("--speech has no effect: %s has no talker", checkpoint.name)
         return None
-    with phases.step("talker", f"loading the talker on {hardware.device}"):
-        talker = load_talker(checkpoint, hardware.device, hardware.dtype)
+    with phases.step("talker", f"loading the talker on {hardware.talker_device}"):
+        talker = load_talker(checkpoint, hardware.talker_device, hardware.dtype)
         if not talker.voices:
             message = f"the talker of {checkpoint.name} has no voice"
             raise StartError(StartFailure.MODEL_BROKEN, message)
         return TalkerRunner(talker, config.context_length)
 
 
-def _load_encoders(config: EngineConfig, phases: StartPhases) -> Encoders:
+def _load_encoders(config: EngineConfig, memory: Estimate | None, phases: StartPhases) -> Encoders:
     checkpoint, hardware = config.checkpoint, config.hardware
     with phases.step("encoders", f"loading the encoders of {checkpoint.name} on {hardware.device}"):
         encoders = config.family.torch_parts().encoders(checkpoint, hardware.device, hardware.dtype)
-        if hardware.gpus:
-            reserve_memory(encoders, config.settings.tower_batch_tokens)
+        if memory:
+            reserve.for_encoders(encoders, memory)
     return encoders
 
 
-def _start_engine(config: EngineConfig, phases: StartPhases) -> Engine:
-    hardware = config.hardware
+def _start_engine(config: EngineConfig, memory: Estimate | None, phases: StartPhases) -> Engine:
+    hardware, settings = config.hardware, config.settings
+    if memory and hardware.engine == "sglang":
+        ours = reserve.sglang_arguments(memory, hardware.device, hardware.gpus)
+        arguments = {"engine_args": (*ours, *settings.engine_args)}  # the last of a kind holds
+        config = replace(config, settings=settings.model_copy(update=arguments))
     doing = f"loading the language model into {hardware.engine} as {hardware.dtype_name}"
     with phases.step("engine", doing):
         engine = launch(config) if hardware.engine == "sglang" else TransformersEngine(config)
-        check_unchanged(config.settings.model, config.checkpoint)  # these were the last weights
+        check_unchanged(settings.model, config.checkpoint)  # these were the last weights
     return engine
 
 
@@ -125,28 +152,3 @@ def _bounds(config: EngineConfig, encoders: Encoders, engine: Engine) -> Bounds:
         )
     model, kinds = config.dimensions, frozenset(encoders.warm_up_shapes())
     return Bounds(model.vocab_size, tokens, model.mrope, kinds, model.cross_attention)
-
-
-@contextlib.contextmanager
-def _kept_free(nbytes: int, config: EngineConfig) -> Iterator[None]:
-    """Hold memory while the encoders and the engine take theirs. torch then keeps it in reserve."""
-    held = torch.empty(nbytes, dtype=torch.uint8, device=config.hardware.device)
-    yield
-    del held
-
-
-def blank(kind: Kind, shape: tuple[int, ...]) -> torch.Tensor:
-    return torch.zeros(shape, dtype=torch.float32 if kind == "audio" else torch.uint8)
-
-
-@torch.inference_mode()
-def reserve_memory(encoders: Encoders, batch_tokens: int) -> None:
-    """Run the encoders on the largest default picture, and on twice a full batch of each kind.
-
-    torch keeps the GPU memory that this takes, so an engine sizes its KV cache to the rest.
-    """
-    # Audio comes first: its tensors are the largest, and the others can be cut from their blocks.
-    for kind, shape in sorted(encoders.warm_up_shapes().items()):
-        count = math.ceil(2 * batch_tokens / encoders.num_embeddings(kind, shape))
-        run_pass(encoders, kind, [blank(kind, shape)] * count)
-    run_pass(encoders, "image", [blank("image", encoders.largest_picture())])

@@ -21,4 +21,5 @@ def footprint(checkpoint: Checkpoint) -> Footprint:
     tapped = vit.taps * vit.hidden_size
     parameters = vit.trunk + 2 * tapped + vit.merger(tapped) + vit.out_hidden_size
     pixels = max(image_processor(checkpoint).most_pixels, config.frames(checkpoint).most_pixels)
-    return Footprint(decoder, vit.footprint(parameters, pixels))
+    unmerged = vit.spatial_merge_size**2 * vit.hidden_size
+    return Footprint(decoder, vit.footprint(parameters, pixels, unmerged))

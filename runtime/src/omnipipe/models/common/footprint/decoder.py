@@ -38,6 +38,10 @@ class DecoderFootprint:
     never_split: tuple[str, ...] = ()
     """Parts of the names of matrices that every GPU holds whole."""
 
+    def splits_over(self, gpus: int) -> bool:
+        """Whether tensor parallelism can give each of this many GPUs whole heads."""
+        return self.heads % gpus == 0 and max(self.kv_heads, gpus) % min(self.kv_heads, gpus) == 0
+
 
 class Decoder(Struct, frozen=True):
     """A text config, under transformers' names."""

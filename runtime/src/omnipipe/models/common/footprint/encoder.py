@@ -108,14 +108,15 @@ class PatchVit(PatchVisionConfig, frozen=True):
         merged = hidden * self.spatial_merge_size**2
         return linear(merged, merged) + linear(merged, self.out_hidden_size)
 
-    def footprint(self, parameters: int, max_pixels: int) -> EncoderFootprint:
+    def footprint(self, parameters: int, max_pixels: int, tap_values: int) -> EncoderFootprint:
+        """Of each tapped layer, `tap_values` for each embedding are kept until the end."""
         # The peak is in the rotary embedding, which makes several float32 copies of q and k.
-        layer = max(22 * self.hidden_size, 2 * self.intermediate_size + 6 * self.hidden_size)
-        patches = self.spatial_merge_size**2 * (layer + self._patch_values)
+        layer = max(20 * self.hidden_size, 2 * self.intermediate_size + 6 * self.hidden_size)
+        values = self.spatial_merge_size**2 * (layer + self._patch_values)
+        values += (self.taps - 1) * tap_values
         side = self.merged_patch_size
-        picture = square_picture(max_pixels // side**2, side)
         return EncoderFootprint(
-            parameters, patches + self.taps * self.out_hidden_size, picture, side
+            parameters, values, square_picture(max_pixels // side**2, side), side
         )
 
     @property
@@ -128,4 +129,4 @@ def deepstack_encoder(checkpoint: Checkpoint, path: str) -> EncoderFootprint:
     vit = read_section(checkpoint, path, PatchVit)
     norms = 2 * vit.hidden_size * (1 + (vit.taps - 1) * vit.spatial_merge_size**2)
     parameters = vit.trunk + vit.taps * vit.merger(vit.hidden_size) + norms
-    return vit.footprint(parameters, image_processor(checkpoint).most_pixels)
+    return vit.footprint(parameters, image_processor(checkpoint).most_pixels, vit.out_hidden_size)

@@ -1,0 +1,1 @@
+"""A thinker's GPU memory: estimated without torch, and reserved by the same figures."""
