@@ -78,9 +78,9 @@ CASES = {
 }
 
 
-def decoding_usage(path, target):
+def decoding_usage(path, target, page=None):
     def work():
-        for _ in reading.decode(path, target, decoded.LIMITS):
+        for _ in reading.decode(path, target, decoded.LIMITS, page):
             pass
 
     return usage_of(work)
@@ -94,6 +94,14 @@ def test_the_estimate_covers_the_measured_peak(name, tmp_path):
     estimate = cost.peak_memory(decoded.probe(path, kind), target)
     growth = in_new_process(decoding_usage, path, target).growth
     assert cost.FIXED / 2 < growth <= estimate
+
+
+@pytest.mark.parametrize("mode", ["CMYK", "RGBA"])
+def test_the_estimate_covers_a_pdfs_page(mode, tmp_path):
+    (path := tmp_path / "source").write_bytes(picture("PDF", mode))
+    (page,) = decoded.probe(path, "pdf").pages
+    growth = in_new_process(decoding_usage, path, LARGE, 0).growth
+    assert cost.FIXED / 2 < growth <= cost.peak_memory(page, LARGE)
 
 
 def probing_usage(path, kind):
