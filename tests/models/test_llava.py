@@ -207,7 +207,7 @@ def test_one_that_transformers_has_saved_again_is_the_same(tmp_path, name, origi
 def test_encoders_refuse_an_arrangement_that_does_not_fit(name, kind, tiles, arrangement):
     checkpoint = at(tiny.checkpoint(name))
     encoders = family_of(checkpoint).torch_parts().encoders(checkpoint, "meta", torch.float32)
-    shape = (tiles, *encoders.largest_picture()[1:])
+    shape = (tiles, *encoders.warm_up_shapes()["image"][1:])
     with pytest.raises(ValueError, match="arrange"):
         count_embeddings(encoders, kind, shape, arrangement)
 

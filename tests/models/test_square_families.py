@@ -90,7 +90,7 @@ def test_a_checkpoint_that_transformers_has_saved_again_is_the_same_model(family
         encoders = parts.torch_parts().encoders(checkpoint, "cpu", torch.float32)
         language = parts.torch_parts().language_model(checkpoint, "cpu", torch.float32)
         (embeddings,) = encoders.encode(
-            "image", [torch.ones(encoders.largest_picture(), dtype=torch.uint8)]
+            "image", [torch.ones(encoders.warm_up_shapes()["image"], dtype=torch.uint8)]
         )
         return language.forward(
             embeddings[:4], torch.arange(4.0).expand(3, 4), None, language.new_cache()
