@@ -1,6 +1,9 @@
 """The families, and which one a checkpoint belongs to."""
 
+from dataclasses import replace
+
 from omnipipe.checkpoint import Checkpoint
+from omnipipe.models.common.qwen_syntax import QwenSyntax
 from omnipipe.models.deepseek_vl2.family import FAMILY as DEEPSEEK_VL2
 from omnipipe.models.family import Family
 from omnipipe.models.gemma3.family import FAMILY as GEMMA3
@@ -43,6 +46,9 @@ def planner_for(checkpoint: Checkpoint, context_length: int | None = None) -> Pl
     dimensions = family.dimensions(checkpoint)
     context_length = dimensions.context(context_length)
     processor = family.processor_class()(checkpoint, context_length)
+    if processor.capabilities.syntax is None:
+        # Fine-tunes of any family adopt Qwen's calls. The chat template decides whether this has.
+        processor.capabilities = replace(processor.capabilities, syntax=QwenSyntax())
     return Planner(
         checkpoint,
         family.name,
