@@ -49,6 +49,16 @@ def test_only_a_template_that_writes_qwens_calls_takes_tools(copy_of):
     assert not planner_for(at(folder)).takes_tools
 
 
+@pytest.mark.parametrize("family", ["smolvlm", "gemma3", "janus", "deepseek_vl2"])
+def test_a_fine_tune_of_any_family_takes_tools_if_its_template_writes_qwens_calls(copy_of, family):
+    folder = copy_of(family).folder
+    assert not planner_for(at(folder)).takes_tools
+    (folder / "chat_template.jinja").write_text(planner("qwen3_omni").chat_template)
+    planning = planner_for(at(folder))
+    assert planning.takes_tools
+    assert planned(planning, begins="with_call").opening == "<tool_call>"
+
+
 def test_thinking_can_be_turned_off():
     planning = planner("qwen3_omni")
     assert text_of(planning, planned(planning, thinking=False)).endswith("\n\n</think>\n\n")
