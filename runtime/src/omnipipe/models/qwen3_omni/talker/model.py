@@ -86,7 +86,7 @@ class Qwen3OmniTalker:
         )
 
         def part(prefix: str, build: Any, part_config: Any) -> Any:
-            module = load(lambda: build(part_config), checkpoint, prefix, device, dtype)
+            module = load(lambda: build(part_config), checkpoint, prefix, device, dtype, whole=True)
             fuse_norms(module)
             return module
 
