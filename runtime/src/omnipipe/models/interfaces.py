@@ -41,9 +41,6 @@ class Encoders(Protocol):
     def warm_up_shapes(self) -> dict[Kind, tuple[int, ...]]:
         """A small valid shape of data for each kind that the encoders take."""
 
-    def largest_picture(self) -> tuple[int, ...]:
-        """The shape of the largest segment of an image, with the checkpoint's own media options."""
-
     def encode(self, kind: Kind, segments: Sequence[Tensor]) -> list[Tensor]:
         """Each segment's embeddings, left on the device. Segments are as on the wire."""
 

@@ -75,9 +75,6 @@ class DeepseekVL2Encoders(TileEncoders):
                 return self._model.num_embeddings(across, down)
         raise ValueError(f"this model cannot arrange {kind} data of {shape} as {arrangement}")
 
-    def largest_picture(self) -> tuple[int, ...]:
-        return (self._most_tiles, *self._tile)
-
     @torch.inference_mode()
     def arrange(self, kind: Kind, embeddings: Tensor, arrangement: Arrangement) -> Tensor:
         across, down = arrangement

@@ -76,10 +76,6 @@ class LlavaEncoders(TileEncoders):
                     return mosaic.num_embeddings(model)
         raise ValueError(f"this LLaVA cannot arrange {kind} data of {shape} as {arrangement}")
 
-    def largest_picture(self) -> tuple[int, ...]:
-        tiles = max((grid.area for grid in self._model.grids), default=0)
-        return (1 + tiles, *self._tile)
-
     def _encode_tiles(self, kind: Kind, tiles: Tensor) -> Tensor:
         features = self._features(tiles)[:, self._model.skipped_embeddings :]
         embeddings: Tensor = (

@@ -25,7 +25,6 @@ class PatchEncoders:
         self.vision.patch_embed = PatchProjection(convolution)
         delegate_attention(vision)
         self._config = config
-        self._most_pixels = processor.most_pixels
         self._device, dtype = convolution.weight.device, convolution.weight.dtype
         self.stream = DeviceStream(self._device)
         self._normalise = Normaliser(processor.image_mean, processor.image_std, self._device, dtype)
@@ -49,11 +48,6 @@ class PatchEncoders:
     def warm_up_shapes(self) -> dict[Kind, tuple[int, ...]]:
         side = 2 * self._config.merged_patch_size
         return {"image": (1, side, side, 3), "video": (self.split_multiple("video"), side, side, 3)}
-
-    def largest_picture(self) -> tuple[int, ...]:
-        merged_patch_size = self._config.merged_patch_size
-        side = math.ceil(math.sqrt(self._most_pixels) / merged_patch_size) * merged_patch_size
-        return (1, side, side, 3)
 
     @torch.inference_mode()
     def encode(self, kind: Kind, segments: Sequence[Tensor]) -> list[Tensor]:

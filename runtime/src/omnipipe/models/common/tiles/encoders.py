@@ -46,9 +46,6 @@ class TileEncoders(ABC):
     def warm_up_shapes(self) -> dict[Kind, tuple[int, ...]]:
         return {"image": (1, *self._tile), "video": (1, *self._tile)}
 
-    def largest_picture(self) -> tuple[int, ...]:
-        return (1, *self._tile)
-
     @torch.inference_mode()
     def encode(self, kind: Kind, segments: Sequence[Tensor]) -> list[Tensor]:
         tiles = self._normalisers[kind](torch.cat(list(segments))).permute(0, 3, 1, 2)
