@@ -192,4 +192,4 @@ class ThinkerSettings(ServerSettings):
     embedding_cache_bytes: Bytes = 4 * GiB
     """Host memory for the embeddings of media."""
     tower_batch_tokens: Count = 8192
-    """The most media tokens in one pass of the encoders."""
+    """The most media tokens in one pass of the encoders. The default is less under 60 GiB."""
