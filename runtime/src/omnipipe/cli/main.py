@@ -12,6 +12,7 @@ import typer
 
 from omnipipe import __version__
 from omnipipe.cli import cache
+from omnipipe.cli.fit import fit
 from omnipipe.cli.options import GroupedHelp, Values, settings_from, with_flags
 from omnipipe.cli.question import Question, check_source, text_and_sources
 from omnipipe.cli.terminal import printable
@@ -245,6 +246,7 @@ def inspect(
     print(inspection.json() if as_json else inspection.text())
 
 
+command()(fit)
 command()(cache.download)
 command()(cache.prune)
 

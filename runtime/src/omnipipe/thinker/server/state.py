@@ -17,7 +17,8 @@ from omnipipe.thinker.engines.interface import Engine, Job
 from omnipipe.thinker.errors import OverloadError
 from omnipipe.thinker.grammar.checker import GrammarChecker
 from omnipipe.thinker.hardware import is_out_of_memory
-from omnipipe.thinker.loader import LoadedModel, blank
+from omnipipe.thinker.loader import LoadedModel
+from omnipipe.thinker.memory.reserve import blank
 from omnipipe.thinker.server.priority import Priority
 from omnipipe.thinker.server.workload import Needs, Workload
 from omnipipe.thinker.watchdog import StepThread
@@ -48,7 +49,7 @@ class ThinkerState:
         self.cache = EmbeddingCache(
             settings.embedding_cache_bytes, encoders, engine.allocate, instruments
         )
-        self.encoders = EncoderQueue(encoders, settings.tower_batch_tokens, instruments)
+        self.encoders = EncoderQueue(encoders, model.encoder_batch_tokens, instruments)
         room = Needs(
             speech_tokens=model.speaker.room_tokens if model.speaker else 0,
             hidden_bytes=settings.embedding_cache_bytes // _HIDDEN_SHARE,
