@@ -21,7 +21,6 @@ from omnipipe.thinker.engines.transformers.engine import TransformersEngine
 from omnipipe.thinker.hardware import check_engine, choose, size_threads
 from omnipipe.thinker.memory import advice, reserve
 from omnipipe.thinker.memory.estimate import Estimate, ModelSize, estimate, memory_arguments
-from omnipipe.thinker.memory.reserve import blank as blank
 from omnipipe.thinker.server.validation import Bounds
 from omnipipe.thinker.start_phases import StartPhases, extend_deadline
 from omnipipe.thinker.talker.runner import TalkerRunner
