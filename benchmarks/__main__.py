@@ -13,6 +13,7 @@ from benchmarks.serving import backlog, suites
 
 SUITES: dict[str, Callable[[], list[Row]]] = {
     "media": media.measure,
+    "ranges": media.measure_ranges,
     "serving": suites.shrunken,
     "backlog": backlog.measure,
     "smolvlm": suites.real_weights,

@@ -5,7 +5,9 @@ checked. omnipipe's side is hashing, probing, planning, decoding and framing; ne
 HTTP or a socket in it.
 """
 
+import contextlib
 import os
+from collections.abc import Iterator
 
 from benchmarks.media import memory, ranges, speed
 from benchmarks.rows import Row
@@ -13,10 +15,21 @@ from testbed.memory import in_new_process
 
 
 def measure() -> list[Row]:
+    with _one_core():
+        return [*in_new_process(speed.rows), *memory.rows()]
+
+
+def measure_ranges() -> list[Row]:
+    with _one_core():
+        return in_new_process(ranges.rows)
+
+
+@contextlib.contextmanager
+def _one_core() -> Iterator[None]:
     # Libraries size their thread pools as they load, and threads that wait would be charged for.
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {max(cores)})
     try:
-        return [*in_new_process(speed.rows), *in_new_process(ranges.rows), *memory.rows()]
+        yield
     finally:
         os.sched_setaffinity(0, cores)
