@@ -118,6 +118,7 @@ def test_notes_for_other_servers_are_ignored_on_any_message_part_or_tool():
         return parsed(messages=messages, tools=[TOOL | notes])
 
     notes = {"cache_control": {"type": "ephemeral"}, "provider_specific_fields": {"refusal": None}}
+    notes |= {"prompt_cache_breakpoint": {"mode": "explicit"}}
     assert request(notes) == request({})
     for part in (IMAGE, FRAMES, {"type": "file", "file": {"file_data": A}}):
         assert ref(part | notes | {"uuid": "u"}).origins == ref(part).origins
@@ -127,10 +128,12 @@ def test_fields_that_change_nothing_are_accepted():
     common = {"skip_special_tokens": True, "priority": 0, "request_id": "r", "best_of": 1}
     common |= {"use_beam_search": False, "length_penalty": 1.0, "min_tokens": 0, "bad_words": []}
     chat = {"verbosity": "low", "reasoning_effort": "high", "add_generation_prompt": True}
+    chat |= {"prompt_cache_options": {"ttl": "30m"}, "return_prompt_token_ids": False}
     assert parsed(SERVED, **common, **chat, echo=False) == parsed(SERVED)
     assert completion(**common, suffix="", add_special_tokens=True) == completion()
     assert generation(priority=0, sampling_params={"stream_interval": 2}) == generation()
     assert ref(IMAGE | {"image_url": {"url": A, "detail": "original"}}).detail == "high"
+    assert ref(IMAGE | {"modalities": "multi-images"}).origins == ref(IMAGE).origins
 
 
 def test_an_effort_turns_reasoning_on_unless_the_template_is_told_otherwise():
@@ -172,6 +175,7 @@ def test_an_error_about_countless_fields_stays_short():
         (parsed, {"messages": [HELLO[0] | {"images": [A]}]}, "at the top level of the request, or"),
         (parsed, saying({"type": "file", "file": {"file_id": "f"}}), "send file_data or file_url"),
         (generation, {"temperature": 1}, "it goes in sampling_params"),
+        (generation, {"max_tokens": 1}, "it goes in sampling_params as max_new_tokens"),
         (generation, {"sampling_params": {"max_tokens": 1}}, "did you mean max_new_tokens?"),
     ],
 )

@@ -52,9 +52,12 @@ class SamplingParams(schema.SamplingFields, structured.SGLangConstraints):
 
 class GenerateRequest(schema.Body, schema.PeerFields, schema.MediaFields):
     model_config = ConfigDict(alias_generator=None, validate_by_alias=False)
-    ignored: ClassVar = frozenset({"log_metrics", "no_logs"})
+    ignored: ClassVar = frozenset({"conversation_id", "log_metrics", "no_logs", "routing_key"})
     refused: ClassVar = {
+        "background": (False,),
         "input_embeds": (),
+        "require_reasoning": (False,),
+        "return_bytes": (False,),
         "return_entropy": (False,),
         "token_ids_logprob": ([],),
     }

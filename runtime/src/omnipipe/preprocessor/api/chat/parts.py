@@ -25,7 +25,9 @@ def _source_or_frames(value: object) -> object:
 class Annotatable(Strict):
     """A message, a part or a tool, on which clients and gateways leave notes for other servers."""
 
-    ignored: ClassVar = frozenset({"cache_control", "provider_specific_fields", "uuid"})
+    ignored: ClassVar = frozenset(
+        {"cache_control", "prompt_cache_breakpoint", "provider_specific_fields", "uuid"}
+    )
 
 
 class Location(Annotatable):
@@ -81,6 +83,7 @@ class TextPart(Annotatable):
 
 class ImagePart(PixelOptions):
     home: ClassVar = "on an image_url part"
+    refused: ClassVar = {"modalities": ("image", "multi-images")}
 
     type: Literal["image_url"]
     image_url: Annotated[ImageLocation, BeforeValidator(_located, ImageLocation | str)]

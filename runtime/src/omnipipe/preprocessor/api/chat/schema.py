@@ -86,6 +86,8 @@ class Function(Annotatable):
 
 
 class Tool(Annotatable):
+    ignored: ClassVar = frozenset({"defer_loading"})
+
     type: Literal["function"]
     function: Function
 
@@ -117,22 +119,10 @@ class TemplateOptions(Strict):
 
 
 class ChatRequest(
-    schema.Body, schema.PeerFields, schema.SamplingFields, ConstraintFields, schema.MediaFields
+    schema.Body, schema.OpenAIFields, schema.SamplingFields, ConstraintFields, schema.MediaFields
 ):
     model_config = ConfigDict(alias_generator=None, validate_by_alias=False)
-    ignored: ClassVar = frozenset(
-        {
-            "cache_control",
-            "metadata",
-            "prediction",
-            "prompt_cache_key",
-            "prompt_cache_retention",
-            "safety_identifier",
-            "service_tier",
-            "store",
-            "verbosity",
-        }
-    )
+    ignored: ClassVar = frozenset({"cache_control", "metadata", "prediction", "store", "verbosity"})
     refused: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "add_special_tokens": (False,),
         "chat_template": (),
@@ -141,11 +131,17 @@ class ChatRequest(
         "function_call": ("none", "auto"),
         "functions": ([],),
         "include_reasoning": (True,),
+        "return_meta_info": (False,),
+        "return_prompt_token_ids": (False,),
         "separate_reasoning": (True,),
         "stream_reasoning": (True,),
         "web_search_options": (),
     }
-    instead: ClassVar = {"function_call": "send tool_choice", "functions": "send tools"}
+    instead: ClassVar = {
+        "function_call": "send tool_choice",
+        "functions": "send tools",
+        "return_prompt_token_ids": "send return_token_ids",
+    }
 
     model: str = ""
     messages: Annotated[Items[ChatMessage], Field(min_length=1)]

@@ -27,20 +27,27 @@ _KINDS = ("image", "video")
 def why_rejected(name: str, holder: type[Strict], body: type[Strict]) -> tuple[str, str]:
     """The message and the error code for the field `name`, sent in a `holder` within `body`."""
     if (neutral := holder.all_refused().get(name)) is not None:
-        other = f" other than {' or '.join(map(json.dumps, neutral))}" if neutral else ""
+        what = f"a value other than {' or '.join(map(json.dumps, neutral))}" if neutral else "it"
         advice = f"; {holder.instead[name]}" if name in holder.instead else ""
-        return f"a value{other} is not supported{advice}", "unsupported_parameter"
+        return f"{what} is not supported{advice}", "unsupported_parameter"
     return f"unknown field{_hint(to_snake(name), holder, body)}", "unknown_parameter"
 
 
 def _hint(name: str, holder: type[Strict], body: type[Strict]) -> str:
     accepted = sorted(holder.accepted())
-    same = [other for group in _SYNONYMS if name in group for other in group if other in accepted]
+    synonyms = next((group for group in _SYNONYMS if name in group), ())
+    same = [other for other in synonyms if other in accepted]
     if same or name in accepted:
         return f"; did you mean {name if name in accepted else same[0]}?"
     homes = [home for home, model in _homes(body) if name in model.accepted() - {"type"}]
     if holder is body:
         homes += [f"here as {kind}_{name}" for kind in _KINDS if f"{kind}_{name}" in accepted]
+    homes = homes or [
+        f"{home} as {other}"
+        for home, model in _homes(body)
+        for other in synonyms
+        if other in model.accepted()
+    ]
     if homes:
         return f"; it goes {' or '.join(homes)}"
     meant = next((other for other in accepted if _is_typo(name, other)), None)

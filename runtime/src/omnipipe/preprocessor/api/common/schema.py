@@ -192,11 +192,29 @@ class PeerFields(Strict):
         "return_cached_tokens_details": (False,),
         "return_hidden_states": (False,),
         "return_routed_experts": (False,),
+        "return_sampling_mask": (False,),
+        "return_spec_tokens_details": (False,),
         "return_tokens_as_token_ids": (False,),
+        "routed_experts_start_len": (0,),
         "session_params": ({},),
         "truncate_prompt_tokens": (),
         "vllm_xargs": ({},),
     }
+
+
+class OpenAIFields(PeerFields):
+    """Fields of OpenAI's chat completions and responses that this server does not use."""
+
+    ignored: ClassVar = frozenset(
+        {
+            "prompt_cache_key",
+            "prompt_cache_options",
+            "prompt_cache_retention",
+            "safety_identifier",
+            "service_tier",
+        }
+    )
+    refused: ClassVar[Mapping[str, tuple[object, ...]]] = {"moderation": ()}
 
 
 class Voice(Strict):
