@@ -8,10 +8,13 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
+from omnipipe.cli.ask import stream
+from omnipipe.cli.client import ChatClient
 from omnipipe.cli.main import app
 from omnipipe.cli.question import Question, text_and_sources
 from omnipipe.protocol.errors import RequestError
 from testbed import samples
+from testbed.planning import planner
 from testbed.stack import Tier, eventually
 from tests.preprocessor.asking import answered, part
 
@@ -143,12 +146,21 @@ def test_an_error_about_a_url_names_it_without_its_query(server):
         (["Hello?", "--max-tokens=3"], "cut at --max-tokens"),
         (["Hello?"], "--default-max-tokens"),
         (["\N{SNOWMAN}" * 46], "context is full"),
-        (["Hello?", "--speak=a.wav", "--max-speech-frames=2"], "--max-speech-frames"),
     ],
-    ids=["asked", "default", "context", "speech"],
+    ids=["asked", "default", "context"],
 )
 def test_a_cut_answer_names_the_limit_that_cut_it(server, arguments, limit):
     assert limit in omnipipe("ask", *arguments, "--url", server.url).stderr
+
+
+@pytest.mark.slow
+def test_cut_speech_of_a_whole_text_names_the_speechs_limit(server, capsys):
+    """A random model never ends its text unless it is made to."""
+    end = planner("qwen3_omni").tokenizer.token_to_id("<|im_end|>")
+    fields = {"min_tokens": 6, "logit_bias": {end: 100}, "temperature": 0}
+    fields |= {"modalities": ["text", "audio"], "audio": {"max_frames": 2}}
+    stream(ChatClient(server.url, ""), Question("Hello?", fields=fields))
+    assert "--max-speech-frames" in capsys.readouterr().err
 
 
 @pytest.mark.slow

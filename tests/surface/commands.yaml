@@ -72,6 +72,25 @@ omnipipe download:
   --model-digest: option, $OMNIPIPE_MODEL_DIGEST
   --model-version: option, $OMNIPIPE_MODEL_VERSION
   source: argument, $OMNIPIPE_SOURCE
+omnipipe fit:
+  --context-length: option, $OMNIPIPE_CONTEXT_LENGTH
+  --dtype: option, $OMNIPIPE_DTYPE
+  --engine: option, $OMNIPIPE_ENGINE
+  --engine-args: option, repeated, $OMNIPIPE_ENGINE_ARGS
+  --gpu-memory: option, required
+  --gpus: option, default 1
+  --image-max-pixels: option, $OMNIPIPE_IMAGE_MAX_PIXELS
+  --json: option, default False
+  --max-requests: option, $OMNIPIPE_MAX_REQUESTS
+  --model-cache: option, $OMNIPIPE_MODEL_CACHE
+  --model-commit: option, $OMNIPIPE_MODEL_COMMIT
+  --model-digest: option, $OMNIPIPE_MODEL_DIGEST
+  --model-version: option, $OMNIPIPE_MODEL_VERSION
+  --speech-gpus: option, $OMNIPIPE_SPEECH_GPUS
+  --speech/--no-speech: option, $OMNIPIPE_SPEECH
+  --tower-batch-tokens: option, $OMNIPIPE_TOWER_BATCH_TOKENS
+  --video-max-pixels: option, $OMNIPIPE_VIDEO_MAX_PIXELS
+  source: argument, $OMNIPIPE_SOURCE
 omnipipe inspect:
   --as: option
   --audio-target-sr: option, $OMNIPIPE_AUDIO_TARGET_SR

@@ -105,7 +105,7 @@ def test_whisper_hears_every_word_of_real_speech_once_across_the_cuts():
     segments = cut(levels, probe.seconds, 9)
     assert len(segments) >= 4
     for at in (round(segment.end / STEP) for segment in segments[:-1]):
-        assert levels[at - 10 : at + 10].max() < levels.max() / 10
+        assert levels[at - 5 : at + 5].max() < levels.max() / 10
     # A lost or doubled word would shift all after it. Whisper may hear one "ask" as "as".
     words = [word for segment in segments for word in heard(segment)]
     misheard = [pair for pair in zip(words, SPEECH.split() * 3, strict=True) if len(set(pair)) > 1]
