@@ -15,6 +15,8 @@ class Capabilities:
     """Whether an answer may open with reasoning."""
     voice: str | None = None
     """The default voice; None for a family that has no talker."""
+    openai_voices: Mapping[str, str] = field(default_factory=dict)
+    """Which of its voices stands in for each of OpenAI's on /v1/audio/speech."""
     transcribing: Mapping[str, str] = field(default_factory=dict)
     """The instruction that asks for a transcript, by language code; "" is for any language."""
     rules: Mapping[str, JoinRule] = field(default_factory=dict)

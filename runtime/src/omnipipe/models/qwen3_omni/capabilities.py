@@ -29,6 +29,11 @@ CAPABILITIES = Capabilities(
     syntax=QwenSyntax(),
     reasons=True,
     voice="ethan",
+    openai_voices={
+        **dict.fromkeys(("alloy", "ash", "cedar", "echo", "onyx"), "ethan"),
+        **dict.fromkeys(("ballad", "fable", "verse"), "aiden"),
+        **dict.fromkeys(("coral", "marin", "nova", "sage", "shimmer"), "chelsie"),
+    },
     transcribing={
         "": "Transcribe the audio into text.",
         **{code: f"Transcribe the {name} audio into text." for code, name in _LANGUAGES.items()},

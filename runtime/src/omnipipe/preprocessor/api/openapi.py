@@ -83,7 +83,9 @@ def document() -> Node:
 def _ask(route: Route) -> Node:
     body: Node = {"$ref": REFERENCE.format(route.request.__name__)}
     events = {"anyOf": [REPLIES.of(shape) for shape in (*route.events, shapes.Failure)]}
-    content: Node = {_JSON: {"schema": REPLIES.of(route.whole)}}
+    content: Node = {name: {} for name in route.file_types}
+    if route.whole:
+        content[_JSON] = {"schema": REPLIES.of(route.whole)}
     if route.events:
         content["text/event-stream"] = {"schema": events}
     takes, headers = _JSON, _HEADERS
@@ -91,6 +93,7 @@ def _ask(route: Route) -> Node:
         file = {"type": "string", "format": "binary"}
         body = {"allOf": [body, {"properties": {"file": file}, "required": ["file"]}]}
         takes, content = "multipart/form-data", content | _TEXT | {"text/vtt": _TEXT["text/plain"]}
+    if route.file_types or not route.takes_json:
         headers = headers | {"X-Finish-Reason": "Of a whole reply: `length` if it was cut."}
     answer = {
         "description": _EVENTS if route.events else "The result.",

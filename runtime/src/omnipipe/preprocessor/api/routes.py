@@ -1,6 +1,6 @@
 """The routes that go through the pipeline."""
 
-from omnipipe.preprocessor.api import completions, generate, tokens
+from omnipipe.preprocessor.api import completions, generate, speech, tokens
 from omnipipe.preprocessor.api.chat.parsing import parse_chat
 from omnipipe.preprocessor.api.chat.reply import ChatReply
 from omnipipe.preprocessor.api.chat.schema import ChatRequest
@@ -63,4 +63,5 @@ ROUTES = (
         events=(),
     ),
     TRANSCRIPTIONS,
+    speech.ROUTE,
 )

@@ -77,11 +77,15 @@ class Reply(ABC):
         self.choices: list[ReplyChoice] = []
         self._is_large = False
 
+    @property
+    def sends_events(self) -> bool:
+        return self.options.stream
+
     async def keep_open(self) -> None:
         """Never returns. Proxies close a silent stream, so one that waits sends comments."""
         while True:
             await asyncio.sleep(KEEP_OPEN_SECONDS)
-            if self.options.stream and not (len(self.choices) == 1 and self.choices[0].has_begun):
+            if self.sends_events and not (len(self.choices) == 1 and self.choices[0].has_begun):
                 await self.client.send_comment()
 
     def expect(self, plans: Sequence[Plan], n: int = 1) -> None:

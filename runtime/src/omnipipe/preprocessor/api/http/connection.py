@@ -126,6 +126,12 @@ class ClientConnection:
         await self._start(200, {**own, **headers})
         await self._write(body, more=False)
 
+    async def send_bytes(self, content: bytes, headers: Mapping[str, str]) -> None:
+        """The next part of a file, which `end_events` ends. A failure closes the connection."""
+        if not self._started:
+            await self._start(200, {**headers, "x-accel-buffering": "no"})
+        await self._write(content, more=True)
+
     async def send_event(self, value: object, name: str = "") -> None:
         head = f"event: {name}\ndata: ".encode() if name else b"data: "
         await self._stream(head + _encode(value) + b"\n\n")
