@@ -93,7 +93,7 @@ class Qwen3OmniEncoders(PatchEncoders):
         # end. Zeroing those columns gives it the same embeddings in a batch.
         lengths = [len(clip) for clip in clips for _ in range(0, len(clip), config.chunk)]
         ends = upload(torch.tensor(lengths), self._device)[:, None, None, None]
-        hidden = upload(padded, self._device).to(audio.conv_out.weight.dtype)
+        hidden: Tensor = upload(padded, self._device).to(audio.conv_out.weight.dtype)
         for convolution in (audio.conv2d1, audio.conv2d2, audio.conv2d3):
             hidden, ends = gelu(convolution(hidden)), (ends + 1) // 2
             hidden.masked_fill_(torch.arange(hidden.shape[-1], device=self._device) >= ends, 0)

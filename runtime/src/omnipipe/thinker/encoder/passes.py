@@ -24,4 +24,4 @@ def run_pass(
     # One NaN would reach the engine's sampler, which fails the whole batch or worse.
     if not total.isfinite():
         raise FloatingPointError("it gave rows that are not finite; try a wider --dtype")
-    return embeddings.split([len(part) for part in parts])
+    return list(embeddings.split([len(part) for part in parts]))

@@ -118,7 +118,7 @@ class PagedKVCache:
             partial = scores.softmax(-1).to(values.dtype) @ values.index_select(1, pages)
             shares = torch.where(foreign, _MASKED, scores.logsumexp(-1).mT[:, :, None]).softmax(-1)
             # A row with a NaN keeps it through its shares, but must not pass it to the others.
-            output = shares @ partial.float().nan_to_num_().transpose(1, 2)
+            output: Tensor = shares @ partial.float().nan_to_num_().transpose(1, 2)
             return output.flatten(0, 1).transpose(0, 1)[:, None].to(values.dtype)
 
         return attend
