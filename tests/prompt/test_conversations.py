@@ -53,6 +53,13 @@ def test_a_final_space_stays_unless_the_template_trims_messages(name, end):
     assert text_of(planner(name), planner(name).plan(turns, 1, 1, CONTINUING)).endswith(end)
 
 
+@pytest.mark.parametrize("name", ["qwen3_omni", "gemma3"])
+def test_continuing_an_empty_message_is_beginning_an_answer(name):
+    question = Turn("user", ("Hi",))
+    continued = planner(name).plan([question, Turn("assistant", ("",))], 1, 1, CONTINUING)
+    assert continued == planner(name).plan([question], 1, 1)
+
+
 def test_reasoning_that_the_final_message_leaves_open_goes_on():
     for said, opening in (("<think>\nHm", "<think>"), ("<think>a</think>b", "")):
         turns = [Turn("user", ("<think>",)), Turn("assistant", (said,))]

@@ -114,7 +114,9 @@ class ChatTemplate:
         text, found, rest = rendered.partition(_END_OF_FINAL_MESSAGE)
         if not found:
             _refuse("it leaves out the final message, which therefore cannot be continued")
-        return text if rest.startswith(" ") else text.rstrip()
+        # After an empty message, the last white space is the template's own.
+        has_words = any(part.strip() for part in turns[-1].parts[-1:] if isinstance(part, str))
+        return text.rstrip() if has_words and not rest.startswith(" ") else text
 
     def _message(self, turn: Turn, as_string: bool) -> dict[str, object]:
         parts = [self._content(part) for part in turn.parts or ("",)]
