@@ -17,7 +17,7 @@ class Capabilities:
     """The default voice; None for a family that has no talker."""
     openai_voices: Mapping[str, str] = field(default_factory=dict)
     """Which of its voices stands in for each of OpenAI's on /v1/audio/speech."""
-    transcribing: Mapping[str, str] = field(default_factory=dict)
+    transcribing: Mapping[str, str] = field(default_factory=lambda: {"": "Transcribe the audio."})
     """The instruction that asks for a transcript, by language code; "" is for any language."""
     rules: Mapping[str, JoinRule] = field(default_factory=dict)
     """How the chunks of its own outputs are joined, by the output's key."""

@@ -27,7 +27,8 @@ _KINDS = ("image", "video")
 def why_rejected(name: str, holder: type[Strict], body: type[Strict]) -> tuple[str, str]:
     """The message and the error code for the field `name`, sent in a `holder` within `body`."""
     if (neutral := holder.all_refused().get(name)) is not None:
-        what = f"a value other than {' or '.join(map(json.dumps, neutral))}" if neutral else "it"
+        taken = [json.dumps(value) for value in neutral if value not in ("", [], {})]
+        what = f"a value other than {' or '.join(taken)}" if taken else "it"
         advice = f"; {holder.instead[name]}" if name in holder.instead else ""
         return f"{what} is not supported{advice}", "unsupported_parameter"
     return f"unknown field{_hint(to_snake(name), holder, body)}", "unknown_parameter"
