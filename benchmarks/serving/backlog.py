@@ -81,9 +81,12 @@ async def _beside_videos(
     async def send_videos() -> None:
         while True:
             await endpoint.ask(http, new_video())
+            answered.set()
 
+    answered = asyncio.Event()
     async with session() as http:
         senders = [asyncio.create_task(send_videos()) for _ in range(videos)]
+        await answered.wait()  # until then the worker only probes
         await asyncio.sleep(_LOAD_WINDOW_SECONDS)
         tiers = [await asyncio.to_thread(stack.metrics, t) for t in ("preprocessor", "thinker")]
         times = {name: await _median_ms(endpoint, http, make) for name, make in passers.items()}
