@@ -110,7 +110,7 @@ def test_the_last_runtime_starts_under_the_present_operator(pipelines, release):
 
         processes = pinned.processes()
         message = pinned.change(thinker={"stallTimeout": "1m"}).reported("RuntimeTooOld")
-        assert "stallTimeout" in message
+        assert "--stall-timeout" in message
         pinned.change(thinker={"stallTimeout": None}).settled()
     assert pinned.processes() == processes
 
