@@ -79,7 +79,7 @@ def test_a_marker_in_any_text_field_of_any_route_reaches_no_log_or_trace(
     with Stack(
         tiny_omni,
         "--log-level=debug",
-        thinker=["--engine=transformers"],
+        thinker=["--engine=transformers", "--speech"],
         preprocessor=["--allowed-hosts=127.0.0.1", "--default-max-tokens=1"],
         env=collector.environment,
     ) as stack:
