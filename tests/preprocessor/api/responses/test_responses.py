@@ -183,6 +183,15 @@ def test_a_refusal_names_this_routes_field_and_what_to_send(fields, param, words
     assert "messages" not in str(refusal.value)
 
 
+def test_one_error_names_every_field_that_needs_a_store_and_no_hint_names_one():
+    with pytest.raises(RequestError) as refusal:
+        parsed(previous_response_id="resp_1", background=True, conversations="c")
+    for words in ("previous_response_id: ", "background: ", "conversations: unknown field"):
+        assert words in str(refusal.value)
+    assert "did you mean" not in str(refusal.value)
+    assert vars(parsed(background=False, previous_response_id="")) == vars(parsed())
+
+
 def test_a_call_may_end_in_the_same_delta_as_later_text():
     items = OutputItems("0" * 32, reasoning_as_summary=False, text_in_ids=False)
     first = Delta("\n", calls=[ToolCallDelta(0, "time", "{")])

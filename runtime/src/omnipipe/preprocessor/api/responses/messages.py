@@ -13,7 +13,7 @@ Json = dict[str, Any]
 
 _CHAT_PLACE = re.compile(r"messages\[\d+\](\.content\[\d+\])?")
 _CHAT_TYPES = {get_args(each.model_fields["type"].annotation)[0] for each in get_args(Part)}
-_SENT_BACK = ("annotations", "logprobs", "parsed", "id", "prompt_cache_breakpoint")
+_SENT_BACK = ("annotations", "logprobs", "parsed", "id")
 """Fields of a part that cannot change an answer."""
 _REQUIRED = {
     "message": ("role", "content"),

@@ -10,7 +10,6 @@ from omnipipe.preprocessor.api.common import parsing
 from omnipipe.preprocessor.api.common.schema import MediaFields, SamplingFields
 from omnipipe.preprocessor.api.common.served_model import ReplyOptions, ServedModel
 from omnipipe.preprocessor.api.common.validation import shortened, validated
-from omnipipe.preprocessor.api.responses import stateless
 from omnipipe.preprocessor.api.responses.messages import ChatMessages, Json
 from omnipipe.preprocessor.api.responses.schema import FunctionTool, ResponsesRequest, TextFormat
 from omnipipe.preprocessor.api.responses.shapes import EchoedFields
@@ -41,7 +40,6 @@ class ResponseOptions(ReplyOptions):
 
 def parse_response(body: Source, served: ServedModel) -> tuple[Request, ReplyOptions]:
     given = parsing.read(body, ResponsesRequest)
-    stateless.check_fields(given)
     chat = ChatMessages(given.instructions, given.input)
     if not chat.messages:
         raise RequestError("send text, or at least one message", "invalid_value", param="input")

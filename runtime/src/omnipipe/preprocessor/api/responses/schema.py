@@ -3,7 +3,7 @@
 # ruff: noqa: RUF012 (pydantic copies mutable defaults)
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import Annotated, ClassVar, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_core import PydanticCustomError
@@ -12,6 +12,7 @@ from omnipipe.preprocessor.api.chat.parts import Annotatable
 from omnipipe.preprocessor.api.chat.schema import Effort, Mode, TemplateOptions
 from omnipipe.preprocessor.api.common import schema
 from omnipipe.preprocessor.api.common.schema import Items, Strict
+from omnipipe.preprocessor.api.responses import stateless
 
 _ItemType = Literal[
     "message", "reasoning", "function_call", "function_call_output", "item_reference"
@@ -127,7 +128,7 @@ class ReasoningOptions(Strict):
     mode: Literal["standard"] = "standard"
 
 
-class ResponsesRequest(schema.Body, schema.PeerFields, schema.SamplingFields, schema.MediaFields):
+class ResponsesRequest(schema.Body, schema.OpenAIFields, schema.SamplingFields, schema.MediaFields):
     model_config = ConfigDict(alias_generator=None, validate_by_alias=False)
     ignored: ClassVar = frozenset(
         {
@@ -135,19 +136,18 @@ class ResponsesRequest(schema.Body, schema.PeerFields, schema.SamplingFields, sc
             "background_options",
             "image",
             "max_tool_calls",
-            "prompt_cache_key",
-            "prompt_cache_options",
-            "prompt_cache_retention",
-            "safety_identifier",
-            "service_tier",
             "storage_routing",
             "stream_options",
         }
     )
     refused: ClassVar[Mapping[str, tuple[object, ...]]] = {
+        "background": (False,),
         "context_management": ([],),
-        "moderation": (),
+        "conversation": ("",),
+        "previous_response_id": ("",),
+        "prompt": (),
     }
+    instead: ClassVar = stateless.INSTEAD_OF_FIELDS
 
     model: str = ""
     input: Annotated[
@@ -177,8 +177,3 @@ class ResponsesRequest(schema.Body, schema.PeerFields, schema.SamplingFields, sc
     truncation: Literal["auto", "disabled"] = Field(
         "disabled", description="Ignored: an input that does not fit is always refused."
     )
-
-    previous_response_id: Any = Field(None, description="Refused: it needs a store.")
-    conversation: Any = Field(None, description="Refused: it needs a store.")
-    prompt: Any = Field(None, description="Refused: it needs a store.")
-    background: bool = Field(False, description="Refused if true: it needs a store.")

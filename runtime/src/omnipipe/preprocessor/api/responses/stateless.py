@@ -8,42 +8,41 @@ exists, so those ids hold nothing.
 import base64
 
 from omnipipe.preprocessor.api.common.validation import unsupported
-from omnipipe.preprocessor.api.responses.schema import ResponsesRequest
 from omnipipe.protocol.errors import RequestError
 
 REASONING_ID = "rs_"
 
 _ID_WITH_TEXT = "msg_said_"
 _UNIQUE_CHARACTERS = 16
-_SEND_HISTORY = "send the whole conversation as `input`, with each earlier response's `output`"
-_SEND_FILE = "send a file's content as a data: URL, or its http(s) URL, in the part that uses it"
-_FIELDS = {
-    "previous_response_id": _SEND_HISTORY,
-    "conversation": _SEND_HISTORY,
-    "prompt": "send the prompt's text as `instructions` and `input`",
-    "background": "wait for the response, or set `stream`",
-}
+_NOT_STORED = "this server stores nothing; "
+_SEND_HISTORY = (
+    f"{_NOT_STORED}send the whole conversation as `input`, with each earlier response's `output`"
+)
+_SEND_FILE = (
+    f"{_NOT_STORED}send a file's content as a data: URL, or its http(s) URL, "
+    "in the part that uses it"
+)
 _ROUTES = {
     "/v1/responses/": _SEND_HISTORY,
     "/v1/conversations": _SEND_HISTORY,
     "/v1/files": _SEND_FILE,
 }
 
-
-def check_fields(request: ResponsesRequest) -> None:
-    for name, instead in _FIELDS.items():
-        if getattr(request, name):
-            raise unsupported(name, _not_stored(instead))
+INSTEAD_OF_FIELDS = {
+    "previous_response_id": _SEND_HISTORY,
+    "conversation": _SEND_HISTORY,
+    "prompt": f"{_NOT_STORED}send the prompt's text as `instructions` and `input`",
+    "background": f"{_NOT_STORED}wait for the response, or set `stream`",
+}
 
 
 def file_id_refusal(place: str) -> RequestError:
-    return unsupported(f"{place}.file_id", _not_stored(_SEND_FILE))
+    return unsupported(f"{place}.file_id", _SEND_FILE)
 
 
 def advice_for(path: str) -> str:
     """The end of the error for an unknown route, if it is one of OpenAI's that need a store."""
-    found = (instead for start, instead in _ROUTES.items() if path.startswith(start))
-    return next((f": {_not_stored(instead)}" for instead in found), "")
+    return next((f": {advice}" for start, advice in _ROUTES.items() if path.startswith(start)), "")
 
 
 def id_with_text(unique: str, text: str) -> str:
@@ -59,11 +58,7 @@ def text_of(item_id: str, place: str) -> str:
         except ValueError:
             pass
     instead = (
-        "send the item itself in place of its id. "
+        f"{_NOT_STORED}send the item itself in place of its id. "
         "With the Vercel AI SDK, set providerOptions: { openai: { store: false } }"
     )
-    raise unsupported(place, _not_stored(instead))
-
-
-def _not_stored(instead: str) -> str:
-    return f"this server stores nothing; {instead}"
+    raise unsupported(place, instead)
