@@ -38,10 +38,10 @@ def transcribe(front, file=SOUND, **fields):
     )
 
 
-def form(content):
+def form(content, **fields):
     headers = {"content-type": "multipart/form-data; boundary=edge"}
     request = httpx.Request(
-        "POST", "http://x", data={"prompt": "é"}, files={"file": content}, headers=headers
+        "POST", "http://x", data={"prompt": "é"} | fields, files={"file": content}, headers=headers
     )
     return request.read(), headers["content-type"]
 
@@ -200,6 +200,14 @@ def test_a_refusal_for_length_speaks_of_a_transcriptions_own_fields(start):
     assert (refusal.value.code, refusal.value.param) == ("context_length_exceeded", "file")
     assert "max_segment_seconds" in refusal.value.message
     assert "messages" not in refusal.value.message
+
+
+def test_vllms_sampling_fields_apply_to_a_transcription():
+    fields = {"top_p": 0.6, "repetition_penalty": 1.3, "seed": 4419, "stream_include_usage": True}
+    body, content_type = form(SOUND, **fields)
+    sampling = parse_transcription(body, SERVED, content_type)[0].sampling
+    assert (sampling.top_p, sampling.repetition_penalty, sampling.seed) == (0.6, 1.3, 4419)
+    assert sampling.temperature == 0
 
 
 def test_a_model_that_cannot_hear_says_so():

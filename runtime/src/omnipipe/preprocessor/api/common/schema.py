@@ -256,7 +256,20 @@ class MediaFields(Strict, MediaOptions):
     mm_processor_kwargs: ProcessorOptions = ProcessorOptions()
 
 
-class SamplingFields(Strict):
+class SamplerFields(Strict):
+    """How each token is drawn."""
+
+    temperature: Temperature | None = None
+    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
+    min_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    repetition_penalty: Annotated[float, Field(gt=0, le=2)] | None = None
+    frequency_penalty: Penalty = 0
+    presence_penalty: Penalty = 0
+    seed: Seed | None = None
+
+
+class SamplingFields(SamplerFields):
     ignored: ClassVar = frozenset({"spaces_between_special_tokens"})
     refused: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "allowed_token_ids": (),
@@ -272,15 +285,7 @@ class SamplingFields(Strict):
 
     n: Annotated[int, Field(ge=1, le=MAX_N)] = 1
     min_tokens: MaxTokens = 0
-    temperature: Temperature | None = None
-    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
-    top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
-    min_p: Annotated[float, Field(ge=0, le=1)] | None = None
-    repetition_penalty: Annotated[float, Field(gt=0, le=2)] | None = None
-    frequency_penalty: Penalty = 0
-    presence_penalty: Penalty = 0
     logit_bias: Annotated[dict[TokenId, Bias], BeforeValidator(_few_biases)] = {}
-    seed: Seed | None = None
     stop: Annotated[Items[Stop], Field(max_length=MAX_STOPS), BeforeValidator(listed, _Stops)] = []
     stop_token_ids: Annotated[Items[TokenId], Field(max_length=256)] = []
     ignore_eos: bool = False

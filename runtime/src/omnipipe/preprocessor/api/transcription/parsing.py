@@ -24,7 +24,8 @@ _TOKENS_PER_SECOND = 10
 _LISTS = ("include", "keywords", "languages", "timestamp_granularities")
 
 
-class TranscriptionRequest(schema.Body):
+class TranscriptionRequest(schema.Body, schema.SamplerFields):
+    ignored: ClassVar = frozenset({"request_id", "stream_include_usage", "user"})
     refused: ClassVar = {
         "chunking_strategy": ("auto",),
         "known_speaker_names": (),
@@ -45,7 +46,6 @@ class TranscriptionRequest(schema.Body):
     stream: bool = False
     include: list[Literal["logprobs"]] = []
     max_completion_tokens: schema.Length | None = Field(None, description="For each segment.")
-    seed: schema.Seed | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +69,9 @@ def parse_transcription(
     recording = Sources(served, body).media_ref("file", "audio", files[0])
     context = "\n".join(filter(None, (form.prompt, ", ".join(form.keywords))))
     system = (RequestMessage("system", (context,)),) if context else ()
-    sampling = schema.SamplingFields(temperature=form.temperature, seed=form.seed)
+    sampling = schema.SamplingFields(
+        **form.model_dump(include=set(schema.SamplerFields.model_fields))
+    )
     needs_logprobs = bool(form.include) or form.response_format == "verbose_json"
     segmenter = Segmenter(form.max_segment_seconds)
     request = Request(
