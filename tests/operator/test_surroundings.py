@@ -151,7 +151,7 @@ def test_a_default_thinker_is_admitted_under_a_quota_or_the_field_is_named(space
     started(space)
     eventually(refusal)
     if field:
-        eventually(lambda: refusal() and field in space.reported("omni", "PodsRefused"))
+        eventually(lambda: refusal() and field in space.reported("omni", "PodsRefused", 1))
     else:
         eventually(lambda: not refusal())
         space.reported("omni", "Starting")
