@@ -60,12 +60,11 @@ def test_speech_is_transcribed(outcome, transcript, client):
     assert outcome(client, "transcription") == transcript
 
 
-def test_the_voice_pipeline_hears_and_answers_but_needs_speech_from_elsewhere(outcome, transcript):
+def test_the_voice_pipeline_hears_answers_and_speaks(outcome, transcript):
     voice = outcome("openai_agents", "voice")
     assert voice["heard"] == transcript
     assert voice["spoken"].strip().endswith(AFTER_TWO_CALLS)
-    refusal = outcome("openai_agents", "voice_with_its_own_speech")
-    assert "no route POST /v1/audio/speech" in refusal
+    assert outcome("openai_agents", "voice_with_its_own_speech") > 0
 
 
 def test_lm_eval_scores_multiple_choice(outcome):

@@ -17,7 +17,7 @@ from agents.voice import (
     VoicePipeline,
     VoicePipelineConfig,
 )
-from openai import AsyncOpenAI, NotFoundError
+from openai import AsyncOpenAI
 
 TOOLS = [function_tool(h.find_city), function_tool(h.get_weather)]
 
@@ -72,8 +72,8 @@ async def _converse(listener, **models):
     provider = OpenAIVoiceModelProvider(openai_client=AsyncOpenAI(base_url=h.HEARING))
     config = VoicePipelineConfig(model_provider=provider, tracing_disabled=True)
     pipeline = VoicePipeline(workflow=workflow, stt_model=h.MODEL, config=config, **models)
-    async for _ in (await pipeline.run(sound)).stream():
-        pass
+    events = [event async for event in (await pipeline.run(sound)).stream()]
+    return sum(len(event.data) for event in events if event.type == "voice_stream_event_audio")
 
 
 async def voice():
@@ -82,10 +82,8 @@ async def voice():
 
 
 async def voice_with_its_own_speech():
-    try:
-        await _converse(_Listener(), tts_model=h.MODEL)
-    except NotFoundError as error:
-        return error.body["message"]
+    """The number of samples that the pipeline's own speech step gave."""
+    return await _converse(_Listener(), tts_model=h.MODEL)
 
 
 h.run(text, image, structured, tools, streamed_tools, voice, voice_with_its_own_speech)
