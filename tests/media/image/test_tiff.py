@@ -1,6 +1,7 @@
 """TIFFs whose tags change what their pixels mean."""
 
 import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -11,28 +12,32 @@ from testbed import decoded, samples
 RAMP = np.tile(np.linspace(0, 1, 64), (8, 1))
 
 
-def grey_tiff(pixels, zero, bits=None):
-    """Uncompressed. Pillow would invert some levels as it writes, and has only one byte order."""
+def grey_tiff(pixels, zero, bits=None, deflated=False):
+    """Pillow would invert some levels as it writes, and has only one byte order."""
     order = ">" if pixels.dtype.byteorder == ">" else "<"
     data, (height, width) = pixels.tobytes(), RAMP.shape
+    data = zlib.compress(data) if deflated else data
     form = {"u": 1, "i": 2, "f": 3}[pixels.dtype.kind]
-    tags = {256: width, 257: height, 258: bits or 8 * pixels.itemsize, 259: 1, 262: zero}
-    tags |= {273: 8, 277: 1, 278: height, 279: len(data), 339: form}
+    tags = {256: width, 257: height, 258: bits or 8 * pixels.itemsize, 259: 8 if deflated else 1}
+    tags |= {262: zero, 273: 8, 277: 1, 278: height, 279: len(data), 339: form}
     entries = (struct.pack(f"{order}HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items())
     head = (b"MM" if order == ">" else b"II") + struct.pack(f"{order}HI", 42, 8 + len(data))
     return head + data + struct.pack(f"{order}H", len(tags)) + b"".join(entries) + bytes(4)
 
 
+@pytest.mark.parametrize("deflated", [False, True], ids=["plain", "deflated"])
 @pytest.mark.parametrize("zero", [0, 1], ids=["0 is white", "0 is black"])
 @pytest.mark.parametrize(
     ("dtype", "top"),
     [
         *[("u1", 255), ("<u2", 65535), (">u2", 65535), ("<u4", 2**30), ("<i4", 2**30)],
         *[("<f4", 1), (">f4", 1), ("<f4", 255)],
+        *[("<f2", 1), (">f2", 1), ("<f8", 1), (">f8", 1)],
+        *[("<u4", 2**32 - 1), (">u4", 2**32 - 1), (">i4", 2**30)],
     ],
 )
-def test_grey_of_any_depth_is_shown_the_way_round_that_it_says(dtype, top, zero):
-    source = grey_tiff(((RAMP if zero else 1 - RAMP) * top).astype(dtype), zero)
+def test_grey_of_any_depth_is_shown_the_way_round_that_it_says(dtype, top, zero, deflated):
+    source = grey_tiff(((RAMP if zero else 1 - RAMP) * top).astype(dtype), zero, deflated=deflated)
     np.testing.assert_allclose(decoded.image(source)[..., 0], 255 * RAMP, atol=1.5)
     np.testing.assert_allclose(decoded.frames(source, [0])[0, ..., 0], 255 * RAMP, atol=1.5)
 

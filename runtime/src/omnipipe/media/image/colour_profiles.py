@@ -48,7 +48,7 @@ def flattening_bytes(picture: Image.Image) -> int:
 
 def _narrowed(picture: Image.Image) -> Image.Image:
     """Deep grey to 8 bits. Values that fit no usual scale are stretched over the whole range."""
-    inverted = tiff.white_is_zero(picture)
+    inverted, picture = tiff.white_is_zero(picture), tiff.with_true_levels(picture)
     if picture.mode.startswith("I;16"):
         picture, low, high = picture.convert("I"), 0.0, float(tiff.top_level(picture))
     else:

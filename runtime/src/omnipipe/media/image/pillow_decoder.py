@@ -86,6 +86,7 @@ def _decoded(
         planar = extent is None and all(suits_ffmpeg(crop, *picture.size) for _, crop in parts)
         if planar and (planes := jpeg.planes_of(source, picture)) is not None:
             return lambda size, crop: PartScaler(*size, kernel, crop)(planes)
+    tiff.correct_byte_order(picture)
     picture.load()
     flat = flattened(picture)
     return lambda size, crop: resized(flat, size, kernel, crop, extent)
