@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+from omnipipe.media import reading
+from omnipipe.media.targets import ImageTarget
+from omnipipe.protocol.errors import RequestError
 from testbed import decoded, samples
 
 RAMP = np.tile(np.linspace(0, 1, 64), (8, 1))
@@ -78,3 +81,21 @@ def test_a_fax_has_the_shape_that_its_resolutions_give(dpi, options, shown):
 @pytest.mark.parametrize("dpi", [(72, 1), (0, 72), (72, 0)])
 def test_resolutions_that_make_no_sense_are_ignored(dpi):
     assert decoded.image(samples.encoded(samples.quartered(), "TIFF", dpi=dpi)).shape == (64, 96, 3)
+
+
+def test_a_tiff_sent_as_a_file_has_all_its_pages_and_no_thumbnail():
+    first, thumbnail, last = (Image.new("L", (40 + n, 30), 100 * n) for n in range(3))
+    thumbnail.encoderinfo = {"tiffinfo": {254: 1}}
+    options = {"save_all": True, "dpi": (200, 100), "compression": "tiff_lzw"}
+    source = samples.encoded(first, "TIFF", append_images=[thumbnail, last], **options)
+
+    kind = reading.kind_within(2**30, source)
+    pages = reading.probe_within(2**30, source, kind, decoded.LIMITS).pages
+
+    assert [(each.width, each.height) for each in pages] == [(40, 60), (42, 60)]
+    shown = (reading.decode(source, ImageTarget(8, 8), decoded.LIMITS, p.page) for p in pages)
+    assert [next(tiles).mean() for tiles in shown] == [0, 200]
+    with pytest.raises(RequestError, match="max-media"):
+        decoded.probe(source, kind, decoded.MediaLimits(max_media=1))
+    alone = samples.encoded(first, "TIFF", append_images=[thumbnail], **options)
+    assert reading.kind_within(2**30, alone) == "image"

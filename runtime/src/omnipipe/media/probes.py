@@ -16,10 +16,12 @@ class ImageProbe(Struct, frozen=True):
     decoder_bytes: int = 0
     """The most memory that reading the stored picture takes, whatever it is scaled to."""
     page: int | None = None
-    """Which page of a PDF it is, from 0."""
+    """Which page of a PDF or a TIFF it is, from 0."""
 
 
 class PdfProbe(Struct, frozen=True):
+    """The pages of a PDF, or of a TIFF that is sent as a file."""
+
     pages: tuple[ImageProbe, ...]
 
 

@@ -22,6 +22,7 @@ from omnipipe.media.ffmpeg.containers import (
 )
 from omnipipe.media.image import ffmpeg_decoder as stills
 from omnipipe.media.image import pillow_decoder as images
+from omnipipe.media.image import tiff_pages
 from omnipipe.media.image.opening import open_picture, opening_bytes
 from omnipipe.media.orientation import Pixels
 from omnipipe.media.probes import AudioProbe, ImageProbe, PdfProbe, Source, VideoProbe
@@ -41,7 +42,7 @@ SLICE_BYTES = 4 * 2**20
 _NO_PIXELS = MediaLimits(max_source_pixels=1)
 
 
-Content = Kind | Literal["pdf"]
+Content = Kind | Literal["pdf", "paged TIFF"]
 SourceProbe = ImageProbe | VideoProbe | AudioProbe | PdfProbe
 
 
@@ -65,10 +66,12 @@ def kind_of(source: Source) -> Content:
 
 
 def kind_within(memory: int, source: Source) -> Content | int:
-    """As `kind_of`; or, if that would take more than `memory`, the bytes that it needs."""
+    """What a `file` part holds; or, if telling takes more than `memory`, the bytes it needs."""
     _check_present(source, "file")
     with blaming_the_file("file"):
         needed = FIXED // 2 + opening_bytes(source, _NO_PIXELS) + packet_bytes(source)
+        if needed <= memory and tiff_pages.has_pages(source):
+            return "paged TIFF"
     return needed if needed > memory else kind_of(source)
 
 
@@ -76,12 +79,14 @@ def probe(
     source: Source, kind: Content, limits: MediaLimits, time_range: TimeRange = ALL
 ) -> SourceProbe:
     _check_present(source, kind)
-    if time_range != ALL and kind in ("image", "pdf"):
-        name = "an image" if kind == "image" else "a PDF"
+    if time_range != ALL and kind not in ("video", "audio"):
+        name = "a PDF" if kind == "pdf" else "an image"
         raise bad_range(f"the file is {name}, and only video and audio take a time range")
     with blaming_the_file("PDF" if kind == "pdf" else kind):
         if kind == "pdf":
             return pdf.probe(source, limits)
+        if kind == "paged TIFF":
+            return tiff_pages.probe(source, limits)
         if kind == "audio":
             return excerpt_of(audio.probe(source, limits), time_range)
         with open_picture(source, limits) as picture:
@@ -126,8 +131,7 @@ def decode(
 ) -> Iterator[NDArray[Any]]:
     """C-contiguous slices along the first axis, which add up to exactly `target.shape`."""
     if isinstance(target, ImageTarget):
-        tiles = _tiles(source, target, limits) if page is None else _page(source, page, target)
-        yield from map(np.ascontiguousarray, tiles)
+        yield from map(np.ascontiguousarray, _tiles(source, target, limits, page))
     elif isinstance(target, VideoTarget):
         yield from (np.ascontiguousarray(frame)[None] for frame in _frames(source, target, limits))
     else:
@@ -147,19 +151,18 @@ def samples(source: Source, target: AudioTarget, limits: MediaLimits) -> Samples
     return np.concatenate([np.empty(0, np.float32), *_blocks(source, target, limits)])
 
 
-def _tiles(source: Source, target: ImageTarget, limits: MediaLimits) -> list[Pixels]:
+def _tiles(
+    source: Source, target: ImageTarget, limits: MediaLimits, page: int | None
+) -> list[Pixels]:
     _check_present(source, "image")
     with blaming_the_file("image"), open_picture(source, limits) as picture:
-        if picture is None:
+        if picture is not None:
+            if page:
+                picture.seek(page)
+            return list(images.decode(source, picture, target))
+        if page is None:
             _check_image(source)
-            grids = stills.decode(source, target, limits)
-        else:
-            grids = images.decode(source, picture, target)
-        return list(grids)
-
-
-def _page(source: Source, page: int, target: ImageTarget) -> list[Pixels]:
-    _check_present(source, "PDF")
+            return list(stills.decode(source, target, limits))
     with blaming_the_file("PDF"):
         return pdf.decode(source, page, target)
 

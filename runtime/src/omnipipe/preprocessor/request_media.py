@@ -86,7 +86,8 @@ class RequestMedia:
                 return
             kind = ref.kind or await self._reader.kind_of(file)
             if not ref.kind:
-                self._stats.source_bytes.labels("image" if kind == "pdf" else kind).inc(file.size)
+                label = kind if kind in ("video", "audio") else "image"
+                self._stats.source_bytes.labels(label).inc(file.size)
             self._probes[source] = await self._reader.probe(file, kind, ref.time_range)
 
     def _check_pages(self) -> None:
