@@ -99,3 +99,8 @@ def raw_sounds():
 def test_raw_pcm_is_told_that_it_needs_a_header():
     for wave in raw_sounds():
         assert "raw PCM needs a WAV header" in refusal(wave.tobytes(), "audio")
+
+
+def test_a_text_file_is_told_to_become_a_text_part():
+    with pytest.raises(RequestError, match=r"the file is text, .* as a text part"):
+        reading.kind_of("name,town\nZoë,Köln\n".encode())

@@ -1,6 +1,7 @@
 """Naming the format of a file that no decoder takes, from puremagic's table of signatures."""
 
 import os
+import re
 from collections.abc import Container
 from typing import BinaryIO
 
@@ -16,6 +17,8 @@ _PDF_HEADER_BYTES = 1024
 _END_BYTES = 2**16
 _SURE_BYTES = 3
 """A shorter signature turns up by chance in data that has no header."""
+_TEXT = re.compile(rb"[\t\n\r\x20-\x7e\x80-\xf4]+")
+"""The bytes that UTF-8 text may have."""
 _ADVICE = {
     "image": "send it as PNG, JPEG or WebP",
     "video": "send it as MP4 or WebM",
@@ -45,6 +48,9 @@ def unreadable(file: BinaryIO, taken: Container[str], as_sound: bool) -> Request
         return invalid(f"the file begins as {_short_name(ours[0])}, but is damaged or cut short")
     if best:
         return _not_taken(best)
+    file.seek(0)
+    if not as_sound and _TEXT.fullmatch(file.read(_END_BYTES)):
+        return invalid(f"the file is text, {_UNKNOWN}; {_ADVICE['text']}")
     return invalid(f"the file is {_UNKNOWN}; raw PCM needs a WAV header, which gives its rate")
 
 
