@@ -3,7 +3,7 @@
 import pytest
 
 from omnipipe.media.probes import ImageProbe
-from omnipipe.models.common.weights import inventory
+from omnipipe.models.common.weights.stored import StoredWeights
 from omnipipe.models.registry import family_of, planner_for
 from omnipipe.prompt.conversation import Turn
 from omnipipe.protocol.errors import RequestError, StartError
@@ -114,6 +114,6 @@ def test_a_checkpoint_of_another_kind_is_refused_at_start(copy_of, filename, cha
 @pytest.mark.parametrize("name", ["deepseek_vl2", "deepseek_vl2_plain"])
 def test_the_inventory_lists_exactly_the_language_models_tensors(name):
     checkpoint = at(tiny.checkpoint(name))
-    headers = inventory.headers_of(checkpoint).items()
+    headers = StoredWeights(checkpoint).headers.items()
     saved = {name: header.shape for name, header in headers if name.startswith("language.")}
     assert family_of(checkpoint).torch_parts().language_shapes(checkpoint) == saved

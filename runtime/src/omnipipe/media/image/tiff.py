@@ -33,7 +33,7 @@ for (_order, _zero, *_form), _modes in list(TiffImagePlugin.OPEN_INFO.items()):
 
 
 def correct_byte_order(picture: Image.Image) -> None:
-    """libtiff decompresses into this machine's byte order, and Pillow would swap the bytes again."""
+    """libtiff decompresses into this machine's byte order, which Pillow would swap again."""
     if isinstance(picture, TiffImageFile) and picture.use_load_libtiff and picture.tile:
         (tile,) = picture.tile
         assert isinstance(tile.args, tuple)
@@ -42,7 +42,7 @@ def correct_byte_order(picture: Image.Image) -> None:
 
 
 def with_true_levels(picture: Image.Image) -> Image.Image:
-    """Pillow holds half floats, and unsigned levels from 2**31 on, as other numbers of that size."""
+    """Pillow holds half floats, and unsigned levels from 2**31 on, as other kinds of number."""
     if not isinstance(picture, TiffImageFile):
         return picture
     form = picture.tag_v2.get(ExifTags.Base.SampleFormat, _UNSIGNED)
