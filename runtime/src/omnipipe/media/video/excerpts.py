@@ -24,7 +24,7 @@ _FAR = 1e7
 """Seconds after the start of any video at which it has ended."""
 
 
-class Window(NamedTuple):
+class FrameWindow(NamedTuple):
     first_frame: float
     seconds: float
     frames: int
@@ -39,7 +39,7 @@ class Survey(NamedTuple):
     audio_seconds: float
 
 
-def window(starts: ArrayLike, last_end: float, time_range: TimeRange) -> Window:
+def window(starts: ArrayLike, last_end: float, time_range: TimeRange) -> FrameWindow:
     """Of frames shown from `starts` on, those in the range. As in Qwen's tools, both ends count."""
     times, start, end = np.asarray(starts), time_range.start, time_range.end
     first = int(np.searchsorted(times, start - _EXACT))
@@ -48,7 +48,7 @@ def window(starts: ArrayLike, last_end: float, time_range: TimeRange) -> Window:
         first -= 1
     begin = max(float(times[first]), start - _EXACT)
     finish = min(float(times[stop]) if stop < len(times) else last_end, end + HELD)
-    return Window(begin, round(finish - begin, 9), stop - first)
+    return FrameWindow(begin, round(finish - begin, 9), stop - first)
 
 
 def survey(source: Source, limits: MediaLimits, time_range: TimeRange | None = None) -> Survey:

@@ -83,13 +83,13 @@ class DeepseekVL2ProcessorConfig(Struct, frozen=True):
     normalize: bool = True
 
 
-class _Token(Struct, frozen=True):
+class _AddedToken(Struct, frozen=True):
     id: int
     content: str
 
 
-class _Tokenizer(Struct, frozen=True):
-    added_tokens: list[_Token] = []
+class _TokenizerFile(Struct, frozen=True):
+    added_tokens: list[_AddedToken] = []
 
 
 def model(checkpoint: Checkpoint) -> DeepseekVL2Config:
@@ -118,7 +118,7 @@ def processor(checkpoint: Checkpoint) -> DeepseekVL2ProcessorConfig:
 
 def image_token_id(checkpoint: Checkpoint) -> int:
     """No config has it."""
-    for token in checkpoint.read("tokenizer.json", _Tokenizer).added_tokens:
+    for token in checkpoint.read("tokenizer.json", _TokenizerFile).added_tokens:
         if token.content == IMAGE:
             return token.id
     message = f"{checkpoint.folder / 'tokenizer.json'} lacks the token {IMAGE}"
