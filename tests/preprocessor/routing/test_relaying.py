@@ -21,6 +21,8 @@ from tests.preprocessor.asking import ROUTE, answered, body, post, refused, unpa
 from tests.preprocessor.output.test_calls import FITS, calling
 from tests.preprocessor.scripted import Scripted
 
+pytestmark = pytest.mark.slow
+
 SPOKEN = {"modalities": ["text", "audio"]}
 TOOLS = [{"type": "function", "function": {"name": name}} for name in ("weather", "time")]
 ANSWER = """<think>
@@ -140,7 +142,6 @@ def test_a_slow_reader_holds_back_the_thinker_and_a_fast_one_leaves_nothing_behi
     assert max(grown) < 50 * MiB
 
 
-@pytest.mark.slow
 def test_the_clients_typed_tools_work_when_the_model_decides(front, thinker):
     request = body(tools=[openai.pydantic_function_tool(Trip)])
     thinker.events = saying(calling(FITS), 3)
@@ -154,14 +155,12 @@ def test_the_clients_typed_tools_work_when_the_model_decides(front, thinker):
         list(front.client.chat.completions.create(**request, stream=True))
 
 
-@pytest.mark.slow
 def test_a_body_of_many_values_is_answered_from_a_worker(front, thinker):
     thinker.events = saying("Yes.", 3)
     reply = front.client.chat.completions.create(**body(metadata={"tags": [""] * 5000}))
     assert reply.choices[0].message.content == "Yes."
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("route", "code"), [("absent", "unknown_route"), ("chat/completions", "limit_exceeded")]
 )
