@@ -81,3 +81,31 @@ def test_stacked_experts_are_refused_by_name_before_sglang_starts(copy_of, monke
     settings = ThinkerSettings(model={"source": str(folder)}, engine="sglang", gpus=0)
     with pytest.raises(StartError, match=f"stacked, as in {EXPERTS}.gate_up_proj"):
         loader.load(settings, scratch=None)
+
+
+def check_prefixes(folder):
+    inventory.check_prefixes(at(folder), family_of(at(folder)).tensor_prefixes)
+
+
+@pytest.mark.parametrize("name", tiny.CHECKPOINTS)
+def test_every_family_knows_the_parts_of_its_checkpoints(name):
+    check_prefixes(tiny.checkpoint(name))
+
+
+def test_saved_buffers_and_a_draft_head_may_lie_outside_the_parts(copy_of):
+    folder = copy_of("smolvlm").folder
+    names = "position_ids", "model.rotary_emb.inv_freq", "mtp.fc.weight"
+    rewrite(folder, lambda tensors: tensors | {name: torch.ones(2) for name in names})
+    check_prefixes(folder)
+
+
+@pytest.mark.parametrize("engine", ["transformers", "sglang"])
+@pytest.mark.parametrize("name", ["stray", "thinker.model_adapter.weight"])
+def test_a_tensor_outside_every_part_stops_the_start(copy_of, monkeypatch, engine, name):
+    folder = copy_of("qwen3_omni").folder
+    rewrite(folder, lambda tensors: tensors | {name: torch.ones(2)})
+    monkeypatch.setattr(hardware, "find_spec", bool)
+    settings = ThinkerSettings(model={"source": str(folder)}, engine=engine, gpus=0)
+    with pytest.raises(StartError, match=f"nothing uses, such as {name}") as raised:
+        loader.load(settings, scratch=None)
+    assert raised.value.failure == StartFailure.MODEL_BROKEN

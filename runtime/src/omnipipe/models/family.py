@@ -51,6 +51,8 @@ class Family:
     processor_class: Callable[[], ProcessorClass]
     torch_parts: Callable[[], TorchParts]
     sglang_model_class: Callable[[], SGLangModelClass]
+    tensor_prefixes: tuple[str, ...]
+    """Of every part that its checkpoints may have, loaded or not. Other tensors stop the start."""
     architecture: str | None = None
     """SGLang's name for the model, where it does not take that from config.json."""
     read_tokenizer: TokenizerReader = read_tokenizer_json

@@ -31,5 +31,13 @@ FAMILY = Family(
     _processor,
     _torch_parts,
     _sglang_model,
+    tensor_prefixes=(
+        "language.model",
+        "language.lm_head",
+        "vision",
+        "projector",
+        "image_newline",
+        "view_seperator",
+    ),
     architecture="DeepseekVL2ForCausalLM",
 )

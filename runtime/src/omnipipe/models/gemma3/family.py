@@ -1,5 +1,6 @@
 """The family's parts. Each tier imports only those that it runs."""
 
+from omnipipe.models.common.weights.naming import LLAVA_STYLE_PREFIXES
 from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
 from omnipipe.models.gemma3 import config
 from omnipipe.models.gemma3.footprint import footprint
@@ -26,5 +27,12 @@ def _sglang_model() -> SGLangModelClass:
 
 
 FAMILY = Family(
-    "gemma3", ("gemma3",), config.dimensions, footprint, _processor, _torch_parts, _sglang_model
+    "gemma3",
+    ("gemma3",),
+    config.dimensions,
+    footprint,
+    _processor,
+    _torch_parts,
+    _sglang_model,
+    tensor_prefixes=LLAVA_STYLE_PREFIXES,
 )

@@ -26,5 +26,16 @@ def _sglang_model() -> SGLangModelClass:
 
 
 FAMILY = Family(
-    "janus", ("janus",), config.dimensions, footprint, _processor, _torch_parts, _sglang_model
+    "janus",
+    ("janus",),
+    config.dimensions,
+    footprint,
+    _processor,
+    _torch_parts,
+    _sglang_model,
+    tensor_prefixes=(
+        *("model.language_model", "lm_head", "model.vision_model", "model.aligner"),
+        *("model.vqmodel", "model.generation_embeddings"),
+        *("model.generation_aligner", "model.generation_head"),
+    ),
 )

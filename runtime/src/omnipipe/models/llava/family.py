@@ -1,5 +1,6 @@
 """The family's parts. Each tier imports only those that it runs."""
 
+from omnipipe.models.common.weights.naming import LLAVA_STYLE_PREFIXES
 from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
 from omnipipe.models.llava import config
 from omnipipe.models.llava.footprint import footprint
@@ -34,5 +35,6 @@ FAMILY = Family(
     _processor,
     _torch_parts,
     _sglang_model,
+    tensor_prefixes=LLAVA_STYLE_PREFIXES,
     read_tokenizer=read_tokenizer,
 )

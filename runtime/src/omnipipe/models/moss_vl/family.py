@@ -34,5 +34,6 @@ FAMILY = Family(
     _processor,
     _torch_parts,
     _sglang_model,
+    tensor_prefixes=("model.language_model", "lm_head", "model.visual", "model.separator_token"),
     read_tokenizer=read_tokenizer,
 )

@@ -38,5 +38,9 @@ FAMILY = Family(
     _processor,
     _torch_parts,
     _sglang_model,
+    tensor_prefixes=(
+        *("thinker.model", "thinker.lm_head", "thinker.visual", "thinker.audio_tower"),
+        *("talker", "code2wav"),
+    ),
     read_tokenizer=read_tokenizer,
 )

@@ -33,4 +33,5 @@ FAMILY = Family(
     _processor,
     _torch_parts,
     _sglang_model,
+    tensor_prefixes=("model.text_model", "lm_head", "model.vision_model", "model.connector"),
 )

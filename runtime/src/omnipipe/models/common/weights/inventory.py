@@ -1,4 +1,4 @@
-"""Holding a checkpoint's headers to its config, for SGLang, which skips what it does not know."""
+"""Holding a checkpoint's headers to its config, since a loader skips what it does not know."""
 
 from collections.abc import Collection, Mapping
 
@@ -10,6 +10,16 @@ Shapes = Mapping[str, tuple[int, ...]]
 _UNQUANTISED = ("F32", "BF16", "F16")
 _STACKED = (".experts.gate_up_proj", ".experts.down_proj")
 _EMBEDDING = "embed_tokens.weight"
+_DRAFT_HEAD = "mtp"  # for speculative decoding, so it changes no answer
+
+
+def check_prefixes(checkpoint: Checkpoint, prefixes: Collection[str]) -> None:
+    """Raises MODEL_BROKEN for a tensor outside all the model's parts, which no loader would see."""
+    stored = StoredWeights(checkpoint)
+    known = tuple(f"{prefix}." for prefix in (*prefixes, _DRAFT_HEAD))
+    others = (name for name in stored.headers if not f"{name}.".startswith(known))
+    if unused := [name for name in others if not stored.is_spare(name)]:
+        raise stored.unused(unused)
 
 
 def check(checkpoint: Checkpoint, needed: Shapes) -> None:

@@ -27,3 +27,9 @@ LLAVA_STYLE = Names(
     head=("language_model.lm_head", "lm_head"),
 )
 """LLaVA's, and those of the many models that transformers derives from it."""
+
+_LLAVA_PARTS = (
+    *("language_model", "lm_head", "vision_tower"),
+    *("multi_modal_projector", "vision_resampler", "image_newline"),
+)
+LLAVA_STYLE_PREFIXES = (*_LLAVA_PARTS, *(f"model.{part}" for part in _LLAVA_PARTS))

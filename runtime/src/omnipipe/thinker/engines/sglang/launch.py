@@ -15,6 +15,7 @@ def prepare(config: EngineConfig) -> None:
     """Call this before anything imports SGLang."""
     checkpoint, family = config.checkpoint, config.family
     inventory.check(checkpoint, family.torch_parts().language_shapes(checkpoint))
+    inventory.check_prefixes(checkpoint, family.tensor_prefixes)
     parser = EngineArgumentParser("sglang", allow_abbrev=False)
     parser.add_argument("--round-positions", action="store_true")
     parser.add_argument("--log-level", type=str.lower, default="warning", choices=_LOG_LEVELS)
