@@ -1,6 +1,7 @@
 """Quantised checkpoints load as the weights that they stand for, or are refused by name."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch
 from omnipipe.models.common.weights import loading
 from omnipipe.models.common.weights.quantisation import quantisation_of
 from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.thinker.engines.interface import EngineConfig
 from testbed import quantised
 from testbed.planning import at
 from tests.models.conftest import Copy
@@ -99,6 +101,22 @@ def test_what_cannot_be_served_is_refused_from_the_config_alone(tmp_path, declar
     with pytest.raises(StartError, match=cause) as raised:
         quantisation_of(at(tmp_path))
     assert raised.value.failure == StartFailure.UNSUPPORTED_ARCHITECTURE
+
+
+@pytest.mark.parametrize("method", ["gptq", "auto-round"])
+def test_asymmetric_gptq_is_refused_only_where_it_would_stay_packed(tmp_path, method):
+    declared = {"quant_method": method, "sym": False}
+    (tmp_path / "config.json").write_text(json.dumps({"quantization_config": declared}))
+
+    def packed(engine, gpus, dtype):
+        hardware = SimpleNamespace(engine=engine, gpus=gpus, dtype_name=dtype)
+        return EngineConfig(None, at(tmp_path), None, None, hardware, None).packed_quantisation()
+
+    assert not packed("sglang", 0, "bfloat16")
+    assert not packed("sglang", 1, "float32")
+    assert not packed("transformers", 1, "bfloat16")
+    with pytest.raises(StartError, match="sym: false"):
+        packed("sglang", 1, "bfloat16")
 
 
 def with_also(name):

@@ -9,6 +9,7 @@ import torch
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.configs import Dimensions
+from omnipipe.models.common.weights.quantisation import Quantisation, quantisation_of
 from omnipipe.models.family import Family
 from omnipipe.protocol.exchange import End, PromptLogprobs, Started, Tokens
 from omnipipe.protocol.prompt import Prompt, Sampling
@@ -33,6 +34,15 @@ class EngineConfig:
     @property
     def context_length(self) -> int:
         return self.dimensions.context(self.settings.model.context_length)
+
+    def packed_quantisation(self) -> Quantisation | None:
+        """None unless the decoder's weights stay quantised. Refuses what cannot be served."""
+        quantisation, hardware = quantisation_of(self.checkpoint), self.hardware
+        has_kernels = hardware.engine == "sglang" and hardware.gpus
+        if not quantisation or not has_kernels or hardware.dtype_name == "float32":
+            return None
+        quantisation.check_gpu_kernels()
+        return quantisation
 
 
 @dataclass(frozen=True)

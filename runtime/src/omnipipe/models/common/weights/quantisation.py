@@ -86,6 +86,15 @@ class Quantisation:
                 return f"the format {name}"
         return "transforms of its activations" if declared.get("transform_config") else ""
 
+    def check_gpu_kernels(self) -> None:
+        """Raises StartError if SGLang could not run these weights packed."""
+        if self.layout == "gptq" and not self.declared.get("sym", True):
+            raise StartError(
+                StartFailure.UNSUPPORTED_ARCHITECTURE,
+                "SGLang has no GPU kernel for GPTQ's layout with sym: false; use a symmetric "
+                "checkpoint, or AWQ",
+            )
+
     @property
     def _packing(self) -> str:
         keys, default = {

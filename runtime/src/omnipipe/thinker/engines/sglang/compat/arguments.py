@@ -7,7 +7,6 @@ from typing import Any
 from sglang.srt.server_args import ServerArgs
 
 from omnipipe.models.common.weights.quantisation import Quantisation, quantisation_of
-from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.thinker.engines.arguments import EngineArgumentParser
 from omnipipe.thinker.engines.interface import EngineConfig
 from omnipipe.thinker.engines.sglang import cross_attention
@@ -67,10 +66,10 @@ def command_line(config: EngineConfig, given: list[str]) -> Namespace:
             f"{flag} cannot be changed here; the model, its context length, --dtype and --gpus "
             "are the thinker's own settings, and docs/reference/engines.md lists the rest"
         )
-    if quantisation := quantisation_of(config.checkpoint):
-        packed = config.hardware.gpus and config.hardware.dtype_name != "float32"
+    if quantisation_of(config.checkpoint):
+        packed = config.packed_quantisation()
         overrides = json.loads(chosen.json_model_override_args) | {
-            "quantization_config": quantization_config(quantisation) if packed else None,
+            "quantization_config": quantization_config(packed) if packed else None,
             "compression_config": None,
         }
         chosen.json_model_override_args = json.dumps(overrides)
@@ -81,12 +80,6 @@ def command_line(config: EngineConfig, given: list[str]) -> Namespace:
 def quantization_config(quantisation: Quantisation) -> dict[str, object]:
     """For SGLang, which reads only a top-level one. `WeightLoader` does the ignore lists' job."""
     declared: dict[str, Any] = {**quantisation.declared, "quant_method": quantisation.method}
-    if quantisation.method == "gptq" and not declared.get("sym", True):
-        raise StartError(
-            StartFailure.UNSUPPORTED_ARCHITECTURE,
-            "SGLang has no GPU kernel for GPTQ with sym: false; use a symmetric GPTQ checkpoint, "
-            "or AWQ",
-        )
     for key in ("ignore", "ignored_layers", "modules_to_not_convert"):
         declared.pop(key, None)
     if len(groups := declared.get("config_groups", {})) == 1:
