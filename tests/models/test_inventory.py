@@ -10,7 +10,7 @@ from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.thinker import hardware, loader
 from testbed import tiny
 from testbed.planning import at
-from tests.models.test_weights import rewrite
+from tests.models.test_weights import load, rewrite
 
 pytestmark = pytest.mark.slow
 
@@ -109,3 +109,21 @@ def test_a_tensor_outside_every_part_stops_the_start(copy_of, monkeypatch, engin
     with pytest.raises(StartError, match=f"nothing uses, such as {name}") as raised:
         loader.load(settings, scratch=None)
     assert raised.value.failure == StartFailure.MODEL_BROKEN
+
+
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [
+        ("qwen3_omni", "thinker.visual.blocks.99.norm1.weight"),
+        ("qwen3_omni", "thinker.audio_tower.layers.99.fc1.weight"),
+        ("qwen3_vl", "model.visual.blocks.99.norm1.weight"),
+        ("smolvlm", "model.vision_model.encoder.layers.99.layer_norm1.weight"),
+        ("janus", "model.aligner.adapter.weight"),
+    ],
+)
+def test_an_encoder_with_a_layer_too_many_is_refused(copy_of, family, name):
+    folder = copy_of(family).folder
+    load("encoders", folder)
+    rewrite(folder, lambda tensors: tensors | {name: torch.ones(2)})
+    with pytest.raises(StartError, match=f"nothing uses, such as {name}"):
+        load("encoders", folder)

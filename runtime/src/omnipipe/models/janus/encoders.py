@@ -33,10 +33,20 @@ class JanusEncoders(TileEncoders):
         )
         vision = whole_config(checkpoint).vision_config
         self._vision = load(
-            lambda: JanusVisionModel(vision), checkpoint, "model.vision_model", device, dtype
+            lambda: JanusVisionModel(vision),
+            checkpoint,
+            "model.vision_model",
+            device,
+            dtype,
+            whole=True,
         )
         self._aligner = load(
-            lambda: JanusVisionAlignerMLP(vision), checkpoint, "model.aligner", device, dtype
+            lambda: JanusVisionAlignerMLP(vision),
+            checkpoint,
+            "model.aligner",
+            device,
+            dtype,
+            whole=True,
         )
 
     def _encode_tiles(self, kind: Kind, tiles: Tensor) -> Tensor:

@@ -38,10 +38,16 @@ class Qwen3OmniEncoders(PatchEncoders):
             VISION,
             device,
             dtype,
+            whole=True,
         )
         super().__init__(vision, thinker.vision_config, image_processor(checkpoint))
         self.audio = load(
-            lambda: Qwen3OmniMoeAudioEncoder(whole.audio_config), checkpoint, AUDIO, device, dtype
+            lambda: Qwen3OmniMoeAudioEncoder(whole.audio_config),
+            checkpoint,
+            AUDIO,
+            device,
+            dtype,
+            whole=True,
         )
         delegate_attention(self.audio)
 

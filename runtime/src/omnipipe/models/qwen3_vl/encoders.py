@@ -26,6 +26,11 @@ class Qwen3VLEncoders(PatchEncoders):
         ours, whole = config.model(checkpoint).vision_config, whole_config(checkpoint)
         # The two architectures have the same encoder.
         vision = load(
-            lambda: Qwen3VLVisionModel(whole.vision_config), checkpoint, VISION, device, dtype
+            lambda: Qwen3VLVisionModel(whole.vision_config),
+            checkpoint,
+            VISION,
+            device,
+            dtype,
+            whole=True,
         )
         super().__init__(vision, ours, image_processor(checkpoint))

@@ -37,9 +37,15 @@ class SmolVLMEncoders(TileEncoders):
             "model.vision_model",
             device,
             dtype,
+            whole=True,
         )
         self._connector = load(
-            lambda: SmolVLMConnector(whole), checkpoint, "model.connector", device, dtype
+            lambda: SmolVLMConnector(whole),
+            checkpoint,
+            "model.connector",
+            device,
+            dtype,
+            whole=True,
         )
 
     def _encode_tiles(self, kind: Kind, tiles: Tensor) -> Tensor:
