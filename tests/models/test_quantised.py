@@ -9,6 +9,8 @@ import torch
 from omnipipe.models.common.weights import loading
 from omnipipe.models.common.weights.quantisation import quantisation_of
 from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.settings import ThinkerSettings
+from omnipipe.thinker import hardware, loader
 from omnipipe.thinker.engines.interface import EngineConfig
 from testbed import quantised
 from testbed.planning import at
@@ -109,14 +111,25 @@ def test_asymmetric_gptq_is_refused_only_where_it_would_stay_packed(tmp_path, me
     (tmp_path / "config.json").write_text(json.dumps({"quantization_config": declared}))
 
     def packed(engine, gpus, dtype):
-        hardware = SimpleNamespace(engine=engine, gpus=gpus, dtype_name=dtype)
-        return EngineConfig(None, at(tmp_path), None, None, hardware, None).packed_quantisation()
+        chosen = SimpleNamespace(engine=engine, gpus=gpus, dtype_name=dtype)
+        return EngineConfig(None, at(tmp_path), None, None, chosen, None).packed_quantisation()
 
     assert not packed("sglang", 0, "bfloat16")
     assert not packed("sglang", 1, "float32")
     assert not packed("transformers", 1, "bfloat16")
     with pytest.raises(StartError, match="sym: false"):
         packed("sglang", 1, "bfloat16")
+
+
+def test_it_is_refused_before_the_download(copy_of, monkeypatch):
+    copy, declared = copy_of("smolvlm"), {"quant_method": "gptq", "sym": False}
+    copy.edit("config.json", lambda config: config.update(quantization_config=declared))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(hardware, "find_spec", bool)
+    monkeypatch.delattr(loader, "with_weights")
+    settings = ThinkerSettings(model={"source": str(copy.folder)}, gpus=1, dtype="bfloat16")
+    with pytest.raises(StartError, match="sym: false"):
+        loader.load(settings, scratch=None)
 
 
 def with_also(name):

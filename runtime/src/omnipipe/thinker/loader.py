@@ -8,7 +8,6 @@ import torch
 
 from omnipipe.checkpoint import Checkpoint, check_unchanged, obtain, with_weights
 from omnipipe.models.common.configs import Dimensions
-from omnipipe.models.common.weights.quantisation import quantisation_of
 from omnipipe.models.interfaces import Encoders
 from omnipipe.models.registry import family_of
 from omnipipe.protocol.errors import StartError, StartFailure
@@ -86,10 +85,11 @@ def _configure(settings: ThinkerSettings, scratch: Path) -> EngineConfig:
     dimensions = family.dimensions(configs)
     if dimensions.cross_attention:
         cross_attention.check(configs.name, hardware, settings.engine_args)
-    quantisation_of(configs)  # refuses a method that no engine serves
     dimensions.context(settings.model.context_length)  # refuses one longer than the model's
     hardware = hardware.for_checkpoint(dimensions.dtype)
-    return EngineConfig(settings, configs, family, dimensions, hardware, scratch)
+    config = EngineConfig(settings, configs, family, dimensions, hardware, scratch)
+    config.packed_quantisation()  # refuses a quantisation that cannot be served
+    return config
 
 
 def _plan_memory(config: EngineConfig) -> Estimate:
