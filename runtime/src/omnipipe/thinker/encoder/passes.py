@@ -23,5 +23,5 @@ def run_pass(
         embeddings, total = encoders.stream.download(joined, joined.sum(dtype=torch.float32))
     # One NaN would reach the engine's sampler, which fails the whole batch or worse.
     if not total.isfinite():
-        raise FloatingPointError("it gave rows that are not finite; try a wider --dtype")
+        raise FloatingPointError("it gave embeddings that are not finite; try a wider --dtype")
     return list(embeddings.split([len(part) for part in parts]))

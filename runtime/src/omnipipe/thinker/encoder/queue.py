@@ -111,12 +111,12 @@ class EncoderQueue:
         elif isinstance(error, PromptError):
             batch[0].encoding.fail(error)
         else:
-            log.error("the %s tower failed", kind, exc_info=error)
+            log.error("the %s encoder failed", kind, exc_info=error)
             reason = str(error)
             if is_out_of_memory(error):
                 reason = f"out of memory for {len(batch[0].embeddings)} tokens at once"
                 reason += "" if kind == "audio" else f"; lower {kind}_max_pixels"
-            batch[0].encoding.fail(EngineError(f"the {kind} tower failed: {reason}"))
+            batch[0].encoding.fail(EngineError(f"the {kind} encoder failed: {reason}"))
 
     def _drop_abandoned(self) -> None:
         wanted = {
@@ -159,5 +159,7 @@ def _encode(
 ) -> None:
     for output, result in zip(outputs, run_pass(encoders, kind, data, arrangements), strict=True):
         if result.shape != output.shape:
-            raise ValueError(f"it gave rows of {tuple(result.shape)}, not {tuple(output.shape)}")
+            raise ValueError(
+                f"it gave embeddings of {tuple(result.shape)}, not {tuple(output.shape)}"
+            )
         output.copy_(result)

@@ -37,7 +37,7 @@ class PatchEncoders:
         side, group = self._config.merged_patch_size, self.split_multiple(kind)
         if shape[3:] != (3,) or shape[0] % group or shape[1] % side or shape[2] % side:
             raise ValueError(
-                f"the vision tower takes {kind} data in multiples of ({group}, {side}, {side}) "
+                f"the vision encoder takes {kind} data in multiples of ({group}, {side}, {side}) "
                 f"RGB pixels, not {shape}"
             )
         return shape[0] // group * (shape[1] // side) * (shape[2] // side)

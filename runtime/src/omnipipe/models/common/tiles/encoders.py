@@ -35,7 +35,7 @@ class TileEncoders(ABC):
 
     def num_embeddings(self, kind: Kind, shape: tuple[int, ...]) -> int:
         if kind == "audio":
-            raise ValueError("this model has no tower for audio")
+            raise ValueError("this model has no encoder for audio")
         if shape[1:] != self._tile:
             raise ValueError(f"this model takes tiles of {self._tile}, not {kind} data of {shape}")
         return shape[0] * self._per_tile
