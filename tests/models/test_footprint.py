@@ -98,7 +98,7 @@ class PeakMemory(TorchDispatchMode):
         self.live, self.peak = {}, 0
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        if operation is torch.ops.aten._local_scalar_dense.default and args[0].is_meta:
+        if operation is torch.ops.aten.is_nonzero.default and args[0].is_meta:
             return True  # SmolVLM asks whether no patch is padding
         given = {id(t.untyped_storage()) for t in tree_leaves(args) if torch.is_tensor(t)}
         result = operation(*args, **kwargs or {})

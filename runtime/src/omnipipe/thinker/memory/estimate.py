@@ -12,7 +12,7 @@ from typing import Literal
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.configs import Dimensions
 from omnipipe.models.common.footprint import Footprint
-from omnipipe.models.common.footprint.encoder import Picture
+from omnipipe.models.common.footprint.encoder import LargestPicture
 from omnipipe.models.common.weights.quantisation import quantisation_of
 from omnipipe.models.registry import family_of
 from omnipipe.protocol.errors import StartError, StartFailure
@@ -112,7 +112,7 @@ class Estimate:
     kv_tokens: int
     context_length: int
     batches: Batches
-    picture: Picture
+    picture: LargestPicture
     """The largest that the encoders' reserve holds."""
 
     @property
@@ -213,13 +213,13 @@ class _Budget:
     def _cuda(self) -> int:
         return DRIVER_BYTES + CONTEXT_BYTES + NCCL_BYTES * (self._gpus > 1)
 
-    def _largest_picture(self) -> Picture:
+    def _largest_picture(self) -> LargestPicture:
         encoders, settings = self._model.footprint.encoders, self._settings
         limits = [settings.image_max_pixels, *filter(None, [settings.video_max_pixels])]
         pictures = (encoders.largest_picture(pixels, self._context) for pixels in limits)
         return max(pictures, key=lambda picture: picture.embeddings)
 
-    def _encoders(self, picture: Picture, batches: Batches) -> dict[Part, int]:
+    def _encoders(self, picture: LargestPicture, batches: Batches) -> dict[Part, int]:
         encoders, tokens = self._model.footprint.encoders, batches.encoder_tokens
         seeing = encoders.vision_values * max(picture.embeddings, tokens)
         peak = max(seeing, encoders.audio_values * tokens) * self._itemsize

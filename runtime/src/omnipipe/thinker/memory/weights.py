@@ -79,6 +79,10 @@ class _Group(Struct, frozen=True):
     targets: tuple[str, ...] = (_ANY_LINEAR,)
     weights: _Scheme | None = None
 
+    @property
+    def format(self) -> Format | None:
+        return self.weights.format if self.weights else None
+
 
 class _Override(Struct, frozen=True):
     bits: int | None = None
@@ -111,7 +115,7 @@ class _Declared(Struct, frozen=True):
             yield f"re:{name}" if "*" in name else name, self._integers(override)
         if self.config_groups:
             groups = self.config_groups.values()
-            targets = {name: g.weights and g.weights.format for g in groups for name in g.targets}
+            targets = {name: g.format for g in groups for name in g.targets}
             yield from sorted(targets.items(), key=lambda target: target[0] == _ANY_LINEAR)
         elif self.quant_method.lower() == "fp8":
             yield _ANY_LINEAR, floats(self.weight_block_size)

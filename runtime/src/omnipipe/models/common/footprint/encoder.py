@@ -11,7 +11,7 @@ from omnipipe.models.common.patches.config import PatchVisionConfig, image_proce
 
 
 @dataclass(frozen=True)
-class Picture:
+class LargestPicture:
     """The largest piece of media that goes through an encoder in one pass."""
 
     shape: tuple[int, int, int, int]
@@ -23,13 +23,13 @@ class EncoderFootprint:
     parameters: int
     vision_values: int
     """The most values that a pass holds at once, for each embedding that it makes."""
-    picture: Picture
+    picture: LargestPicture
     """With the checkpoint's own media options."""
     merged_patch_size: int = 0
     """The side of the pixels that make one embedding, where a picture is not cut into tiles."""
     audio_values: int = 0
 
-    def largest_picture(self, max_pixels: int | None, context_length: int) -> Picture:
+    def largest_picture(self, max_pixels: int | None, context_length: int) -> LargestPicture:
         """Tiles are few, so a limit on pixels matters only for a picture that is encoded whole."""
         if not (side := self.merged_patch_size):
             return self.picture
@@ -37,9 +37,9 @@ class EncoderFootprint:
         return square_picture(min(embeddings, context_length), side)
 
 
-def square_picture(embeddings: int, merged_patch_size: int) -> Picture:
+def square_picture(embeddings: int, merged_patch_size: int) -> LargestPicture:
     across = max(math.ceil(math.sqrt(embeddings)), 1)
-    return Picture((1, across * merged_patch_size, across * merged_patch_size, 3), across**2)
+    return LargestPicture((1, across * merged_patch_size, across * merged_patch_size, 3), across**2)
 
 
 def linear(inputs: int, outputs: int) -> int:
@@ -77,7 +77,7 @@ class Vit(Struct, frozen=True):
         """A tile gives `embeddings` of `width`, and the outputs of `states` layers are kept."""
         layer = 3 * self.intermediate_size + (6 + states) * self.hidden_size
         tile = self.patches * (max(layer, 4 * width) + 3 * 3 * self.patch_size**2)
-        picture = Picture((tiles, self.image_size, self.image_size, 3), tiles * embeddings)
+        picture = LargestPicture((tiles, self.image_size, self.image_size, 3), tiles * embeddings)
         return EncoderFootprint(parameters, math.ceil(tile / embeddings), picture)
 
 
