@@ -21,7 +21,7 @@ def measure() -> list[Row]:
 
 def measure_ranges() -> list[Row]:
     with _one_core():
-        return in_new_process(ranges.rows)
+        return list(in_new_process(ranges.rows))
 
 
 @contextlib.contextmanager

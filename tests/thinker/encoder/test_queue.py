@@ -148,7 +148,7 @@ async def test_a_segment_that_breaks_a_pass_fails_only_its_own_requests():
     async with local() as here:
         here.fails = lambda segment: segment.shape[1] == 96
         async with queued_behind_a_pass(here, requests) as calls:
-            failed = Failed("engine_error", "the image tower failed: a planted failure")
+            failed = Failed("engine_error", "the image encoder failed: a planted failure")
             assert [(await call.finish()).last for call in calls] == [
                 LENGTH,
                 failed,
