@@ -15,6 +15,7 @@ from omnipipe.cli.question import Question, text_and_sources
 from omnipipe.protocol.errors import RequestError
 from testbed import samples
 from testbed.planning import planner
+from testbed.samples import documents
 from testbed.stack import Tier, eventually
 from tests.preprocessor.asking import answered, part
 
@@ -103,6 +104,12 @@ def test_a_time_range_goes_only_to_what_has_time():
     assert [url.partition("#")[2] for url in urls] == ["", "t=1,2", "t=2", "t=1,2", ""]
     with pytest.raises(RequestError, match="only a video or a sound"):
         Question("", ["cat.jpg#t=1"]).body()
+
+
+def test_detail_goes_with_a_pdf_and_with_a_url_of_any_name(tmp_path):
+    (tmp_path / "a.pdf").write_bytes(documents.pdf())
+    (message,) = Question("", ["a.pdf", "https://a.example/b"], detail="low").body()["messages"]
+    assert [each["file"]["detail"] for each in message["content"]] == ["low", "low"]
 
 
 def test_help_answers_to_h_and_groups_the_flags():

@@ -57,8 +57,7 @@ class Question:
         if _URL.fullmatch(location):
             # Only the server sees a URL's content. As a `file` part it may be of any kind.
             guess = mimetypes.guess_type(urlsplit(location).path)[0] or ""
-            kind = "image" if self.detail != "auto" and guess.startswith("image/") else "file"
-            is_timed = not guess.startswith(("image/", "application/pdf"))
+            kind, is_timed = "file", not guess.startswith(("image/", "application/pdf"))
         else:
             kind, location = _read(location)
             is_timed = kind in ("video", "audio")
@@ -66,7 +65,7 @@ class Question:
             raise RequestError("only a video or a sound has a time range", param=source)
         url = location + (own_range or self.time_range * is_timed)
         if kind in ("file", "pdf"):
-            return {"type": "file", "file": {"file_data": url}}
+            return {"type": "file", "file": {"file_data": url, "detail": self.detail}}
         detail = {"detail": self.detail} if kind == "image" else {}
         return {"type": f"{kind}_url", f"{kind}_url": {"url": url, **detail}}
 
