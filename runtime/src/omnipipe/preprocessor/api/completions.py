@@ -122,7 +122,13 @@ class CompletionReply(Reply):
         return {**self._body(choices), "usage": self.usage()}
 
     def _body(self, choices: list[CompletionChoice]) -> Completion:
-        return {**self.head("cmpl-"), "object": "text_completion", "choices": choices}
+        return {
+            "id": f"cmpl-{self.id}",
+            "created": self.created,
+            "model": self.served.name,
+            "object": "text_completion",
+            "choices": choices,
+        }
 
     @cached_property
     def _characters(self) -> dict[ReplyChoice, int]:

@@ -1,7 +1,7 @@
 """`POST /generate`, in SGLang's shape: exact token ids in and out, with media."""
 
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, Literal, cast
+from typing import Annotated, ClassVar, Literal
 
 from msgspec.structs import replace
 from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, TypeAdapter
@@ -137,7 +137,7 @@ def _media(
     if isinstance(data, str) or not data:
         return [refs(name, [data] if isinstance(data, str) else [])] * prompts
     if prompts == 1 and isinstance(data[0], str):
-        return [refs(name, cast(list[str], data))]
+        return [refs(name, data)]
     if len(data) != prompts:
         why = f"it has {len(data)} items for {prompts} prompts; give one, or one list, for each"
         raise RequestError(why, "invalid_value", param=name)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 from omnipipe.preprocessor.api.chat import history, shapes
 from omnipipe.preprocessor.api.common.arrays import arrays_of
@@ -36,7 +37,7 @@ class ChatReply(Reply):
         yield chunk
 
     def events(self, choice: ReplyChoice, delta: Delta) -> Iterator[shapes.ChatChunk]:
-        said: shapes.ChatDelta = {**self._parts(choice, delta)}
+        said = cast(shapes.ChatDelta, self._parts(choice, delta))
         if delta.text:
             said["content"] = delta.text
         if self.options.audio_format and (audio := self._next_audio(choice, delta)):
@@ -52,7 +53,9 @@ class ChatReply(Reply):
 
     def whole(self) -> shapes.ChatCompletion:
         body: shapes.ChatCompletion = {
-            **self.head("chatcmpl-"),
+            "id": f"chatcmpl-{self.id}",
+            "created": self.created,
+            "model": self.served.name,
             "object": "chat.completion",
             "choices": [self._whole_choice(choice) for choice in self.choices],
             "usage": self.usage(),
@@ -72,7 +75,13 @@ class ChatReply(Reply):
 
     @cached_property
     def _empty_chunk(self) -> shapes.ChatChunk:
-        return {**self.head("chatcmpl-"), "object": "chat.completion.chunk", "choices": []}
+        return {
+            "id": f"chatcmpl-{self.id}",
+            "created": self.created,
+            "model": self.served.name,
+            "object": "chat.completion.chunk",
+            "choices": [],
+        }
 
     def _chunk(self, choice: ReplyChoice, delta: Delta, said: shapes.ChatDelta) -> shapes.ChatChunk:
         fields, reason = self._fields(choice, delta), self._finish_reason(choice, delta)

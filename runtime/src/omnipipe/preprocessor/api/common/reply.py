@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, TypeVar
 
 from omnipipe.preprocessor.api.common.served_model import ReplyOptions, ServedModel
-from omnipipe.preprocessor.api.common.shapes import Head, RankedLogprob, RankedLogprobs, Usage
+from omnipipe.preprocessor.api.common.shapes import RankedLogprob, RankedLogprobs, Usage
 from omnipipe.preprocessor.api.http.connection import ClientConnection
 from omnipipe.preprocessor.output.accumulator import LOGPROB_BYTES, Accumulator
 from omnipipe.preprocessor.output.delta import Delta, TokenLogprob
@@ -161,9 +161,6 @@ class Reply(ABC):
 
     async def end_stream(self) -> None:
         await self.client.end_events()
-
-    def head(self, prefix: str) -> Head:
-        return {"id": prefix + self.id, "created": self.created, "model": self.served.name}
 
     def usage(self) -> Usage:
         """A prompt counts once, however many answers it gets."""

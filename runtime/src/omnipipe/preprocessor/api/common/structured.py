@@ -1,7 +1,7 @@
 """Constraints on an answer's text, under OpenAI's, vLLM's and SGLang's names."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from pydantic import Field, PlainValidator, TypeAdapter
@@ -63,7 +63,7 @@ class SGLangConstraints(Strict):
 
 class ConstraintFields(SGLangConstraints):
     ignored: ClassVar = frozenset({"guided_decoding_backend"})
-    refused: ClassVar = {"guided_whitespace_pattern": ()}
+    refused: ClassVar[Mapping[str, tuple[object, ...]]] = {"guided_whitespace_pattern": ()}
 
     response_format: ResponseFormat = ResponseFormat()
     structured_outputs: StructuredOutputs | None = None
