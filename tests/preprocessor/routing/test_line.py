@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import socket
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,7 +14,7 @@ from omnipipe.preprocessor.stats import Stats
 from omnipipe.preprocessor.tracker import RequestTracker
 from omnipipe.protocol import wire
 from omnipipe.protocol.errors import RequestError
-from omnipipe.protocol.exchange import Accepted, Busy, Data, Failed, Offer
+from omnipipe.protocol.exchange import Accepted, Busy, Data, Failed, NotCached, Offer
 from omnipipe.protocol.prompt import Prompt, Sampling
 
 KEY = bytes(32)
@@ -27,7 +29,7 @@ def place(line, name):
 
 
 @contextlib.asynccontextmanager
-async def routing(reply_to):
+async def routing(reply_to, stats=None, others=()):
     """A router whose one thinker answers each offer and then reads no more."""
     connections = []
 
@@ -38,10 +40,10 @@ async def routing(reply_to):
             await connection.send(reply_to(await connection.receive()))
 
     server = await asyncio.start_server(answer, "127.0.0.1", 0)
-    directory = ThinkerDiscovery([f"127.0.0.1:{server.sockets[0].getsockname()[1]}"])
+    directory = ThinkerDiscovery([f"127.0.0.1:{server.sockets[0].getsockname()[1]}", *others])
     watch = asyncio.create_task(directory.watch())
     try:
-        yield router.Router(directory, 60, 60, Stats())
+        yield router.Router(directory, 60, 60, 1, stats or Stats())
     finally:
         watch.cancel()
         server.close()
@@ -66,6 +68,45 @@ async def test_the_line_is_passed_only_when_its_head_is_refused_for_its_own_need
         for placement in await asyncio.gather(video, place(line, "text")):
             line.release(placement)
     assert heard[-1] == ("video" if others_fit else "text")
+
+
+async def test_a_backlog_that_meets_a_full_thinker_counts_only_as_far_as_it_has_workers():
+    heard, loads, stats = [], [], Stats()
+    stats.waiting_load = SimpleNamespace(set=loads.append)
+    all_lack_media = asyncio.Barrier(40)
+
+    class Queued(Supply):
+        async def reserve(self, keys):
+            await all_lack_media.wait()
+            loads.clear()  # until now they waited for the thinker to be found
+
+    def reply_to(offered):
+        heard.append(offered.request_id)
+        if heard.count(offered.request_id) == 1:
+            return NotCached((KEY,))
+        return Busy("full", weight=0.25) if len(heard) < 85 else Accepted()
+
+    async with routing(reply_to, stats) as line:
+        videos = [
+            line.place(offer(name), Queued({}, None, stats), RequestTracker(name, stats))
+            for name in map(str, range(40))
+        ]
+        for placement in await asyncio.gather(*videos):
+            line.release(placement)
+    assert max(loads) == 0.25
+
+
+async def test_a_frozen_thinker_is_not_tried_again_while_a_healthy_one_is_busy(monkeypatch):
+    monkeypatch.setattr(router, "_REPLY_SECONDS", 1)
+    replies = iter([Busy("full")] * 4 + [Accepted()])
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        address = f"127.0.0.1:{frozen.getsockname()[1]}"
+        async with routing(lambda _: next(replies), others=[address]) as line:
+            line.release(await place(line, "a"))
+        frozen.setblocking(False)
+        frozen.accept()[0].close()
+        with pytest.raises(BlockingIOError):
+            frozen.accept()
 
 
 async def test_once_all_thinkers_disown_it_the_rest_of_the_line_is_told_at_once(monkeypatch):

@@ -87,7 +87,9 @@ async def _serve(
         fetcher=Fetcher(web, Folders(settings.media.allowed_folders), limits),
         pool=pool,
         reader=MediaReader(pool, limits, stats),
-        router=Router(discovery, limits.thinker_timeout, settings.stall_timeout, stats),
+        router=Router(
+            discovery, limits.thinker_timeout, settings.stall_timeout, capacity.workers, stats
+        ),
         stats=stats,
     )
     queue = RequestQueue(limits, scratch, stats)

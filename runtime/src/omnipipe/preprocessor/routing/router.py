@@ -81,20 +81,28 @@ class _Search:
     reason: str = "no thinker is ready"
     others_fit: bool = False
     keeps_room: bool = False
+    lacks_media: bool = False
+    """Whether it has had to wait for a worker, for media that a thinker did not have."""
 
 
 class Router:
     def __init__(
-        self, discovery: ThinkerDiscovery, timeout: float, stall_timeout: float, stats: Stats
+        self,
+        discovery: ThinkerDiscovery,
+        timeout: float,
+        stall_timeout: float,
+        workers: int,
+        stats: Stats,
     ) -> None:
         self._discovery = discovery
         self._timeout = timeout
         self._stall_timeout = stall_timeout
+        self._workers = workers
         self._stats = stats
         self._in_flight: Counter[Address] = Counter()
         self._suspects: dict[Address, float] = {}
         self._line = FairLock()
-        self._waiting = 0
+        self._waiting = self._waiting_with_media = 0
         self._weight = _UNKNOWN_WEIGHT
         self._mismatched: tuple[float, float] | None = None
         """When all thinkers began to refuse this preprocessor, and when they last did."""
@@ -118,6 +126,7 @@ class Router:
                 if isinstance(outcome, Assignment):
                     tracker.enter("preparing")
                     return outcome
+                search.lacks_media = True
                 with tracker.waiting_for_worker():
                     await supply.reserve(outcome.keys)
         except BaseException:
@@ -131,7 +140,7 @@ class Router:
             return outcome
         began = time.monotonic()
         try:
-            with self._counted_as_waiting():
+            with self._counted_as_waiting(search.lacks_media):
                 async with asyncio.timeout(search.seconds_left):
                     while not (outcome := await self._take_turn(search)):
                         await self._pause()
@@ -171,7 +180,10 @@ class Router:
         if search.pinned in order and self._suspects.get(search.pinned, 0) <= now:
             # The other thinkers may have room for the requests behind this one.
             search.others_fit, order = len(order) > 1, [search.pinned]
+        is_busy = False
         for thinker in order:
+            if is_busy and self._suspects.get(thinker, 0) > now:
+                break  # a frozen thinker would hold up the line while healthy ones come free
             try:
                 reply = await self._offer(thinker, search)
             except OSError:
@@ -182,6 +194,7 @@ class Router:
                 case Assignment() | NotCached():
                     return reply
                 case Busy():
+                    is_busy = True
                     self._stats.retries.labels("busy").inc()
                     self._weight = reply.weight or self._weight
                     search.others_fit |= reply.others_fit
@@ -195,7 +208,8 @@ class Router:
                     search.pinned = None
                 case Failed():
                     raise refusal(reply)
-        if not search.keeps_room:  # or it would have to wait for a worker when its room is free
+        # One whose room is being kept must not queue for a worker again when that room is free.
+        if not (search.keeps_room and search.lacks_media):
             search.supply.release()
         if order and mismatches == len(order):
             self._all_mismatched(search.reason)
@@ -252,17 +266,21 @@ class Router:
         self._report_waiting()
 
     @contextlib.contextmanager
-    def _counted_as_waiting(self) -> Iterator[None]:
+    def _counted_as_waiting(self, lacks_media: bool) -> Iterator[None]:
         self._waiting += 1
+        self._waiting_with_media += lacks_media
         self._report_waiting()
         try:
             yield
         finally:
             self._waiting -= 1
+            self._waiting_with_media -= lacks_media
             self._report_waiting()
 
     def _report_waiting(self) -> None:
-        self._stats.waiting_load.set(self._waiting * self._weight)
+        """More thinkers would not help those that have no worker to decode for them."""
+        without_worker = max(0, self._waiting_with_media - self._workers)
+        self._stats.waiting_load.set((self._waiting - without_worker) * self._weight)
 
 
 def refusal(failed: Failed) -> RequestError:
