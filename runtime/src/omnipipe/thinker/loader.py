@@ -56,10 +56,8 @@ def load(settings: ThinkerSettings, scratch: Path) -> LoadedModel:
             prepare(config)  # before the encoders, some of which are SGLang's modules
     # The talker comes first: recording its CUDA graphs empties torch's reserve of memory.
     speaker = _load_talker(config, phases) if settings.speech else None
-    shares_gpu = hardware.gpus and not hardware.speech_gpus
-    with reserve.kept_free(speaker.room_bytes if speaker and shares_gpu else 0, hardware.device):
-        encoders = _load_encoders(config, memory, phases)
-        engine = _start_engine(config, memory, phases)  # its KV cache takes what is left
+    encoders = _load_encoders(config, memory, phases)
+    engine = _start_engine(config, memory, phases)  # its KV cache takes what is left
     if memory and hardware.engine == "sglang":
         reserve.cap(hardware.device)
     return LoadedModel(

@@ -1,9 +1,7 @@
 """Holds the thinker's own process and SGLang's to their shares of the first GPU."""
 
-import contextlib
 import logging
 import math
-from collections.abc import Iterator
 
 import torch
 
@@ -27,14 +25,6 @@ def card_bytes(device: torch.device) -> int:
     """The card's memory as `nvidia-smi` gives it, less what other programs have taken."""
     free, _ = torch.cuda.mem_get_info(device)
     return free + CONTEXT_BYTES + DRIVER_BYTES
-
-
-@contextlib.contextmanager
-def kept_free(nbytes: int, device: torch.device) -> Iterator[None]:
-    """Hold memory while others take theirs. torch then keeps it in reserve."""
-    held = torch.empty(nbytes, dtype=torch.uint8, device=device)
-    yield
-    del held
 
 
 def blank(kind: Kind, shape: tuple[int, ...]) -> torch.Tensor:

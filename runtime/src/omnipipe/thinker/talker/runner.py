@@ -50,7 +50,7 @@ class TalkerRunner:
         self.room_tokens = room_tokens(context_length)
         """The limit on the prompts and `max_frames` of all utterances together."""
         self.room_bytes = talker.prefill_bytes
-        """The device memory that speaking takes, beyond what is allocated by now."""
+        """The device memory that is kept in reserve for prefill."""
         talker.prepare(self.room_tokens)
         self.thread = StepThread("talker")
         self._prefilling: _Queue = []

@@ -122,6 +122,9 @@ class Qwen3OmniTalker:
                 sampling.append((hidden[:batch], zeros, torch.zeros(batch, self.codebooks, TOP_K)))
             self._decode = recorder.record(self._decode_step, decoding)
             self._sample = recorder.record(self._sampler.sample, sampling)
+            if self._stream.cuda is not None:
+                # torch keeps this for prefill, on this stream, so the engine cannot take it.
+                torch.empty(PREFILL_BYTES, dtype=torch.uint8, device=self._stream.device)
 
     def begin(self, prompt: Prompt, speech: Speech, seed: int | None) -> Qwen3OmniUtterance:
         own = talker_prompt(prompt, self._config, self._speakers[speech.voice])
