@@ -64,14 +64,17 @@ says: an L4 has 22.5 GiB. `--gpus`, `--speech`, `--speech-gpus`, `--context-leng
 `kv_tokens`, the first GPU's `parts` in bytes, and the same for each of the `gpus`. The exit code is
 0 whether or not the model fits.
 
-**Every figure here is arithmetic. None has been checked on a GPU.**
+**Every figure here is arithmetic. None has been checked on a GPU.** What CUDA and the engine take
+for themselves is assumed, and may be out by a GiB. Two cases below have less than that to spare:
+4-bit on an L4, and 4 × 24 GiB with the default picture limit.
 
 ## Qwen3-Omni-30B
 
 The table gives tokens of KV cache, which all running requests share. The model's context is 65,536
 tokens. A dash means that it does not fit, and a star that it fits only with
 `media.options.imageMaxPixels: {small}`. The 4-bit weights are in groups of 128, and n/a marks
-a number of GPUs that would cut through a block of quantised weights.
+a number of GPUs that would cut through a block of quantised weights. With FP8 that is refused
+before the download (exit code 2). With 4 bits it depends on SGLang's kernel, so `fit` only warns.
 
 {cards}
 

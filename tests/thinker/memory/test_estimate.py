@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -70,6 +71,25 @@ def test_each_gpu_holds_its_share_and_only_the_first_the_encoders(models):
     ] * 2
     with pytest.raises(StartError, match="among 3 GPUs"):
         fit(models["bfloat16"], 80, gpus=3)
+
+
+def test_gpus_that_cut_through_fp8_blocks_are_refused_unless_each_has_whole_experts(models):
+    with pytest.raises(StartError, match=r"FP8 weights .* among 4 GPUs; .* to 1 or 2$"):
+        fit(models["FP8"], 80, gpus=4)
+    assert fit(models["FP8"], 80, gpus=4, engine_args=("--ep-size=4",)).fits
+
+
+def test_a_small_kv_cache_that_was_asked_for_fits(models):
+    settings = ThinkerSettings(engine_args=("--max-total-tokens=2048",))
+    assert estimate(models["bfloat16"], settings, 80 * GiB).fits
+    assert not estimate(models["bfloat16"], settings, 40 * GiB).fits
+    advised = advice.alternatives(models["bfloat16"], settings, 80 * GiB)
+    assert advised == ["a larger --max-total-tokens, or none"]
+
+
+def test_config_json_alone_gives_the_published_picture_limit(models, folder, tmp_path):
+    shutil.copy(folder / "config.json", tmp_path)
+    assert fit(ModelSize.of(at(tmp_path)), 80) == fit(ModelSize.of(at(folder)), 80)
 
 
 def test_a_talker_on_its_own_gpu_costs_no_kv_cache_but_must_fit_there(models):

@@ -56,15 +56,20 @@ def fit(
         raise StartError(StartFailure.BAD_SETTINGS, f"--gpus={gpus} needs --engine=sglang")
     with needing("runtime"):
         from omnipipe.checkpoint import obtain
+        from omnipipe.models.common.footprint.encoder import has_processor_config
         from omnipipe.thinker.memory.advice import alternatives
         from omnipipe.thinker.memory.estimate import ModelSize, estimate
 
-    model = ModelSize.of(obtain(settings.model, weights=False))
+    model = ModelSize.of(checkpoint := obtain(settings.model, weights=False))
     result = estimate(model, settings, card)
     whole = result.fits and result.kv_tokens >= result.context_length
     advice = [] if whole else alternatives(model, settings, card)
     if settings.speech and not model.footprint.talker:
         typer.echo(f"--speech has no effect: {printable(model.name)} has no talker", err=True)
+    if not (has_processor_config(checkpoint) or settings.image_max_pixels):
+        typer.echo("no preprocessor_config.json: assuming the published picture limit", err=True)
+    if not model.stored.split_evenly(gpus):
+        typer.echo(f"{gpus} GPUs cut through quantised blocks, which SGLang may refuse", err=True)
     if as_json:
         print(json.dumps(_report(model.name, result, advice), indent=2))
     else:

@@ -5,10 +5,7 @@ from dataclasses import replace
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.footprint import Footprint
 from omnipipe.models.common.footprint.decoder import Decoder
-from omnipipe.models.common.footprint.encoder import (
-    Vit,
-    linear,
-)
+from omnipipe.models.common.footprint.encoder import Vit, linear
 from omnipipe.models.common.footprint.sections import read_section
 from omnipipe.models.common.weights.naming import LLAVA_STYLE
 from omnipipe.models.gemma3 import config

@@ -5,11 +5,7 @@ from msgspec import Struct, structs
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.footprint import Footprint
 from omnipipe.models.common.footprint.decoder import LLAMA, Decoder
-from omnipipe.models.common.footprint.encoder import (
-    EncoderFootprint,
-    Vit,
-    linear,
-)
+from omnipipe.models.common.footprint.encoder import EncoderFootprint, Vit, linear
 from omnipipe.models.common.footprint.sections import read_section
 from omnipipe.models.common.weights.naming import LLAVA_STYLE
 from omnipipe.models.llava import config

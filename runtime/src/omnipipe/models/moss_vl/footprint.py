@@ -3,9 +3,7 @@
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.footprint import Footprint
 from omnipipe.models.common.footprint.decoder import Decoder
-from omnipipe.models.common.footprint.encoder import (
-    PatchVit,
-)
+from omnipipe.models.common.footprint.encoder import PatchVit
 from omnipipe.models.common.footprint.sections import read_section
 from omnipipe.models.common.patches.config import image_processor
 from omnipipe.models.moss_vl import config, language_model

@@ -6,11 +6,7 @@ from functools import partial
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.footprint import Footprint
 from omnipipe.models.common.footprint.decoder import Decoder
-from omnipipe.models.common.footprint.encoder import (
-    deepstack_encoder,
-    layer_parameters,
-    linear,
-)
+from omnipipe.models.common.footprint.encoder import deepstack_encoder, layer_parameters, linear
 from omnipipe.models.common.footprint.sections import Size, read_section
 from omnipipe.models.qwen3_omni import config
 from omnipipe.models.qwen3_omni.talker.memory import talker_memory
@@ -43,7 +39,7 @@ class _Audio(config.Qwen3OmniAudioConfig, frozen=True):
 def footprint(checkpoint: Checkpoint) -> Footprint:
     text = read_section(checkpoint, "thinker_config.text_config", Decoder)
     audio = read_section(checkpoint, "thinker_config.audio_config", _Audio)
-    vision = deepstack_encoder(checkpoint, "thinker_config.vision_config")
+    vision = deepstack_encoder(checkpoint, "thinker_config.vision_config", 3584 * 3584)
     return Footprint(
         text.footprint(("thinker.model", "model"), text.tensors(tied=False, qk_norm=True)),
         replace(vision, parameters=vision.parameters + audio.parameters, audio_values=audio.values),

@@ -3,9 +3,7 @@
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.footprint import Footprint
 from omnipipe.models.common.footprint.decoder import Decoder
-from omnipipe.models.common.footprint.encoder import (
-    deepstack_encoder,
-)
+from omnipipe.models.common.footprint.encoder import deepstack_encoder
 from omnipipe.models.common.footprint.sections import read_section
 from omnipipe.models.qwen3_vl.config import NAMES
 
@@ -15,5 +13,5 @@ def footprint(checkpoint: Checkpoint) -> Footprint:
     tied = checkpoint.json("config.json").get("tie_word_embeddings", False)
     return Footprint(
         text.footprint(NAMES.text, text.tensors(tied=tied, qk_norm=True)),
-        deepstack_encoder(checkpoint, "vision_config"),
+        deepstack_encoder(checkpoint, "vision_config", 4096 * 4096),
     )

@@ -3,9 +3,7 @@
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.footprint import Footprint
 from omnipipe.models.common.footprint.decoder import LLAMA, Decoder
-from omnipipe.models.common.footprint.encoder import (
-    Vit,
-)
+from omnipipe.models.common.footprint.encoder import Vit
 from omnipipe.models.common.footprint.sections import read_section
 from omnipipe.models.smolvlm import config
 

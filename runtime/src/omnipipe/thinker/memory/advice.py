@@ -7,7 +7,7 @@ from dataclasses import replace
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.protocol.units import GiB, format_bytes
-from omnipipe.thinker.memory.estimate import LEAST_TOKENS, Estimate, ModelSize, estimate
+from omnipipe.thinker.memory.estimate import Estimate, ModelSize, estimate
 from omnipipe.thinker.memory.weights import FP8, INT4, Weights
 
 _SMALL_PICTURE = 1024 * 1024
@@ -42,6 +42,8 @@ def alternatives(model: ModelSize, settings: ThinkerSettings, gpu_memory: int) -
         return result.fits and result.kv_tokens >= result.context_length
 
     gib = bisect.bisect(range(_LARGEST_GPU_GIB), False, gpu_memory // GiB, key=holds_the_context)
+    if gib >= _LARGEST_GPU_GIB:  # no card is enough when --max-total-tokens is the limit
+        return [*found, "a larger --max-total-tokens, or none"]
     return [*found, f"GPUs of {gib} GiB (the whole context)"]
 
 
@@ -49,7 +51,7 @@ def check(model: ModelSize, settings: ThinkerSettings, result: Estimate) -> None
     if result.fits:
         return
     needed = max(sum(parts.values()) - parts.get("kv_cache", 0) for parts in result.gpus)
-    least = min(result.context_length, LEAST_TOKENS)
+    least = result.least_tokens
     message = (
         f"{model.name} does not fit {settings.gpus} × {format_bytes(result.gpu_memory)}: it needs "
         f"{format_bytes(needed)} on one GPU, and a KV cache of {least:,} tokens besides. "

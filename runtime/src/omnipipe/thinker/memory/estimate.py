@@ -22,7 +22,7 @@ from omnipipe.thinker.engines.arguments import EngineArgumentParser
 from omnipipe.thinker.memory.weights import FP8, Weights, packing_of
 
 LEAST_TOKENS = 4096
-"""A model fits if the KV cache holds this many tokens, or its whole context if that is less."""
+"""A model fits if the KV cache holds this many tokens, or all that its settings ask for."""
 
 DRIVER_BYTES = 512 * MiB
 """What `nvidia-smi` counts in a card's total, and no process can have."""
@@ -111,13 +111,15 @@ class Estimate:
     """The bytes on each GPU. The talker's own, if it has one, is the last."""
     kv_tokens: int
     context_length: int
+    least_tokens: int
+    """The smallest KV cache that counts as fitting."""
     batches: Batches
     picture: LargestPicture
     """The largest that the encoders' reserve holds."""
 
     @property
     def fits(self) -> bool:
-        enough = self.kv_tokens >= min(self.context_length, LEAST_TOKENS)
+        enough = self.kv_tokens >= self.least_tokens
         return enough and all(sum(parts.values()) <= self.gpu_memory for parts in self.gpus)
 
     @property
@@ -128,13 +130,8 @@ class Estimate:
 
 def estimate(model: ModelSize, settings: ThinkerSettings, gpu_memory: int) -> Estimate:
     """Batches are as large as the card suits, unless that costs a quarter of the KV cache."""
-    if not model.footprint.decoder.splits_over(gpus := settings.gpus or 1):
-        message = (
-            f"the {model.footprint.decoder.heads} attention heads of {model.name} cannot be shared "
-            f"equally among {gpus} GPUs; change thinker.gpus (--gpus)"
-        )
-        raise StartError(StartFailure.BAD_SETTINGS, message)
     budget = _Budget(model, settings, gpu_memory)
+    budget.check_split()
     choices = [budget.divide(batches) for least, batches in _BATCHES if gpu_memory >= least]
     most = choices[-1]
     wanted = min(most.context_length, max(most.kv_tokens * 3 // 4, LEAST_TOKENS))
@@ -150,6 +147,7 @@ def memory_arguments(settings: ThinkerSettings) -> Namespace:
     parser.add_argument("--cpu-offload-gb", type=int, default=0)
     parser.add_argument("--kv-cache-dtype", default="auto")
     parser.add_argument("--quantization")
+    parser.add_argument("--ep-size", "--expert-parallel-size", "--ep", type=int, default=1)
     return parser.parse_known_args(settings.engine_args)[0]
 
 
@@ -173,6 +171,23 @@ class _Budget:
         if dtype == "auto" and not self._sglang:
             dtype = "float32" if model.dimensions.dtype == "float32" else "bfloat16"
         self._itemsize = 4 if dtype == "float32" else 2
+
+    def check_split(self) -> None:
+        """Refuse a number of GPUs that SGLang would refuse only once it has the weights."""
+        model, gpus = self._model, self._gpus
+        decoder, packed = model.footprint.decoder, self._itemsize == 2
+        if not decoder.splits_over(gpus):
+            what = f"the {decoder.heads} attention heads"
+        elif packed and self._given.ep_size == 1 and model.stored.cuts_fp8_blocks(gpus):
+            what = "the blocks of FP8 weights"
+        else:
+            return
+        counts = " or ".join(str(n) for n in range(1, 9) if model.stored.split_evenly(n))
+        message = (
+            f"{what} of {model.name} cannot be shared equally among {gpus} GPUs; "
+            f"set thinker.gpus (--gpus) to {counts}"
+        )
+        raise StartError(StartFailure.BAD_SETTINGS, message)
 
     def divide(self, batches: Batches) -> Estimate:
         settings, given = self._settings, self._given
@@ -199,7 +214,9 @@ class _Budget:
         gpus = [first | engine, *[rank | engine] * (self._gpus - 1)]
         if talker and settings.speech_gpus:
             gpus.append(talker | {"cuda": DRIVER_BYTES + CONTEXT_BYTES})
-        return Estimate(self._gpu_memory, tuple(gpus), tokens, self._context, batches, picture)
+        context = self._context
+        least = min(context, LEAST_TOKENS, given.max_total_tokens or context)
+        return Estimate(self._gpu_memory, tuple(gpus), tokens, context, least, batches, picture)
 
     def _weights(self) -> int:
         """Only SGLang's 16-bit kernels read packed weights. Elsewhere they are dequantised."""

@@ -166,12 +166,19 @@ class Weights:
 
     def split_evenly(self, gpus: int) -> bool:
         """Whether tensor parallelism over this many GPUs cuts no head and no quantised block."""
-        blocks = (
-            each.shape[1] // each.format.block[1]
+        return self._decoder.splits_over(gpus) and not self._cut_formats(gpus)
+
+    def cuts_fp8_blocks(self, gpus: int) -> bool:
+        """SGLang always refuses that. Some of its integer kernels can take a cut group."""
+        return any(each.block[0] > 1 for each in self._cut_formats(gpus))
+
+    def _cut_formats(self, gpus: int) -> set[Format]:
+        return {
+            each.format
             for each in self._tensors
             if each.format and each.format.block[1] and "down_proj" in each.name
-        )
-        return self._decoder.splits_over(gpus) and all(count % gpus == 0 for count in blocks)
+            if each.shape[1] // each.format.block[1] % gpus
+        }
 
     def _format(self, name: str) -> Format | None:
         """Only the layers' projections stay packed: no embedding, head, router or norm does."""

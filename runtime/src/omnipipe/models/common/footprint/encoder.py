@@ -124,9 +124,18 @@ class PatchVit(PatchVisionConfig, frozen=True):
         return 3 * self.temporal_patch_size * self.patch_size**2
 
 
-def deepstack_encoder(checkpoint: Checkpoint, path: str) -> EncoderFootprint:
-    """Qwen3's vision encoder with a merger for each tap. Deepstack's normalise merged patches."""
+def has_processor_config(checkpoint: Checkpoint) -> bool:
+    return any(checkpoint.folder.glob("*processor_config.json"))
+
+
+def deepstack_encoder(checkpoint: Checkpoint, path: str, published_pixels: int) -> EncoderFootprint:
+    """Qwen3's vision encoder with a merger for each tap. Deepstack's normalise merged patches.
+
+    `published_pixels` is the family's picture limit, for a folder that has only config.json.
+    """
     vit = read_section(checkpoint, path, PatchVit)
     norms = 2 * vit.hidden_size * (1 + (vit.taps - 1) * vit.spatial_merge_size**2)
     parameters = vit.trunk + vit.taps * vit.merger(vit.hidden_size) + norms
-    return vit.footprint(parameters, image_processor(checkpoint).most_pixels, vit.out_hidden_size)
+    own = has_processor_config(checkpoint)
+    pixels = image_processor(checkpoint).most_pixels if own else published_pixels
+    return vit.footprint(parameters, pixels, vit.out_hidden_size)
