@@ -75,9 +75,17 @@ def fewest_in_drain(spec: Spec, observed: Observed, tier: Tier, replicas: int) -
     chosen = spec.rollout.max_unavailable in (0, "0%", "100%")
     if replicas != 1 or not spare or chosen or observed.fleet.draining_nodes is None:
         return None
-    waiting = (pod for pod in observed.pods_of(tier) if pod.live and pod.unschedulable)
-    no_room = any(observed.now - pod.created >= ROOM_SECONDS for pod in waiting)
-    return 0 if no_room and stranded(observed, tier) else 1
+    return 0 if stranded(observed, tier) and _no_room(observed, tier) else 1
+
+
+def _no_room(observed: Observed, tier: Tier) -> bool:
+    """A replacement may lack a node, quota, or a ReadWriteOnce claim that the old pod holds."""
+    refused = any(c.failure for c in observed.children if (c.kind, c.tier) == ("Deployment", tier))
+    return refused or any(
+        pod.unschedulable or (pod.mounting and observed.mount_failures.get(pod.name))
+        for pod in observed.pods_of(tier)
+        if pod.live and observed.now - pod.created >= ROOM_SECONDS
+    )
 
 
 def stranded(observed: Observed, tier: Tier, revision: str | None = None) -> bool:
