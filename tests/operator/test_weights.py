@@ -1,7 +1,10 @@
 """The Jobs on the cache claim, on a virtual clock."""
 
+from dataclasses import replace
+
 import pytest
 
+from omnipipe_operator.cluster import summaries
 from tests.operator.simulation import COMMIT, Cluster, Simulation
 from tests.operator.test_rollouts import MISSING, TWO, keep_promises
 
@@ -70,3 +73,64 @@ def test_a_wake_during_the_first_download_takes_no_gpu():
     world.change(thinker={"replicas": 1})
     assert world.run(20).pods("thinker") == []
     assert world.run(80).capacity() == 1
+
+
+def job_pod(**spec):
+    (job,) = Simulation(model=CACHED, **spec).run(2).of_kind("Job")
+    return job["spec"]["template"]["spec"]
+
+
+def test_a_job_fits_any_limit_range_whose_maximum_allows_the_preprocessors():
+    small = {"limits": {"cpu": 2, "memory": "512Mi"}, "requests": {"cpu": 1}}
+    (container,) = job_pod(preprocessor={"resources": small})["containers"]
+    assert container["resources"] == {
+        "requests": {"cpu": "250m", "memory": "512Mi"},
+        "limits": {"cpu": 2, "memory": "512Mi"},
+    }
+
+
+def test_a_job_prefers_gpu_nodes_and_keeps_the_thinkers_own_preferences():
+    preferred = "preferredDuringSchedulingIgnoredDuringExecution"
+    own = {"weight": 50, "preference": {"matchExpressions": [{"key": "a", "operator": "Exists"}]}}
+    thinker = {"gpus": 1, "pod": {"affinity": {"nodeAffinity": {preferred: [own]}}}}
+    first, second, _ = job_pod(thinker=thinker)["affinity"]["nodeAffinity"][preferred]
+    assert first == own
+    assert second["preference"]["matchExpressions"][0]["key"] == "nvidia.com/gpu.present"
+
+
+def test_a_job_with_no_pod_is_named_in_the_status():
+    world = Simulation(model=CACHED).run(2)
+    assert "kubectl describe job omni-weights-" in world.status.condition("Ready").message
+    assert "kubectl" not in world.run(2).status.condition("Ready").message
+
+
+def test_a_finished_jobs_result_is_its_own_and_not_a_sidecars():
+    def ended(name, code):
+        return {"name": name, "ready": False, "state": {"terminated": {"exitCode": code}}}
+
+    labels = {"omnipipe.dev/tier": "weights"}
+    meta = {"name": "job", "creationTimestamp": "2026-01-01T00:00:00Z", "labels": labels}
+    status = {
+        "phase": "Succeeded",
+        "initContainerStatuses": [ended("sidecar", 143)],
+        "containerStatuses": [ended("weights", 0)],
+    }
+    pod = summaries.pod({"metadata": meta, "status": status})
+    assert (pod.exit.code, pod.outlived) == (0, False)
+
+    injected = {"name": "agent", "state": {"running": {"startedAt": meta["creationTimestamp"]}}}
+    status = {"phase": "Running", "containerStatuses": [injected, ended("weights", 0)]}
+    assert summaries.pod({"metadata": meta, "status": status}).outlived
+
+
+def test_a_sidecar_that_never_ends_does_not_hold_up_the_thinkers():
+    world = Simulation(model=CACHED)
+
+    def inject(world):
+        for each in world.processes:
+            if each.pod.ended:
+                each.pod = replace(each.pod, ended=False, outlived=True)
+
+    world.watchers.append(inject)
+    assert (world.run(120).reason(), world.status.commit) == ("Serving", COMMIT)
+    assert (world.of_kind("Job"), bool(world.status.pruned)) == ([], True)

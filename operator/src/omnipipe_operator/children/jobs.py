@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 
+from kubernetes.utils import parse_quantity
+
 from omnipipe.protocol import ports
 from omnipipe.protocol.flags import to_flags
 from omnipipe_operator.api.pipeline import Manifest
-from omnipipe_operator.children import names, pods, runtime
+from omnipipe_operator.children import names, pods, runtime, sizes
 from omnipipe_operator.children.revision import Revision
 
 DOWNLOAD = "weights"
@@ -14,11 +16,13 @@ PRUNE = "prune"
 # A pod that fails restarts with the kubelet's back-off, as a thinker would.
 _RETRIES = 2**31 - 1
 _KEPT_SECONDS = 3600
-_RESOURCES = {
+_RESOURCES: dict[str, Manifest] = {
     DOWNLOAD: {"requests": {"cpu": "250m", "memory": "1Gi"}, "limits": {"cpu": 4, "memory": "8Gi"}},
     PRUNE: {"requests": {"cpu": "50m", "memory": "128Mi"}, "limits": {"cpu": 1, "memory": "1Gi"}},
 }
 _OF_THINKERS_ONLY = ("resourceClaims", "runtimeClassName", "topologySpreadConstraints")
+_GPU_NODE_LABELS = ("nvidia.com/gpu.present", "cloud.google.com/gke-accelerator")
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 def download(revision: Revision) -> Manifest:
@@ -67,23 +71,40 @@ def _pod(revision: Revision, role: str, command: str, arguments: list[str]) -> M
         "args": [pods.verbatim(argument) for argument in arguments],
         "env": [each for each in main["env"] if each["name"] != pods.TOKEN_VARIABLE],
         "ports": [{"name": "metrics", "containerPort": ports.METRICS}] * (role == DOWNLOAD),
-        "resources": _RESOURCES[role],
+        "resources": _resources(revision, role),
     }
     # A ReadWriteOnce claim can be mounted only on the node where a thinker has it.
     thinkers = {"matchLabels": names.selector(revision.owner.name, "thinker")}
     term = {"labelSelector": thinkers, "topologyKey": "kubernetes.io/hostname"}
-    near = {
-        "preferredDuringSchedulingIgnoredDuringExecution": [
-            {"weight": 100, "podAffinityTerm": term}
-        ]
-    }
-    nodes = {k: v for k, v in thinker.get("affinity", {}).items() if k == "nodeAffinity"}
+    near = {_PREFERRED: [{"weight": 100, "podAffinityTerm": term}]}
     secrets = (revision.spec.tier(t).pod.image_pull_secrets for t in ("thinker", "preprocessor"))
     pull = sorted({ref.name for refs in secrets for ref in refs})
     return {key: value for key, value in thinker.items() if key not in _OF_THINKERS_ONLY} | {
         "containers": [container],
-        "affinity": nodes | {"podAffinity": near},
+        "affinity": {"nodeAffinity": _node_affinity(revision), "podAffinity": near},
         "imagePullSecrets": [{"name": name} for name in pull],
         "restartPolicy": "OnFailure",
         "terminationGracePeriodSeconds": 30,
+    }
+
+
+def _node_affinity(revision: Revision) -> Manifest:
+    """A new claim may be bound to the node or zone of its first pod, which must then have GPUs."""
+    thinker = revision.spec.thinker
+    given: Manifest = (thinker.pod.affinity or {}).get("nodeAffinity") or {}
+    gpu_nodes = [
+        {"weight": 1, "preference": {"matchExpressions": [{"key": label, "operator": "Exists"}]}}
+        for label in _GPU_NODE_LABELS
+    ]
+    preferred = [*(given.get(_PREFERRED) or ()), *gpu_nodes]
+    return given | {_PREFERRED: preferred} if thinker.gpus else given
+
+
+def _resources(revision: Revision, role: str) -> Manifest:
+    """No more than a preprocessor's, which the namespace's LimitRange must allow anyway."""
+    allowed = sizes.resources(revision, "preprocessor")
+    most = {"requests": allowed["limits"] | allowed["requests"], "limits": allowed["limits"]}
+    return {
+        part: {kind: min(n, most[part][kind], key=parse_quantity) for kind, n in amounts.items()}
+        for part, amounts in _RESOURCES[role].items()
     }

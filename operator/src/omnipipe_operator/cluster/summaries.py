@@ -114,8 +114,11 @@ def pod(manifest: Manifest) -> Pod:
     meta, status = manifest["metadata"], manifest.get("status", {})
     labels = meta.get("labels", {})
     tier = labels.get(names.TIER, "")
-    main = _first(status.get("containerStatuses", []), name=tier)
-    holding = _first(status.get("initContainerStatuses", []), ready=False) or main
+    containers = status.get("containerStatuses", [])
+    main = _first(containers, name=tier)
+    # A sidecar is an init container too, and is not ready once its Job's pod has succeeded.
+    inits = [] if status.get("phase") == "Succeeded" else status.get("initContainerStatuses", [])
+    holding = _first(inits, ready=False) or main
     state = holding.get("state", {})
     waiting = state.get("waiting", {})
     last = state.get("terminated") or holding.get("lastState", {}).get("terminated")
@@ -149,6 +152,8 @@ def pod(manifest: Manifest) -> Pod:
         gated=bool(manifest.get("spec", {}).get("schedulingGates")),
         created=_time(meta["creationTimestamp"]),
         scheduled=_time(scheduled) if scheduled else None,
+        outlived=main.get("state", {}).get("terminated", {}).get("exitCode") == 0
+        and any("running" in each.get("state", {}) for each in containers),
     )
 
 

@@ -107,7 +107,11 @@ def _ready(pipeline: OmniPipeline, observed: Observed, plan: DesiredState) -> Ve
     counts = " and ".join(f"{current[tier]} of {plan.size.of(tier)} {tier}s" for tier in TIERS)
     if plan.cache.downloading:
         where, progress = spec.model.cache_claim, weights.progress(observed, new.name)
-        return Verdict(False, "Downloading", f"Downloading the weights into {where}: {progress}.")
+        what = f"Downloading the weights into {where}: {progress}."
+        job = plan.cache.job["metadata"]["name"] if plan.cache.job else ""
+        if not any(pod.template == job for pod in observed.job_pods):  # as when a quota refuses it
+            what += f" The Job has no pod yet; `kubectl describe job {job}` says why."
+        return Verdict(False, "Downloading", what)
     if any(old.tokenless and old.name in plan.step.sizes for old in olds):
         lost = plan.revision.token_secrets[-2]
         what = f"The Secret {lost} was deleted, so all pods are replaced with a new token"

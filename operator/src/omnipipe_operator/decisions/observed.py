@@ -87,6 +87,8 @@ class Pod:
     gated: bool = False
     created: float = 0
     scheduled: float | None = None
+    outlived: bool = False
+    """Whether its own container has succeeded, while one that a webhook added runs on."""
 
     @property
     def live(self) -> bool:

@@ -203,7 +203,7 @@ def of_exit(pod: Pod, now: float) -> Problem | None:
     if pod.running_since and now - pod.running_since > 2 * last.seconds + _MARGIN_SECONDS:
         return None  # this run has got past what ended the last
     if last.reason == "OOMKilled":
-        advice = f"Raise {pod.tier}.resources for memory." * (pod.tier in TIERS)
+        advice = f"Raise {pod.tier if pod.tier in TIERS else 'preprocessor'}.resources for memory."
         return problem(
             "OutOfMemory", f"A {_noun(pod)} ran out of memory and was killed", "", advice
         )

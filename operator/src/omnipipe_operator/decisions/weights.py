@@ -113,6 +113,8 @@ def _succeeded(job: Manifest, observed: Observed) -> bool:
     """Not before its pod is seen to end, since that says which weights were downloaded."""
     name = job["metadata"]["name"]
     own = [pod for pod in observed.job_pods if pod.template == name]
+    if any(pod.outlived for pod in own):  # such a Job never completes
+        return True
     seen = not own or any(pod.ended and pod.exit and pod.exit.code == 0 for pod in own)
     return bool(seen and (child := observed.child("Job", name)) and child.succeeded)
 
