@@ -8,7 +8,7 @@ import torch
 
 from omnipipe.models.common.speech import CHUNK_FRAMES, MAX_FRAMES, MAX_UTTERANCES
 from omnipipe.models.qwen3_omni.talker import model
-from omnipipe.models.qwen3_omni.talker.memory import PREFILL_TOKENS, talker_memory
+from omnipipe.models.qwen3_omni.talker.memory import PREFILL_BYTES, PREFILL_TOKENS, talker_memory
 from omnipipe.thinker.talker.runner import TalkerRunner
 from testbed import random_weights
 from testbed.planning import at
@@ -103,5 +103,5 @@ def test_the_largest_steps_fit_the_estimates_working_memory(shallow, published):
     with Transfers(), Traffic() as graphs:
         talker.step(utterances, [0] * MAX_UTTERANCES)
         talker.vocode(utterances, [np.zeros((CHUNK_FRAMES, 16), np.int32)] * MAX_UTTERANCES)
-    assert shallow.room_bytes / 4 < prefill.peak < shallow.room_bytes
-    assert graphs.peak < (working - shallow.room_bytes) / 2
+    assert PREFILL_BYTES / 4 < prefill.peak < PREFILL_BYTES
+    assert graphs.peak < (working - PREFILL_BYTES) / 2

@@ -14,7 +14,7 @@ from omnipipe.models.common.footprint.sections import Size, read_section
 from omnipipe.models.deepseek_vl2 import config, language_model
 
 
-class _Projector(config.Projector, frozen=True):
+class _ProjectorSizes(config.Projector, frozen=True):
     input_dim: Size = 1152
     n_embed: Size = 2048
     depth: Size = 2
@@ -58,7 +58,7 @@ def _encoder(checkpoint: Checkpoint) -> EncoderFootprint:
     vision, side = model.vision_config, model.vision_config.image_size
     inner = int(vision.width * vision.mlp_ratio)
     vit = Vit(vision.width, inner, vision.layers, side, vision.patch_size)
-    projector = read_section(checkpoint, "projector_config", _Projector)
+    projector = read_section(checkpoint, "projector_config", _ProjectorSizes)
     width, wide = projector.n_embed, projector.n_embed * projector.mlp_ratio
     parameters = linear(projector.input_dim * projector.downsample_ratio**2, wide)
     parameters += max(projector.depth - 2, 0) * linear(wide, wide) + linear(wide, width)

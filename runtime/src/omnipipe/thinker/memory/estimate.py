@@ -130,9 +130,9 @@ class Estimate:
 
 def estimate(model: ModelSize, settings: ThinkerSettings, gpu_memory: int) -> Estimate:
     """Batches are as large as the card suits, unless that costs a quarter of the KV cache."""
-    budget = _Budget(model, settings, gpu_memory)
-    budget.check_split()
-    choices = [budget.divide(batches) for least, batches in _BATCHES if gpu_memory >= least]
+    planner = _MemoryPlanner(model, settings, gpu_memory)
+    planner.check_split()
+    choices = [planner.divide(batches) for least, batches in _BATCHES if gpu_memory >= least]
     most = choices[-1]
     wanted = min(most.context_length, max(most.kv_tokens * 3 // 4, LEAST_TOKENS))
     return next((each for each in choices if each.kv_tokens >= wanted), most)
@@ -158,7 +158,7 @@ def _count(text: str) -> int:
     return int(float(number) * units.get(text.removeprefix(number), 1))
 
 
-class _Budget:
+class _MemoryPlanner:
     def __init__(self, model: ModelSize, settings: ThinkerSettings, gpu_memory: int) -> None:
         self._model = model
         self._settings = settings

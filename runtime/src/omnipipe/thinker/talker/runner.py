@@ -49,8 +49,6 @@ class TalkerRunner:
         self.talker = talker
         self.room_tokens = room_tokens(context_length)
         """The limit on the prompts and `max_frames` of all utterances together."""
-        self.room_bytes = talker.prefill_bytes
-        """The device memory that is kept in reserve for prefill."""
         talker.prepare(self.room_tokens)
         self.thread = StepThread("talker")
         self._prefilling: _Queue = []

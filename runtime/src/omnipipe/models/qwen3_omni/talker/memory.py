@@ -14,7 +14,7 @@ _GRAPH_BYTES = 1024 * MiB
 """The CUDA graphs, the activations that they share, and the vocoder's state."""
 
 
-class _Decoder(Struct, frozen=True):
+class _DecoderSizes(Struct, frozen=True):
     num_hidden_layers: int
     hidden_size: int
     intermediate_size: int
@@ -32,20 +32,20 @@ class _Decoder(Struct, frozen=True):
         return self.num_hidden_layers * self.hidden_size * (attention + 3 * mlp_size)
 
 
-class _MoeDecoder(_Decoder, frozen=True, kw_only=True):
+class _MoeDecoderSizes(_DecoderSizes, frozen=True, kw_only=True):
     num_experts: int
     moe_intermediate_size: int
     shared_expert_intermediate_size: int
 
 
-class _Talker(Struct, frozen=True):
-    text_config: _MoeDecoder
-    code_predictor_config: _Decoder
+class _TalkerSizes(Struct, frozen=True):
+    text_config: _MoeDecoderSizes
+    code_predictor_config: _DecoderSizes
     num_code_groups: int
     thinker_hidden_size: int
 
 
-class _Code2Wav(_Decoder, frozen=True, kw_only=True):
+class _Code2WavSizes(_DecoderSizes, frozen=True, kw_only=True):
     codebook_size: int
     num_quantizers: int
     decoder_dim: int
@@ -53,9 +53,9 @@ class _Code2Wav(_Decoder, frozen=True, kw_only=True):
     upsampling_ratios: list[int]
 
 
-class _Config(Struct, frozen=True):
-    talker_config: _Talker
-    code2wav_config: _Code2Wav
+class _SpeechSizes(Struct, frozen=True):
+    talker_config: _TalkerSizes
+    code2wav_config: _Code2WavSizes
 
 
 def num_pages(tokens: int) -> int:
@@ -65,7 +65,7 @@ def num_pages(tokens: int) -> int:
 
 def talker_memory(checkpoint: Checkpoint, context_length: int, itemsize: int) -> TalkerMemory:
     """The weights leave out norms and biases, which are under 0.1% of them."""
-    config = checkpoint.read("config.json", _Config)
+    config = checkpoint.read("config.json", _SpeechSizes)
     text = config.talker_config.text_config
     parameters = _talker_parameters(config.talker_config) + _vocoder_parameters(
         config.code2wav_config
@@ -75,7 +75,7 @@ def talker_memory(checkpoint: Checkpoint, context_length: int, itemsize: int) ->
     return TalkerMemory(parameters * itemsize, kv * itemsize, PREFILL_BYTES + _GRAPH_BYTES)
 
 
-def _talker_parameters(config: _Talker) -> int:
+def _talker_parameters(config: _TalkerSizes) -> int:
     text, predictor = config.text_config, config.code_predictor_config
     experts = text.num_experts * text.moe_intermediate_size + text.shared_expert_intermediate_size
     routers = text.num_hidden_layers * text.hidden_size * text.num_experts
@@ -85,7 +85,7 @@ def _talker_parameters(config: _Talker) -> int:
     return decoders + routers + projections + 2 * codes * text.hidden_size
 
 
-def _vocoder_parameters(config: _Code2Wav) -> int:
+def _vocoder_parameters(config: _Code2WavSizes) -> int:
     hidden, channels = config.hidden_size, config.decoder_dim
     total = config.parameters(config.intermediate_size)
     total += hidden * (config.codebook_size * config.num_quantizers + 7 * channels)
