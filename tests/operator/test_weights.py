@@ -123,6 +123,22 @@ def test_a_finished_jobs_result_is_its_own_and_not_a_sidecars():
     assert summaries.pod({"metadata": meta, "status": status}).outlived
 
 
+def test_a_claim_that_only_one_pod_may_use_does_not_hold_up_a_rollout():
+    world = Simulation(model=CACHED, rollout={"maxSurge": 0}).run(120)
+    taken = "PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"
+
+    def refuse_jobs(world):
+        for each in world.processes:
+            if each.pod.tier in ("weights", "prune"):
+                each.pod = replace(each.pod, unschedulable=taken, ended=False, exit=None)
+
+    world.watchers.append(refuse_jobs)
+    world.change(model=TWO)
+    assert world.run(200).reason() == "Serving"
+    assert [each.source for each in world.status.revisions] == [TWO["source"]]
+    assert world.of_kind("Job") == []
+
+
 def test_a_sidecar_that_never_ends_does_not_hold_up_the_thinkers():
     world = Simulation(model=CACHED)
 

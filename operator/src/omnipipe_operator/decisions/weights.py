@@ -115,6 +115,8 @@ def _succeeded(job: Manifest, observed: Observed) -> bool:
     own = [pod for pod in observed.job_pods if pod.template == name]
     if any(pod.outlived for pod in own):  # such a Job never completes
         return True
+    if any("ReadWriteOncePod" in pod.unschedulable for pod in own):
+        return True  # it can never run beside a thinker, so the thinker downloads for itself
     seen = not own or any(pod.ended and pod.exit and pod.exit.code == 0 for pod in own)
     return bool(seen and (child := observed.child("Job", name)) and child.succeeded)
 
