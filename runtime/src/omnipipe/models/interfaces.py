@@ -130,8 +130,6 @@ class Talker(Protocol[U]):
     """The token that follows the answer's."""
     no_text: int
     """The token for every step after that."""
-    prefill_bytes: int
-    """The most device memory that one call of `prefill` takes."""
     warm_up_prompt: Prompt
 
     def prepare(self, kv_tokens: int) -> None:

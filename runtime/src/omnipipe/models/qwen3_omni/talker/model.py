@@ -64,7 +64,6 @@ class Qwen3OmniUtterance:
 
 class Qwen3OmniTalker:
     sample_rate = 24_000
-    prefill_bytes = PREFILL_BYTES
 
     def __init__(
         self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
