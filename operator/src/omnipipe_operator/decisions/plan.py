@@ -20,7 +20,7 @@ from omnipipe_operator.decisions.rollout import (
 )
 from omnipipe_operator.decisions.scaling import ScalingHistory
 from omnipipe_operator.decisions.weights import CacheState, Pin
-from omnipipe_operator.decisions.workloads import Workload
+from omnipipe_operator.decisions.workloads import PlannedDeployment
 
 
 @dataclass(frozen=True)
@@ -208,7 +208,7 @@ def _workloads(
     step: RolloutStep,
     cache: CacheState,
     evacuating: tuple[Tier, ...],
-) -> Iterator[Workload]:
+) -> Iterator[PlannedDeployment]:
     """The new revision's come first. Of an old one, only preprocessors with traffic change."""
     for state in (each for each in states if each.name in step.sizes):
         is_new, old = state is states[0], known.olds.get(state.name)

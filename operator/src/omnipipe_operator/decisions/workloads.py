@@ -16,7 +16,7 @@ ROOM_SECONDS = 300
 
 
 @dataclass(frozen=True)
-class Workload:
+class PlannedDeployment:
     """One tier of one revision. With no manifest, its Deployment is only resized."""
 
     live: Child | None
@@ -37,7 +37,7 @@ def workload(
     replicas: int,
     *,
     keep_template: bool,
-) -> Workload:
+) -> PlannedDeployment:
     """`keep_template` leaves existing pods as they are, even if `revision` describes others."""
     live = observed.deployment(tier, state.name)
     pods = [pod for pod in observed.pods_of(tier, state.name) if pod.live]
@@ -46,12 +46,12 @@ def workload(
     if stands_back:
         replicas = min(replicas, sum(pod.placed for pod in pods))
     if revision is None or (keep_template and not live and not replicas):
-        return Workload(live, replicas)
+        return PlannedDeployment(live, replicas)
     manifest = manifests.deployment(revision, tier, replicas)
     # A template that only the operator's own code has changed is no reason to restart a pod.
     differs = live and live.template != _label(manifest) and not live.gated
     if live and differs and (keep_template or live.inputs == revision.inputs(tier)):
-        return Workload(live, replicas)
+        return PlannedDeployment(live, replicas)
     outdated = [pod for pod in pods if pod.template != _label(manifest)]
     # A pod that does not work would hold its GPU against the very change that mends it.
     useless = not state.proven or all_fail(outdated, observed.now)
@@ -59,7 +59,7 @@ def workload(
         manifest = manifests.deployment(revision, tier, replicas, at_once=True)
     elif outdated and stands_back:  # a rolling update's surge pod cannot be scaled away
         manifest["spec"]["template"]["spec"]["schedulingGates"] = [{"name": names.GPU_GATE}]
-    return Workload(live, replicas, manifest)
+    return PlannedDeployment(live, replicas, manifest)
 
 
 def all_fail(pods: list[Pod], now: float) -> bool:
