@@ -1,4 +1,4 @@
-"""Qwen3's multimodal decoders for the `transformers` engine: three-axis positions, and deepstack."""
+"""Qwen3's multimodal decoders for the `transformers` engine: M-RoPE and deepstack."""
 
 import torch
 from torch import Tensor
