@@ -52,7 +52,8 @@ class Thinker:
         self._http = httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=300)
 
     def ready(self):
-        assert not ended(self._process), f"the thinker exited:\n{self.log()[-6000:]}"
+        if ended(self._process):
+            raise RuntimeError(f"the thinker exited:\n{self.log()[-6000:]}")
         try:
             return self._http.get("/readyz").status_code == 200
         except httpx.TransportError:

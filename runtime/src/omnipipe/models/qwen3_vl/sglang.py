@@ -41,4 +41,8 @@ class Qwen3VLSGLangModel(DeepstackSGLangModel):
         hidden, inner = text.hidden_size, text.moe_intermediate_size
         outputs, inputs = (2 * inner, hidden) if stack.endswith("gate_up_proj") else (hidden, inner)
         # Square ones could be either; like transformers, take them to be untransposed.
-        return weight.mT if rows * inputs == columns * outputs else weight
+        if name != stack:
+            return weight.mT if rows * inputs == columns * outputs else weight
+        # Only the hidden size is sure to be the checkpoint's: on a CPU, SGLang pads the other.
+        hidden_axis = 2 if stack.endswith("gate_up_proj") else 1
+        return weight.mT if weight.shape[hidden_axis] == hidden else weight
