@@ -7,7 +7,7 @@ GPU_VENV := .cache/gpu-venv
 GPU_PYTHON ?= $(GPU_VENV)/bin/python
 LIGHT_VENV := .cache/light-venv
 QUICK := -q -m "not slow and not sglang"
-APART := --ignore tests/e2e --ignore tests/conformance --ignore tests/clients
+APART := --ignore tests/e2e --ignore tests/conformance --ignore tests/parity --ignore tests/clients
 export PATH := $(CURDIR)/.cache/tools/bin:$(PATH)
 TWO_WORKERS := --numprocesses=2 --dist=loadgroup
 
@@ -25,8 +25,8 @@ install: .venv/.development ## Install the whole development environment into .v
 test: install tools ## Run the tests that need no cluster, less the conformance suite
 	OMP_NUM_THREADS=1 $(PYTEST) $(APART) $(TWO_WORKERS) $(ARGS)
 
-conformance: install ## Check every model family against its reference implementation
-	OMP_NUM_THREADS=1 $(PYTEST) tests/conformance $(TWO_WORKERS) $(ARGS)
+conformance: install ## Check every model family against its reference, and SmolVLM2 on real weights
+	OMP_NUM_THREADS=1 $(PYTEST) tests/conformance tests/parity $(TWO_WORKERS) $(ARGS)
 
 clients: install tools ## Drive the real client libraries against a local server
 	$(PYTEST) tests/clients $(ARGS)

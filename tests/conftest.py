@@ -31,7 +31,7 @@ def pytest_collection_modifyitems(items):
         if folder == "conformance":
             is_first = any(family in item.nodeid for family in ("gemma3", "llava", "qwen3_vl"))
         else:
-            is_first = folder in ("models", "prompt", "parity", "thinker")
+            is_first = folder in ("models", "prompt", "thinker")
         item.add_marker(pytest.mark.xdist_group("first" if is_first else "second"))
 
 
