@@ -7,7 +7,8 @@ GPU_VENV := .cache/gpu-venv
 GPU_PYTHON ?= $(GPU_VENV)/bin/python
 LIGHT_VENV := .cache/light-venv
 QUICK := -q -m "not slow and not sglang"
-APART := --ignore tests/e2e --ignore tests/conformance --ignore tests/parity --ignore tests/clients
+CONFORMANCE := tests/conformance tests/parity tests/thinker/engines tests/models/test_deepseek_vl2.py
+APART := $(addprefix --ignore=,tests/e2e tests/clients $(CONFORMANCE))
 export PATH := $(CURDIR)/.cache/tools/bin:$(PATH)
 TWO_WORKERS := --numprocesses=2 --dist=loadgroup
 
@@ -25,8 +26,8 @@ install: .venv/.development ## Install the whole development environment into .v
 test: install tools ## Run the tests that need no cluster, less the conformance suite
 	OMP_NUM_THREADS=1 $(PYTEST) $(APART) $(TWO_WORKERS) $(ARGS)
 
-conformance: install ## Check every model family against its reference, and SmolVLM2 on real weights
-	OMP_NUM_THREADS=1 $(PYTEST) tests/conformance tests/parity $(TWO_WORKERS) $(ARGS)
+conformance: install ## Check the engines and every model family against their references, and SmolVLM2 on real weights
+	OMP_NUM_THREADS=1 $(PYTEST) $(CONFORMANCE) $(TWO_WORKERS) $(ARGS)
 
 clients: install tools ## Drive the real client libraries against a local server
 	$(PYTEST) tests/clients $(ARGS)
