@@ -31,7 +31,7 @@ def pytest_collection_modifyitems(items):
         if folder == "conformance":
             is_first = any(family in item.nodeid for family in ("gemma3", "qwen3_vl"))
         else:
-            is_first = folder in ("models", "operator", "prompt", "thinker")
+            is_first = folder in ("models", "monitoring", "operator", "prompt", "thinker")
         item.add_marker(pytest.mark.xdist_group("first" if is_first else "second"))
 
 
