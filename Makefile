@@ -33,7 +33,7 @@ clients: install tools ## Drive the real client libraries against a local server
 	$(PYTEST) tests/clients $(ARGS)
 
 quick: install tools ## Run the tests that load no model
-	$(PYTEST) $(APART) $(QUICK) $(ARGS)
+	$(PYTEST) $(filter-out %/engines,$(APART)) $(QUICK) $(ARGS)
 
 light: $(LIGHT_VENV)/.installed tools ## Run the operator's and the preprocessor's quick tests, with no torch
 	$(LIGHT_VENV)/bin/python -m pytest tests/operator tests/preprocessor tests/pod tests/protocol $(QUICK) $(ARGS)
