@@ -34,7 +34,7 @@ class Qwen3VLSGLangModel(DeepstackSGLangModel):
 
     def _as_published(self, name: str, weight: Tensor) -> Tensor:
         """SGLang wants stacked experts transposed, which is not how transformers saves them."""
-        stack = name.removesuffix("_scale_inv")  # block scales lie as their weights do
+        stack = name.removesuffix("_scale_inv")  # block scales have their weight's layout
         if not stack.endswith(STACKS):
             return weight
         text, (_, rows, columns) = self.config.text_config, weight.shape
@@ -43,6 +43,6 @@ class Qwen3VLSGLangModel(DeepstackSGLangModel):
         # Square ones could be either; like transformers, take them to be untransposed.
         if name != stack:
             return weight.mT if rows * inputs == columns * outputs else weight
-        # Only the hidden size is sure to be the checkpoint's: on a CPU, SGLang pads the other.
+        # On a CPU, SGLang pads moe_intermediate_size, so a weight is judged by hidden_size alone.
         hidden_axis = 2 if stack.endswith("gate_up_proj") else 1
         return weight.mT if weight.shape[hidden_axis] == hidden else weight

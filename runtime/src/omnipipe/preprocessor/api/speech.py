@@ -22,7 +22,7 @@ from omnipipe.protocol.prompt import Choice, Outputs, Speech
 _INSTRUCTION = "Read this text aloud, word for word:\n"
 _FRAMES_PER_CHARACTER = 12
 _SPARE_FRAMES = 25
-"""A second for each character and two more: no reading is that slow, but a talker can run on."""
+"""These stop a talker that never ends, after about 1 s of audio a character, plus 2 s."""
 _MEDIA_TYPES: dict[audio_formats.Format, str] = {
     "mp3": "audio/mpeg",
     "opus": "audio/ogg",
@@ -143,7 +143,7 @@ class SpeechReply(Reply):
 
     async def end_stream(self) -> None:
         if not self.sends_events:
-            await self.send_event(_delta(b""))  # silence has sent no headers yet
+            await self.send_event(_delta(b""))  # sends the headers if there was no audio
         await self.client.end_events(done=self.sends_events)
 
     def _done(self, finish_reason: str) -> SpeechDone:
