@@ -37,7 +37,8 @@ class Prometheus:
 
     def await_scrapes(self):
         """Until every target has been scraped, and the rules evaluated, since now."""
-        for oldest in ("min(timestamp(up == 1) or up * 0)", "min(test:evaluated)"):
+        # Only a bare series has its scrape's time; `timestamp(up == 1)` is the query's own.
+        for oldest in ("min(timestamp(up) * up)", "min(test:evaluated)"):
             since = time.time()
             eventually(lambda: self.instant(f"{oldest} > {since}"), 120, oldest)  # noqa: B023
 
