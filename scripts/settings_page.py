@@ -24,6 +24,7 @@ _SECTIONS: dict[str, type[settings.Settings]] = {
     "Both tiers": settings.ServerSettings,
     "Media options": settings.MediaOptions,
     "Limits": settings.MediaLimits,
+    "Live calls": settings.CallLimits,
     "Where media may come from": settings.MediaSettings,
     "Preprocessor": settings.PreprocessorSettings,
     "Thinker": settings.ThinkerSettings,

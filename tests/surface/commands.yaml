@@ -124,6 +124,7 @@ omnipipe preprocessor:
   --allowed-origins: option, repeated, $OMNIPIPE_ALLOWED_ORIGINS
   --api-keys: option, $OMNIPIPE_API_KEYS
   --audio-target-sr: option, $OMNIPIPE_AUDIO_TARGET_SR
+  --call-idle-timeout: option, $OMNIPIPE_CALL_IDLE_TIMEOUT
   --context-length: option, $OMNIPIPE_CONTEXT_LENGTH
   --decode-memory: option, $OMNIPIPE_DECODE_MEMORY
   --decode-timeout: option, $OMNIPIPE_DECODE_TIMEOUT
@@ -136,6 +137,9 @@ omnipipe preprocessor:
   --image-min-pixels: option, $OMNIPIPE_IMAGE_MIN_PIXELS
   --log-level: option, $OMNIPIPE_LOG_LEVEL
   --max-body-bytes: option, $OMNIPIPE_MAX_BODY_BYTES
+  --max-call-bytes: option, $OMNIPIPE_MAX_CALL_BYTES
+  --max-call-duration: option, $OMNIPIPE_MAX_CALL_DURATION
+  --max-calls: option, $OMNIPIPE_MAX_CALLS
   --max-media: option, $OMNIPIPE_MAX_MEDIA
   --max-media-bytes: option, $OMNIPIPE_MAX_MEDIA_BYTES
   --max-queue-bytes: option, $OMNIPIPE_MAX_QUEUE_BYTES
@@ -175,6 +179,7 @@ omnipipe serve:
   --allowed-origins: option, repeated, $OMNIPIPE_ALLOWED_ORIGINS
   --api-keys: option, $OMNIPIPE_API_KEYS
   --audio-target-sr: option, $OMNIPIPE_AUDIO_TARGET_SR
+  --call-idle-timeout: option, $OMNIPIPE_CALL_IDLE_TIMEOUT
   --context-length: option, $OMNIPIPE_CONTEXT_LENGTH
   --decode-memory: option, $OMNIPIPE_DECODE_MEMORY
   --decode-timeout: option, $OMNIPIPE_DECODE_TIMEOUT
@@ -192,6 +197,9 @@ omnipipe serve:
   --image-min-pixels: option, $OMNIPIPE_IMAGE_MIN_PIXELS
   --log-level: option, $OMNIPIPE_LOG_LEVEL
   --max-body-bytes: option, $OMNIPIPE_MAX_BODY_BYTES
+  --max-call-bytes: option, $OMNIPIPE_MAX_CALL_BYTES
+  --max-call-duration: option, $OMNIPIPE_MAX_CALL_DURATION
+  --max-calls: option, $OMNIPIPE_MAX_CALLS
   --max-media: option, $OMNIPIPE_MAX_MEDIA
   --max-media-bytes: option, $OMNIPIPE_MAX_MEDIA_BYTES
   --max-queue-bytes: option, $OMNIPIPE_MAX_QUEUE_BYTES

@@ -99,6 +99,19 @@ class MediaSettings(Settings):
     """Folders whose files a request may name by path or `file://` URL."""
 
 
+class CallLimits(Settings):
+    """What live calls on `/v1/realtime` may cost."""
+
+    max_calls: Count = 100
+    """Calls that a preprocessor holds open; more get 429."""
+    max_call_bytes: Bytes = 16 * MiB
+    """What a call may buffer: one event, the audio of one turn, or events that it has not read."""
+    call_idle_timeout: Annotated[Seconds, Field(gt=0)] = 300
+    """How long a call may go with no event from the caller and no response under way."""
+    max_call_duration: Annotated[Seconds, Field(gt=0)] = 7200
+    """The longest call. It is then closed between responses."""
+
+
 class ModelSettings(Settings):
     """The checkpoint. Both tiers of a pipeline need the same values."""
 
@@ -166,6 +179,7 @@ class PreprocessorSettings(ServerSettings):
     scratch: str | None = None
     """The folder for large bodies and media. Default: the system's temporary folder."""
     media: MediaSettings = MediaSettings()
+    calls: CallLimits = CallLimits()
 
 
 class ThinkerSettings(ServerSettings):
