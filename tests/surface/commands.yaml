@@ -81,6 +81,8 @@ omnipipe fit:
   --gpus: option, default 1
   --image-max-pixels: option, $OMNIPIPE_IMAGE_MAX_PIXELS
   --json: option, default False
+  --max-adapter-rank: option, $OMNIPIPE_MAX_ADAPTER_RANK
+  --max-batch-adapters: option, $OMNIPIPE_MAX_BATCH_ADAPTERS
   --max-requests: option, $OMNIPIPE_MAX_REQUESTS
   --model-cache: option, $OMNIPIPE_MODEL_CACHE
   --model-commit: option, $OMNIPIPE_MODEL_COMMIT
@@ -119,6 +121,8 @@ omnipipe inspect:
   --video-total-pixels: option, $OMNIPIPE_VIDEO_TOTAL_PIXELS
   file: argument, required
 omnipipe preprocessor:
+  --adapters: option, repeated, $OMNIPIPE_ADAPTERS
+  --adapters-file: option, $OMNIPIPE_ADAPTERS_FILE
   --allowed-folders: option, repeated, $OMNIPIPE_ALLOWED_FOLDERS
   --allowed-hosts: option, repeated, $OMNIPIPE_ALLOWED_HOSTS
   --allowed-origins: option, repeated, $OMNIPIPE_ALLOWED_ORIGINS
@@ -174,6 +178,8 @@ omnipipe prune:
   --model-cache: option, required
   --owner: option, default default
 omnipipe serve:
+  --adapters: option, repeated, $OMNIPIPE_ADAPTERS
+  --adapters-file: option, $OMNIPIPE_ADAPTERS_FILE
   --allowed-folders: option, repeated, $OMNIPIPE_ALLOWED_FOLDERS
   --allowed-hosts: option, repeated, $OMNIPIPE_ALLOWED_HOSTS
   --allowed-origins: option, repeated, $OMNIPIPE_ALLOWED_ORIGINS
@@ -196,6 +202,8 @@ omnipipe serve:
   --image-max-pixels: option, $OMNIPIPE_IMAGE_MAX_PIXELS
   --image-min-pixels: option, $OMNIPIPE_IMAGE_MIN_PIXELS
   --log-level: option, $OMNIPIPE_LOG_LEVEL
+  --max-adapter-rank: option, $OMNIPIPE_MAX_ADAPTER_RANK
+  --max-batch-adapters: option, $OMNIPIPE_MAX_BATCH_ADAPTERS
   --max-body-bytes: option, $OMNIPIPE_MAX_BODY_BYTES
   --max-call-bytes: option, $OMNIPIPE_MAX_CALL_BYTES
   --max-call-duration: option, $OMNIPIPE_MAX_CALL_DURATION
@@ -232,6 +240,8 @@ omnipipe serve:
   --workers: option, $OMNIPIPE_WORKERS
   source: argument, $OMNIPIPE_SOURCE
 omnipipe thinker:
+  --adapters: option, repeated, $OMNIPIPE_ADAPTERS
+  --adapters-file: option, $OMNIPIPE_ADAPTERS_FILE
   --context-length: option, $OMNIPIPE_CONTEXT_LENGTH
   --drain-delay: option, $OMNIPIPE_DRAIN_DELAY
   --drain-timeout: option, $OMNIPIPE_DRAIN_TIMEOUT
@@ -243,6 +253,8 @@ omnipipe thinker:
   --host: option, $OMNIPIPE_HOST
   --image-max-pixels: option, $OMNIPIPE_IMAGE_MAX_PIXELS
   --log-level: option, $OMNIPIPE_LOG_LEVEL
+  --max-adapter-rank: option, $OMNIPIPE_MAX_ADAPTER_RANK
+  --max-batch-adapters: option, $OMNIPIPE_MAX_BATCH_ADAPTERS
   --max-requests: option, $OMNIPIPE_MAX_REQUESTS
   --metrics-port: option, $OMNIPIPE_METRICS_PORT
   --model-cache: option, $OMNIPIPE_MODEL_CACHE

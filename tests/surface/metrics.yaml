@@ -1,4 +1,11 @@
 # Recorded by `make generate`. What is released here must keep working.
+omnipipe_adapter_info:
+  adapter: any
+  commit: any
+  entry: any
+  message: any
+  reason: any
+  state: any
 omnipipe_api_keys: {}
 omnipipe_desired_replicas:
   namespace: any
@@ -41,6 +48,12 @@ omnipipe_model_info:
   model: any
   tier: any
   version: any
+omnipipe_model_requests_total:
+  model: any
+  outcome: ok|client_error|overloaded|server_error|cancelled
+omnipipe_model_tokens_total:
+  kind: input|output
+  model: any
 omnipipe_operator_leader: {}
 omnipipe_operator_load_reads_total:
   result: ok|error

@@ -38,6 +38,8 @@ class Offer(WireMessage, frozen=True):
     """How long ago a thinker first told this request that it is busy."""
     alive_seconds: float = 0.0
     """How often the thinker is to send Alive; 0 for never."""
+    adapter: str = ""
+    """The name of the adapter that is to answer; empty for the base model."""
 
 
 class Hello(WireMessage, frozen=True):
@@ -74,6 +76,9 @@ class NotCached(WireMessage, frozen=True):
 
 class Alive(WireMessage, frozen=True):
     """The thinker still runs. It tells a slow answer from a thinker that has frozen."""
+
+    refused_adapters: tuple[str, ...] = ()
+    """Only in the reply to a Hello."""
 
 
 class Accepted(WireMessage, frozen=True):
@@ -145,7 +150,9 @@ class End(WireMessage, frozen=True):
 
 
 class Failed(WireMessage, frozen=True):
-    code: Literal["unauthorized", "fingerprint_mismatch", "invalid_prompt", "engine_error"]
+    code: Literal[
+        "unauthorized", "fingerprint_mismatch", "adapter_refused", "invalid_prompt", "engine_error"
+    ]
     message: str
 
 

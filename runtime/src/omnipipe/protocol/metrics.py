@@ -96,6 +96,16 @@ KEY_MEDIA_SECONDS = Metric(
     "Video and audio in the prompts that were answered, by the name of the API key.",
     {"key": (), "kind": ("video", "audio")},
 )
+MODEL_REQUESTS = Metric(
+    "omnipipe_model_requests_total",
+    "Requests as they end, by the model that they name: the base or an adapter.",
+    {"model": (), "outcome": get_args(Outcome)},
+)
+MODEL_TOKENS = Metric(
+    "omnipipe_model_tokens_total",
+    "Tokens of the prompts that were answered and of their answers, for the base and each adapter.",
+    {"model": (), "kind": ("input", "output")},
+)
 PROBE_CACHE = Metric("omnipipe_probe_cache_lookups_total", "Probes.", {"result": _RESULTS})
 THINKERS = Metric("omnipipe_thinkers", "Thinker addresses that this preprocessor knows.")
 THINKER_RETRIES = Metric(
@@ -118,6 +128,11 @@ START_PHASE_SECONDS = Metric(
     "omnipipe_start_phase_seconds",
     "How long each phase of this thinker's start took.",
     {"phase": get_args(StartPhase)},
+)
+ADAPTER_INFO = Metric(
+    "omnipipe_adapter_info",
+    "Each adapter on this thinker's list, and whether it is loading, ready or refused.",
+    dict.fromkeys(("adapter", "entry", "state", "reason", "message", "commit"), ()),
 )
 OFFERS = Metric(
     "omnipipe_thinker_offers_total",

@@ -155,6 +155,14 @@ class ServerSettings(Settings):
     """How long a thinker may have work and make no progress before it counts as dead."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least severe messages that are logged."""
+    adapters: tuple[str, ...] = ()
+    """LoRA adapters, as NAME=SOURCE. Each is a model name in the API. Both tiers need them."""
+    adapters_file: str | None = None
+    """A JSON file that lists more adapters; changes apply within a second, with no restart."""
+
+    @property
+    def serves_adapters(self) -> bool:
+        return bool(self.adapters or self.adapters_file)
 
 
 class PreprocessorSettings(ServerSettings):
@@ -207,3 +215,7 @@ class ThinkerSettings(ServerSettings):
     """Host memory for the embeddings of media."""
     tower_batch_tokens: Count = 8192
     """The most media tokens in one pass of the encoders. The default is less under 60 GiB."""
+    max_adapter_rank: Annotated[int, Field(ge=1, le=1024)] = 64
+    """The highest rank of an adapter. GPU memory for adapters grows with it."""
+    max_batch_adapters: Annotated[int, Field(ge=1, le=256)] = 4
+    """Different adapters in one batch, each of which takes GPU memory. Others wait their turn."""

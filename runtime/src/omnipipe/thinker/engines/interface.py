@@ -54,6 +54,8 @@ class Job:
     hidden: torch.Tensor | None = None
     """Memory from `Engine.allocate_output`. The engine fills it with the hidden states of the
     prompt's media tokens before it yields Started."""
+    adapter: str = ""
+    """The id of a loaded adapter, which no other load ever has; empty for the base model."""
 
 
 @dataclass(frozen=True)
