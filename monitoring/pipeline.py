@@ -39,6 +39,7 @@ def pipeline() -> Dashboard:
             "Revisions side by side": [_canary()],
             "Cold starts": [_cold_starts()],
             "Usage by API key": [_usage()],
+            "Adapters": [_adapters()],
             "Caches": [_caches()],
             "Media and tokens": [_media()],
             "Preprocessors": [_preprocessors()],
@@ -193,24 +194,30 @@ def _usage() -> list[Panel]:
         query = {"{{key}}: {{" + label + "}}": ONE.rate(metric, f"key, {label}") + " > 0"}
         return graph(title, metric.help, unit, query, stacked=True)
 
-    def by_model(title: str, unit: str, metric: metrics.Metric, label: str) -> Panel:
-        query = {"{{model}}: {{" + label + "}}": ONE.rate(metric, f"model, {label}") + " > 0"}
-        return graph(title, metric.help, unit, query, stacked=True)
-
-    adapters = f"sum by (adapter, state) ({ONE.series(metrics.ADAPTER_INFO)})"
     keys = f"min({ONE.series(metrics.API_KEYS)})"
     return [
         by_key("Requests by key", "reqps", metrics.KEY_REQUESTS, "outcome"),
         by_key("Tokens by key, each second", "short", metrics.KEY_TOKENS, "kind"),
         by_key("Media by key, in seconds each second", "short", metrics.KEY_MEDIA_SECONDS, "kind"),
         graph("Valid keys", metrics.API_KEYS.help, "short", {"keys": keys}),
+    ]
+
+
+def _adapters() -> list[Panel]:
+    def by_model(title: str, unit: str, metric: metrics.Metric, label: str) -> Panel:
+        query = {"{{model}}: {{" + label + "}}": ONE.rate(metric, f"model, {label}") + " > 0"}
+        return graph(title, metric.help, unit, query, stacked=True)
+
+    states = f"sum by (state) ({ONE.series(metrics.ADAPTER_INFO)})"
+    none = f"0 * max({ONE.series(metrics.MODEL_INFO)})"
+    return [
         by_model("Requests by model", "reqps", metrics.MODEL_REQUESTS, "outcome"),
         by_model("Tokens by model, each second", "short", metrics.MODEL_TOKENS, "kind"),
         graph(
-            "Adapters",
-            "How many thinkers have each adapter in each state.",
+            "Adapters by state",
+            "Adapters that are loading, ready or refused, counted on each thinker.",
             "short",
-            {"{{adapter}}: {{state}}": adapters},
+            {"{{state}}": f"{states} or on () {none}"},
         ),
     ]
 

@@ -67,6 +67,7 @@ async def _serve(
     stats.announce(
         "preprocessor", served.name, planner.family, checkpoint.fingerprint, checkpoint.commit
     )
+    stats.add_model(served.name)
     with _setting("api_keys"):
         keys = Keys(settings.api_keys, stats)
     if not settings.api_keys and "OMNIPIPE_API_KEY" in os.environ:

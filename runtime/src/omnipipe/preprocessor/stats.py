@@ -28,6 +28,8 @@ class Stats(Instruments):
         self.key_requests = self.counter(metrics.KEY_REQUESTS)
         self.key_tokens = self.counter(metrics.KEY_TOKENS)
         self.key_media_seconds = self.counter(metrics.KEY_MEDIA_SECONDS)
+        self.model_requests = self.counter(metrics.MODEL_REQUESTS)
+        self.model_tokens = self.counter(metrics.MODEL_TOKENS)
         self.probe_cache = self.counter(metrics.PROBE_CACHE)
         self.thinkers = self.gauge(metrics.THINKERS)
         self.retries = self.counter(metrics.THINKER_RETRIES)
@@ -52,6 +54,13 @@ class Stats(Instruments):
         ):
             for values in itertools.product(*{**metric.labels, "key": (name,)}.values()):
                 counter.labels(*values)
+
+    def add_model(self, name: str) -> None:
+        """As `add_key`, for the base model or an adapter."""
+        for outcome in metrics.MODEL_REQUESTS.labels["outcome"]:
+            self.model_requests.labels(name, outcome)
+        for kind in metrics.MODEL_TOKENS.labels["kind"]:
+            self.model_tokens.labels(name, kind)
 
     async def watch_own_cpu(self) -> None:
         """This process parses, plans and relays on one core, which can fill before the workers."""

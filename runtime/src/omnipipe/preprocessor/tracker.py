@@ -28,6 +28,8 @@ class RequestTracker:
         """By identity, so that several answers to one prompt count it once."""
         self.key_name: str | None = None
         """None until the request has shown a valid API key."""
+        self.model = ""
+        """The name of the base model or of an adapter; empty until the request has been read."""
         self._seconds: dict[Stage, float] = defaultdict(float)
         self._state: State = "preparing"
         stats.in_flight.labels(self._state).inc()
@@ -36,7 +38,7 @@ class RequestTracker:
     def sibling(self) -> Iterator["RequestTracker"]:
         """For a further generation of this request. It counts tokens, but no second request."""
         other = RequestTracker(self.request_id, self._stats)
-        other.key_name, other._first = self.key_name, self._first
+        other.key_name, other.model, other._first = self.key_name, self.model, self._first
         try:
             yield other
         finally:
@@ -52,6 +54,7 @@ class RequestTracker:
         if id(prompt) not in self._first._counted_prompts:
             self._first._counted_prompts[id(prompt)] = prompt
             self._stats.key_tokens.labels(self.key_name, "input").inc(prompt.length)
+            self._stats.model_tokens.labels(self.model, "input").inc(prompt.length)
             for kind, seconds in durations:
                 self._stats.key_media_seconds.labels(self.key_name, kind).inc(seconds)
 
@@ -108,6 +111,7 @@ class RequestTracker:
         self._last_token = now
         self._stats.tokens.labels("output").inc(count)
         self._stats.key_tokens.labels(self.key_name, "output").inc(count)
+        self._stats.model_tokens.labels(self.model, "output").inc(count)
 
     def end(self, outcome: Outcome) -> float:
         """Returns the request's duration."""
@@ -116,6 +120,8 @@ class RequestTracker:
         self._stats.requests.labels(outcome).inc()
         if self.key_name:
             self._stats.key_requests.labels(self.key_name, outcome).inc()
+        if self.model:
+            self._stats.model_requests.labels(self.model, outcome).inc()
         if outcome == "ok":
             self._stats.request_seconds.observe(seconds)
         return seconds

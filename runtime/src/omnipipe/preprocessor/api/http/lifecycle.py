@@ -120,6 +120,7 @@ class Lifecycle:
         with tracker.stage("fetch"):
             request, style = await self._parse(route, client.content_type, body)
             await slot.drop(body)
+        tracker.model = self.served.name
         reply = route.reply(client, self.served, self.pipeline.vocabulary, style, hold)
         await tasks.first(self.pipeline.answer(request, slot, tracker, reply), reply.keep_open())
         return reply
