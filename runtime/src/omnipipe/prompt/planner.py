@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.prompt.assembly import Draft
-from omnipipe.prompt.budget import Budget
+from omnipipe.prompt.budget import Budget, Room, media_turns
 from omnipipe.prompt.chat_template import ChatTemplate
 from omnipipe.prompt.conversation import Attachment, Plan, RawPrompt, TemplateInputs, Turn
 from omnipipe.prompt.placeholders import Placeholders, Sized
-from omnipipe.prompt.replacement import MediaProcessor
+from omnipipe.prompt.replacement import MediaProcessor, MediaSize
 from omnipipe.prompt.tokenizer import PromptTokenizer, TokenizerReader
 from omnipipe.prompt.too_long import TooLongError, too_long, too_much_text
 from omnipipe.protocol.errors import RequestError
@@ -124,32 +124,28 @@ class Planner:
         must_fit: bool,
     ) -> Plan:
         attachments = [medium.attachment for medium in media]
-        budget = Budget([medium.sizes for medium in media])
+        fewest = sum(min(size.num_embeddings for size in medium.sizes) for medium in media)
 
-        def room_for_embeddings(text: int) -> int:
+        def room_for_embeddings(text: int, fewest: int) -> int:
             left = self.context_length - text
-            share = max(1, (left - budget.fewest_embeddings) // _ANSWER_SHARE)
+            share = max(1, (left - fewest) // _ANSWER_SHARE)
             return left - (
                 min(default_max_tokens, share) if max_tokens is None else max_tokens or 1
             )
 
         def refusal(text: int) -> TooLongError:
-            counts = [size.num_embeddings for size in budget.sizes]
-            shown = list(zip(attachments, counts, strict=True))
+            shown = list(zip(attachments, (size.num_embeddings for size in sizes), strict=True))
             return too_long(text, shown, max_tokens, self.context_length, "audio" in self.kinds)
 
-        # The text is counted only once the embeddings alone fit, which bounds the work of a draft.
-        budget.shrink_to(room_for_embeddings(0))
-        if budget.num_embeddings > self.context_length:
-            encoded = self._prompt_tokenizer.encode(
-                [text for text in texts if isinstance(text, str)]
-            )
-            raise refusal(sum(map(len, encoded or texts)))
-        while True:
-            draft = Draft(texts, [size.write() for size in budget.sizes], self._prompt_tokenizer)
-            text = draft.length - budget.num_embeddings
-            if not budget.shrink_to(room_for_embeddings(text)):
-                break
+        for sizes in self._candidates(texts, media, room_for_embeddings):
+            draft, embeddings = None, sum(size.num_embeddings for size in sizes)
+            if embeddings <= self.context_length:  # which bounds the work of a draft
+                draft = Draft(texts, [size.write() for size in sizes], self._prompt_tokenizer)
+                text = draft.length - embeddings
+                if embeddings <= room_for_embeddings(text, fewest):
+                    break
+        if draft is None:
+            raise refusal(sum(map(len, self._ids(texts))))
 
         room = self.context_length - draft.length
         if must_fit and room < (max_tokens or 1):
@@ -157,6 +153,31 @@ class Planner:
         prompt, decodings = draft.finish(attachments, self._fingerprint)
         longest = min(default_max_tokens, room) if max_tokens is None else max_tokens
         return Plan(prompt, decodings, longest)
+
+    def _candidates(
+        self, texts: Sequence[str | list[int]], media: Sequence[Sized], room: Room
+    ) -> Iterator[list[MediaSize]]:
+        """Ever smaller sizes for the media. The first or the second nearly always fits."""
+        yield (first := [medium.sizes[0] for medium in media])
+        if all(len(medium.sizes) == 1 for medium in media):
+            return
+        budget = Budget(
+            [medium.sizes for medium in media], self.context_length, room, self._text_of
+        )
+        for turn in media_turns(self._ids(texts), self.stop_token_ids):
+            budget.add(turn)
+        if budget.sizes != first:
+            yield budget.sizes
+        while budget.step():  # tokens merge across a medium's edges, so its count can be a few off
+            yield budget.sizes
+
+    def _ids(self, texts: Sequence[str | list[int]]) -> list[list[int]]:
+        words = [text for text in texts if isinstance(text, str)]
+        return self._prompt_tokenizer.encode(words) or [t for t in texts if isinstance(t, list)]
+
+    def _text_of(self, size: MediaSize) -> int:
+        no_text: list[list[int]] = [[], []]
+        return Draft(no_text, [size.write()], self._prompt_tokenizer).length - size.num_embeddings
 
     def _all_sized(self, attachments: Sequence[Attachment]) -> list[Sized]:
         counts = Counter(attachment.kind for attachment in attachments)
