@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from benchmarks import accumulating, families, media, page
+from benchmarks import accumulating, conversation, families, media, page
 from benchmarks.families import column
 from benchmarks.rows import Row, table
 from benchmarks.serving import backlog, suites
@@ -14,6 +14,7 @@ from benchmarks.serving import backlog, suites
 SUITES: dict[str, Callable[[], list[Row]]] = {
     "media": media.measure,
     "ranges": media.measure_ranges,
+    "conversation": conversation.measure,
     "serving": suites.shrunken,
     "backlog": backlog.measure,
     "smolvlm": suites.real_weights,
