@@ -7,6 +7,15 @@ omnipipe_adapter_info:
   reason: any
   state: any
 omnipipe_api_keys: {}
+omnipipe_call_head_starts_total:
+  result: used|dropped
+omnipipe_call_response_delay_seconds:
+  le: 0.001|0.0025|0.005|0.01|0.025|0.05|0.1|0.25|0.5|1|2.5|5|10|30|60|120|300|600
+omnipipe_call_responses_total:
+  status: completed|incomplete|cancelled|failed
+omnipipe_calls_open: {}
+omnipipe_calls_total:
+  reason: hung_up|refused|idle|too_long|unread|drained|failed
 omnipipe_desired_replicas:
   namespace: any
   pipeline: any

@@ -35,15 +35,21 @@ class Stats(Instruments):
         self.retries = self.counter(metrics.THINKER_RETRIES)
         self.workers = self.gauge(metrics.WORKERS)
         self.worker_deaths = self.counter(metrics.WORKER_DEATHS)
+        self.calls_open = self.gauge(metrics.CALLS_OPEN)
+        self.calls = self.counter(metrics.CALLS)
+        self.call_responses = self.counter(metrics.CALL_RESPONSES)
+        self.call_response_delay_seconds = self.histogram(metrics.CALL_RESPONSE_DELAY_SECONDS)
+        self.call_head_starts = self.counter(metrics.CALL_HEAD_STARTS)
 
+        self.call_load = LoadMeter()
+        """The share of `--max-calls` that is in use."""
         self.worker_load = LoadMeter()
         self.waiting_load = LoadMeter()
         self._own_load = LoadMeter()
         load = self.gauge(metrics.LOAD)
         load.labels("thinker").set_function(self.waiting_load.average)
-        load.labels("preprocessor").set_function(
-            lambda: max(self.worker_load.average(), self._own_load.average())
-        )
+        own = self.worker_load, self._own_load, self.call_load
+        load.labels("preprocessor").set_function(lambda: max(each.average() for each in own))
 
     def add_key(self, name: str) -> None:
         """Start a key's series at zero, since Prometheus misses the first value of a new series."""

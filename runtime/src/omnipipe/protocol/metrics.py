@@ -11,6 +11,8 @@ Outcome = Literal["ok", "client_error", "overloaded", "server_error", "cancelled
 State = Literal["preparing", "waiting", "generating"]
 Stage = Literal["fetch", "probe", "plan", "wait", "decode", "transfer", "towers", "prefill"]
 StartPhase = Literal["imports", "download", "talker", "encoders", "engine", "warm_up"]
+CallEnd = Literal["hung_up", "refused", "idle", "too_long", "unread", "drained", "failed"]
+ResponseStatus = Literal["completed", "incomplete", "cancelled", "failed"]
 
 _SHORT = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _LONG = (*_SHORT, 30, 60, 120, 300, 600)
@@ -115,6 +117,23 @@ THINKER_RETRIES = Metric(
 )
 WORKERS = Metric("omnipipe_workers", "Decoding processes.", {"state": ("idle", "busy")})
 WORKER_DEATHS = Metric("omnipipe_worker_deaths_total", "Decoding processes that died or overran.")
+CALLS_OPEN = Metric("omnipipe_calls_open", "Live calls that this preprocessor holds.")
+CALLS = Metric("omnipipe_calls_total", "Live calls, as they end.", {"reason": get_args(CallEnd)})
+CALL_RESPONSES = Metric(
+    "omnipipe_call_responses_total",
+    "Responses in live calls, as they end.",
+    {"status": get_args(ResponseStatus)},
+)
+CALL_RESPONSE_DELAY_SECONDS = Metric(
+    "omnipipe_call_response_delay_seconds",
+    "From the end of a caller's turn, or a request for a response, to its first sound or text.",
+    buckets=_LONG,
+)
+CALL_HEAD_STARTS = Metric(
+    "omnipipe_call_head_starts_total",
+    "Responses begun during the silence that ends a turn.",
+    {"result": ("used", "dropped")},
+)
 
 # `omnipipe download`.
 DOWNLOAD_BYTES = Metric(
