@@ -36,6 +36,7 @@ def pipeline() -> Dashboard:
             "Latency": [_first_token(), _whole_answer()],
             "Scaling": [[_load("preprocessor"), _load("thinker")]],
             "Errors": [_errors()],
+            "Live calls": _calls(),
             "Revisions side by side": [_canary()],
             "Cold starts": [_cold_starts()],
             "Usage by API key": [_usage()],
@@ -143,6 +144,21 @@ def _errors() -> list[Panel]:
         _by("outcome", "Requests by outcome", "reqps", metrics.REQUESTS),
         _by("reason", "Retries on another thinker", "ops", metrics.THINKER_RETRIES),
         _by("pod", "Worker deaths", "ops", metrics.WORKER_DEATHS),
+    ]
+
+
+def _calls() -> list[list[Panel]]:
+    delay = metrics.CALL_RESPONSE_DELAY_SECONDS
+    return [
+        [
+            _by("pod", "Open calls", "short", metrics.CALLS_OPEN),
+            graph("Responses begun", delay.help, "ops", {"all": ONE.rate(delay, suffix="_count")}),
+        ],
+        [
+            _by("status", "Responses by status", "ops", metrics.CALL_RESPONSES),
+            _by("result", "Head starts", "ops", metrics.CALL_HEAD_STARTS),
+            _by("reason", "Calls by how they ended", "ops", metrics.CALLS),
+        ],
     ]
 
 

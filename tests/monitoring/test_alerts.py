@@ -41,6 +41,10 @@ def outcome(name):
     return series("requests_total", outcome=name, **PIPELINE)
 
 
+def calls(reason):
+    return series("calls_total", reason=reason, **PIPELINE)
+
+
 def condition(name):
     return series("pipeline_condition", condition=name, **PIPELINE)
 
@@ -94,6 +98,17 @@ CASES = {
         "ml/omni turns away 10% of its requests",
         {outcome("ok"): rising(90), outcome("overloaded"): rising(10)},
         [{outcome("overloaded"): rising(4), outcome("cancelled"): rising(50)}, MISMATCH],
+    ),
+    "OmnipipeCallsLost": Case(
+        22,
+        PIPELINE,
+        "ml/omni refuses or breaks off 10% of its live calls",
+        {calls("hung_up"): rising(90), calls("refused"): rising(10)},
+        [
+            {calls("refused"): rising(4), calls("drained"): rising(50)},
+            {calls("refused"): "0 0 500+0x88"},
+        ],
+        [{calls("hung_up"): rising(90), calls("failed"): rising(10)}],
     ),
     "OmnipipeSlowFirstToken": Case(
         17,

@@ -33,6 +33,17 @@ rules:
       summary: "{{ $labels.namespace }}/{{ $labels.pipeline }} turns away {{ $value | humanizePercentage }} of its requests"
       description: Queues are full, or no thinker had room in time. Add replicas to the busier tier.
 
+  # A failed response counts among the requests above. These calls made no request, or lost more.
+  - alert: OmnipipeCallsLost
+    expr: |
+      sum by (namespace, pipeline) (rate(omnipipe_calls_total{reason=~"refused|failed"}[15m]))
+      / sum by (namespace, pipeline) (rate(omnipipe_calls_total[15m])) > 0.05
+    for: 20m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.namespace }}/{{ $labels.pipeline }} refuses or breaks off {{ $value | humanizePercentage }} of its live calls"
+      description: For refused calls, add preprocessors or raise spec.calls.maxCalls. The preprocessors' logs say why a call failed.
+
   - alert: OmnipipeSlowFirstToken
     expr: |
       histogram_quantile(
