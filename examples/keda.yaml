@@ -23,3 +23,9 @@ spec:
         query: sum(omnipipe_load{namespace="default", pipeline="omni", tier="thinker"})
         threshold: "0.7"
         ignoreNullValues: "false"  # load that cannot be read is not zero
+    # A live call keeps one thinker, even while nobody speaks.
+    - type: prometheus
+      metadata:
+        serverAddress: http://prometheus-operated.monitoring:9090
+        query: clamp_max(sum(omnipipe_calls_open{namespace="default", pipeline="omni"}), 1)
+        threshold: "1"

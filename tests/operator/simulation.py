@@ -42,6 +42,14 @@ class Process:
     digest: str = ""
     answered: int = 0
     failed: int = 0
+    calls: int = 0
+    call_load: float = 0
+    """The thinkers that its calls keep busy."""
+
+    def has_exited(self, now):
+        return self.gone_at is not None and now >= (
+            self.pod.stop_by if self.calls else self.gone_at
+        )
 
     @property
     def failure(self):
@@ -194,10 +202,13 @@ class Simulation:
             if each.pod.tier == "weights" and each.started is not None:
                 done = (self.now - each.started) / START["weights"]
                 readings[each.pod.name] = Reading(downloaded=(done * 2**30, 2**30))
-            elif each.pod.serves:
+            elif each.pod.serves or each.calls:
                 fingerprint = each.pod.revision + "other" * (each.container["image"] == "other")
                 readings[each.pod.name] = Reading(
-                    *(fingerprint, "", load, requests),
+                    fingerprint,
+                    load={**load, "thinker": load.get("thinker", 0) + each.call_load},
+                    requests=requests,
+                    calls=each.calls,
                     digest=each.digest,
                     answered=each.answered,
                     failed=each.failed,
@@ -257,7 +268,7 @@ class Simulation:
         process.pod = replace(process.pod, stop_by=self.now + 600)
 
     def _run_pods(self):
-        self.processes = [p for p in self.processes if p.gone_at is None or p.gone_at > self.now]
+        self.processes = [each for each in self.processes if not each.has_exited(self.now)]
         for each in self.processes:
             if each.started is None or not each.pod.live:
                 continue
@@ -284,6 +295,7 @@ class Simulation:
                 failure = StartFailure.MODEL_CHANGED
         failed = failure and ContainerExit(failure, "Error", "it cannot")
         if failed or pod.tier in TIERS:
+            pod = replace(pod, ready_since=self.now)
             process.pod = replace(pod, ready=not failed, running=not failed, exit=failed)
         else:
             done = ContainerExit(0, "Completed", json.dumps({"commit": COMMIT}), START[pod.tier])

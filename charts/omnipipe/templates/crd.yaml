@@ -973,6 +973,41 @@ spec:
                       type: string
                     type: array
                 type: object
+              calls:
+                description: What live calls on /v1/realtime may cost.
+                properties:
+                  maxCalls:
+                    description: 'Calls that a preprocessor holds open; more get 429. Default: 100.'
+                    maximum: 1099511627776
+                    minimum: 1
+                    type: integer
+                  maxCallBytes:
+                    description: 'What a call may buffer: one event, the audio of one turn, or events
+                      that it has not read. Default: 16 MiB.'
+                    pattern: ^([0-9]+(?:\.[0-9]+)?) ?(?:([kKMGT])(i?))?B?$
+                    x-kubernetes-int-or-string: true
+                    minimum: 1
+                    x-kubernetes-validations:
+                    - rule: type(self) == int || self.matches('[1-9]')
+                      message: must be above 0
+                  callIdleTimeout:
+                    description: 'How long a call may go with no event from the caller and no response
+                      under way. Default: 300s.'
+                    pattern: ^(?:[0-9]+(?:\.[0-9]+)?|(?:[0-9]+(?:\.[0-9]+)?(?:ms|s|m|h))+)$
+                    x-kubernetes-int-or-string: true
+                    minimum: 0
+                    x-kubernetes-validations:
+                    - rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                      message: must be above 0
+                  maxCallDuration:
+                    description: 'The longest call. It is then closed between responses. Default: 7200s.'
+                    pattern: ^(?:[0-9]+(?:\.[0-9]+)?|(?:[0-9]+(?:\.[0-9]+)?(?:ms|s|m|h))+)$
+                    x-kubernetes-int-or-string: true
+                    minimum: 0
+                    x-kubernetes-validations:
+                    - rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                      message: must be above 0
+                type: object
               auth:
                 properties:
                   apiKeySecretRef:
@@ -1085,7 +1120,7 @@ spec:
                     type: integer
                   drainTimeout:
                     default: 600
-                    description: How long a stopping pod may take to finish its requests.
+                    description: How long a stopping pod may take to finish its requests and live calls.
                     pattern: ^(?:[0-9]+(?:\.[0-9]+)?|(?:[0-9]+(?:\.[0-9]+)?(?:ms|s|m|h))+)$
                     x-kubernetes-int-or-string: true
                     minimum: 0

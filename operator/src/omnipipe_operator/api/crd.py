@@ -5,7 +5,7 @@ from pydantic import BaseModel
 from omnipipe.protocol import units
 from omnipipe_operator.api import pipeline
 from omnipipe_operator.api.pipeline import Manifest
-from omnipipe_operator.api.rules import VALIDATIONS
+from omnipipe_operator.api.rules import ABOVE_ZERO, VALIDATIONS
 from omnipipe_operator.api.spec import Spec
 from omnipipe_operator.api.status import PipelineStatus
 
@@ -65,7 +65,11 @@ def spec_schema() -> Manifest:
     schema = _schema(Spec)
     fields = schema["properties"]
     # Stored defaults would pin today's runtime defaults into every resource.
-    _describe_defaults(fields["media"])
+    for group in ("media", "calls"):
+        _describe_defaults(fields[group])
+    limits = fields["calls"]["properties"]
+    for timeout in ("callIdleTimeout", "maxCallDuration"):  # a duration's schema has no bounds
+        limits[timeout] = ABOVE_ZERO.added_to(limits[timeout])
     for filled in ("thinker", "preprocessor", "rollout"):  # or /scale has no replicas to read
         fields[filled]["default"] = {}
     return schema | {"description": "The model to serve, and how."}

@@ -30,7 +30,9 @@ class CelRule:
     def __get_pydantic_json_schema__(
         self, core: CoreSchema, inner: GetJsonSchemaHandler
     ) -> JsonSchemaValue:
-        schema = inner(core)
+        return self.added_to(inner(core))
+
+    def added_to(self, schema: JsonSchemaValue) -> JsonSchemaValue:
         rule = {"rule": self.cel, "message": self.message}
         if self.field:
             rule["fieldPath"] = f".{self.field}"
@@ -51,6 +53,10 @@ DNS_NAME = r"[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?"
 _QUANTITY = r"^(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$"
 _PERCENT = r"^(?:100|[1-9]?[0-9])%$"
 _INT_OR_STRING = {"x-kubernetes-int-or-string": True}
+
+ABOVE_ZERO = CelRule(
+    "must be above 0", "type(self) == int ? self > 0 : self.matches('[1-9]')", bool
+)
 
 ObjectName = Annotated[
     str, Field(max_length=253), matches(DNS_NAME, "must be the name of a Kubernetes object")

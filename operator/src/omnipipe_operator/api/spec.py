@@ -9,10 +9,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from omnipipe.protocol.metrics import Tier
-from omnipipe.protocol.settings import Count, EngineName, MediaSettings, Settings
+from omnipipe.protocol.settings import CallLimits, Count, EngineName, MediaSettings, Settings
 from omnipipe.protocol.units import Seconds
 from omnipipe_operator.api.network import Expose, ServiceSpec
 from omnipipe_operator.api.rules import (
+    ABOVE_ZERO,
     DNS_NAME,
     Amounts,
     CelRule,
@@ -45,10 +46,7 @@ Source = Annotated[
         lambda source: "/../" not in source + "/",
     ),
 ]
-Timeout = Annotated[
-    Seconds,
-    CelRule("must be above 0", "type(self) == int ? self > 0 : self.matches('[1-9]')", bool),
-]
+Timeout = Annotated[Seconds, ABOVE_ZERO]
 Text = Annotated[str, Field(min_length=1, max_length=1024)]
 Image = Annotated[
     str, Field(max_length=512), matches(r"[A-Za-z0-9_./:@-]+", "must be an image reference")
@@ -251,7 +249,7 @@ class Rollout(Settings):
     max_surge: Replicas = 1
     """Spare thinkers during a change. Set 0 when there is no spare GPU."""
     drain_timeout: Seconds = 600
-    """How long a stopping pod may take to finish its requests."""
+    """How long a stopping pod may take to finish its requests and live calls."""
     max_unavailable: CountOrPercent = 1
     """Pods of each tier that node drains may take at once: a number or a percentage."""
     canary_replicas: Annotated[Replicas, Field(ge=1)] | None = None
@@ -299,6 +297,8 @@ class Spec(Settings):
     """The CPU tier that serves the API, and fetches and decodes media."""
     media: MediaSettings = MediaSettings()
     """Default options, limits, and where media may come from."""
+    calls: CallLimits = CallLimits()
+    """What live calls on /v1/realtime may cost."""
     auth: Auth = Auth()
     """Who may call the API. Default: anyone who can reach it."""
     allowed_origins: Annotated[tuple[Text, ...], Field(max_length=64)] = ()

@@ -12,6 +12,8 @@ from omnipipe_operator.api.spec import Spec
 from omnipipe_operator.api.status import RevisionRecord
 from omnipipe_operator.children import names, releases
 
+_OF_PREPROCESSORS = ("media", "calls", "auth", "allowed_origins")
+
 
 @dataclass(frozen=True)
 class Images:
@@ -89,7 +91,7 @@ class Revision:
         chosen = spec.model_dump(
             mode="json",
             exclude_defaults=True,
-            include={"model", tier, *(("media", "auth", "allowed_origins") if front else ())},
+            include={"model", tier, *(_OF_PREPROCESSORS if front else ())},
             exclude={
                 tier: {"replicas", "autoscaling"},
                 "model": set() if front else {"served_name"},

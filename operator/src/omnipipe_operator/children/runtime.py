@@ -92,6 +92,7 @@ def _preprocessor_settings(revision: Revision) -> PreprocessorSettings:
         api_keys=_API_KEYS if spec.auth.api_key_secret_ref else None,
         scratch=_SCRATCH,
         media=spec.media,
+        calls=spec.calls,
         allowed_origins=spec.allowed_origins,
         stall_timeout=_stall_timeout(spec),
     )

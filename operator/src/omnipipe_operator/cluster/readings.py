@@ -22,7 +22,7 @@ _TIMEOUT = aiohttp.ClientTimeout(total=3)
 _LARGEST = 8 * 1024**2
 _READ = (
     *(metrics.LOAD, metrics.MODEL_INFO, metrics.REQUESTS_RECEIVED),
-    *(metrics.REQUESTS, metrics.API_KEYS, metrics.DOWNLOAD_BYTES),
+    *(metrics.REQUESTS, metrics.API_KEYS, metrics.DOWNLOAD_BYTES, metrics.CALLS_OPEN),
 )
 _NAMES = "|".join(metric.name for metric in _READ)
 # A thinker's page has thousands of lines, and the parser is slow.
@@ -116,6 +116,7 @@ def parse(page: bytes) -> Reading:
         answered=found[metrics.REQUESTS.name]["ok"],
         failed=found[metrics.REQUESTS.name]["server_error"],
         api_keys=found[metrics.API_KEYS.name].get(""),
+        calls=found[metrics.CALLS_OPEN.name][""],
     )
 
 

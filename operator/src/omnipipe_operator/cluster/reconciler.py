@@ -205,9 +205,9 @@ class Reconciler:
 
 
 def _follows_load(pipeline: OmniPipeline, status: PipelineStatus) -> bool:
-    """To scale by it, or to compare the revisions that serve side by side."""
-    compared = sum(each.serving for each in status.revisions) > 1
-    return compared or any(pipeline.spec.tier(tier).autoscaling for tier in TIERS)
+    """To scale by it, or during a rollout to compare revisions and to wait for calls."""
+    rolling_out = len(status.revisions) > 1
+    return rolling_out or any(pipeline.spec.tier(tier).autoscaling for tier in TIERS)
 
 
 def _next_pass(

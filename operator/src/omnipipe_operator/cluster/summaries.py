@@ -125,6 +125,7 @@ def pod(manifest: Manifest) -> Pod:
     started = state.get("running", {}).get("startedAt")
     unscheduled = _condition(manifest, "PodScheduled", "False")
     scheduled = _condition(manifest, "PodScheduled", "True").get("lastTransitionTime")
+    ready = _condition(manifest, "Ready", "True")
     evicted = status.get("reason") == "Evicted"
     changes = (each.get("lastTransitionTime") for each in status.get("conditions", []))
     return Pod(
@@ -133,7 +134,8 @@ def pod(manifest: Manifest) -> Pod:
         revision=labels.get(names.REVISION, ""),
         template=labels.get(names.TEMPLATE, ""),
         address=status.get("podIP", ""),
-        ready=bool(_condition(manifest, "Ready", "True")),
+        ready=bool(ready),
+        ready_since=_time(ready.get("lastTransitionTime") or meta["creationTimestamp"]),
         running="running" in main.get("state", {}),
         restarts=holding.get("restartCount", 0),
         stop_by=_time(meta["deletionTimestamp"]) if meta.get("deletionTimestamp") else None,

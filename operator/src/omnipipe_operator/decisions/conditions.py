@@ -122,7 +122,8 @@ def _ready(pipeline: OmniPipeline, observed: Observed, plan: DesiredState) -> Ve
         held = f"Revision {new.name} is held at {canaries} of {plan.size.thinkers} thinkers."
         return Verdict(True, "Canary", f"{held} Remove rollout.canaryReplicas to go on.")
     if plan.step.front != new.name or outdated:
-        return Verdict(False, "RollingOut", f"Rolling out the change: {counts} are ready.")
+        what = f"Rolling out the change: {counts} are ready."
+        return Verdict(False, "RollingOut", what + _open_calls(plan))
 
     # Once it holds, Ready stays so while replicas are added, even from zero.
     before = pipeline.status.condition("Ready")
@@ -151,7 +152,8 @@ def _reconciling(
     if ready.reason == "Canary":
         return Verdict(False, ready.reason)
     if len(plan.step.sizes) > 1:
-        return Verdict(True, "Draining", "The previous revision is finishing its requests.")
+        what = "The previous revision is finishing its requests."
+        return Verdict(True, "Draining", what + _open_calls(plan))
     if any(_current(observed, plan, tier) != plan.size.of(tier) for tier in TIERS):
         return Verdict(True, "Scaling", "The number of pods is changing.")
     if plan.revisions.upgrade == revisions.WAITING:
@@ -161,6 +163,12 @@ def _reconciling(
     if (expose := pipeline.spec.expose) and not (route and route.succeeded):
         return Verdict(True, "RoutePending", unanswered(expose))
     return Verdict(False, ready.reason)
+
+
+def _open_calls(plan: DesiredState) -> str:
+    busy = (old.name for old in plan.states[1:] if old.needed_by_calls)
+    note = " Revision {} keeps the thinkers that its live calls need, up to rollout.drainTimeout."
+    return "".join(map(note.format, busy))
 
 
 def _current(observed: Observed, plan: DesiredState, tier: Tier) -> int:

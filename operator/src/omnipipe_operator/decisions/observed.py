@@ -87,6 +87,7 @@ class Pod:
     gated: bool = False
     created: float = 0
     scheduled: float | None = None
+    ready_since: float = 0
     outlived: bool = False
     """Whether its own container has succeeded, while one that a webhook added runs on."""
 
@@ -126,6 +127,8 @@ class Reading:
     failed: float = 0
     """Requests that have ended in a server error."""
     api_keys: float | None = None
+    calls: float = 0
+    """Live calls that are open."""
     downloaded: tuple[float, float] | None = None
     """A Job's bytes so far, and its total."""
 

@@ -7,7 +7,15 @@ from omnipipe.protocol.metrics import Tier
 from omnipipe_operator.api.pipeline import TIERS, Manifest, OmniPipeline
 from omnipipe_operator.children import manifests, pods
 from omnipipe_operator.children.revision import Images, Revision
-from omnipipe_operator.decisions import canary, revisions, rollout, scaling, weights, workloads
+from omnipipe_operator.decisions import (
+    calls,
+    canary,
+    revisions,
+    rollout,
+    scaling,
+    weights,
+    workloads,
+)
 from omnipipe_operator.decisions.observed import Child, Observed
 from omnipipe_operator.decisions.revisions import Revisions
 from omnipipe_operator.decisions.rollout import (
@@ -186,6 +194,7 @@ def _state(
         failed=bool(before.failure) and unchanged and not thinkers.ready,
         restorable=name in known.olds,
         tokenless=not tokens.isdisjoint(known.new.token_secrets[:-1]),
+        needed_by_calls=calls.thinkers_needed(pipeline.spec, observed, name, known.new.name),
     )
 
 

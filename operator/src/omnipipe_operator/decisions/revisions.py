@@ -46,8 +46,8 @@ def of(pipeline: OmniPipeline, observed: Observed, images: Images) -> Revisions:
 def with_present_rules(old: Revision, spec: Spec) -> Revision:
     """Who may call, and what a request may cost, apply to every revision that has traffic."""
     media = spec.media.model_copy(update={"options": old.spec.media.options})
-    rules = {"auth": spec.auth, "allowed_origins": spec.allowed_origins, "media": media}
-    return replace(old, spec=old.spec.model_copy(update=rules))
+    rules = {"auth": spec.auth, "allowed_origins": spec.allowed_origins, "calls": spec.calls}
+    return replace(old, spec=old.spec.model_copy(update=rules | {"media": media}))
 
 
 def needs_token(revision: Revision, observed: Observed) -> bool:

@@ -8,6 +8,7 @@ These rules hold at every step:
 - The Service spreads requests evenly over preprocessors, so a revision's share of the
   preprocessors follows its share of the thinkers.
 - A revision's last thinker outlives its preprocessors, which may hold requests that need it.
+- An old revision with open calls keeps the thinkers that they keep busy, and an only GPU.
 - No thinker starts, and none is given up, until the new revision's weights are in the cache.
 
 A rollout passes through four phases. No phase is stored: each follows from the pods.
@@ -71,6 +72,8 @@ class RevisionState:
     """It answered clearly worse than the revision before it."""
     tokenless: bool = False
     """Its token's Secret is gone, so no further pod of it can start."""
+    needed_by_calls: int = 0
+    """The thinkers that it should keep for its open calls, whatever its share of the traffic."""
 
     @property
     def able(self) -> bool:
@@ -123,7 +126,7 @@ def step(goal: RolloutGoal, new: RevisionState, olds: Sequence[RevisionState]) -
     needed = max(goal.size.thinkers, int(goal.wakes)) if kept else goal.size.thinkers
     canary = goal.canary if kept else None
     most = needed if canary is None else min(canary, goal.size.thinkers)
-    replaced = _replaced(goal, new, crowded=len(kept) > 1)
+    replaced = _replaced(goal, new, kept)
     replaced = replaced if canary is None else min(replaced, most)
     finished = canary is None and replaced >= needed and not new.downloading
     if finished and new.preprocessors.ready >= goal.size.preprocessors and new.paired:
@@ -167,7 +170,7 @@ def _shift_old(
             # Thinkers that only crash make way, and queue behind the new one for their GPUs.
             yields = old.thinkers.failing and new.thinkers.waiting and imminent
             preprocessors = _preprocessors(goal, share, split or imminent)
-            sizes[old.name] = ReplicaCounts(0 if yields else _startable(old, share), preprocessors)
+            sizes[old.name] = ReplicaCounts(0 if yields else _kept(goal, old, share), preprocessors)
     return sizes
 
 
@@ -177,7 +180,7 @@ def _drain_old(
     """The sizes of the old revisions that have pods and no traffic: preprocessors stop first."""
     return {
         old.name: ReplicaCounts(
-            _startable(old, min(1, goal.size.thinkers)) * (old.worked and old.preprocessors.exist),
+            _kept(goal, old, min(1, goal.size.thinkers)) * (old.worked and old.preprocessors.exist),
             0,
         )
         for old in olds
@@ -185,8 +188,10 @@ def _drain_old(
     }
 
 
-def _startable(old: RevisionState, thinkers: int) -> int:
-    """A thinker that lacks its token would hold a GPU and never start."""
+def _kept(goal: RolloutGoal, old: RevisionState, share: int) -> int:
+    """Its share of the thinkers, or as many of those that it has as its calls need."""
+    thinkers = max(share, min(old.needed_by_calls, old.thinkers.wanted, goal.size.thinkers))
+    # A thinker that lacks its token would hold a GPU and never start.
     return min(thinkers, old.thinkers.ready) if old.tokenless else thinkers
 
 
@@ -220,12 +225,15 @@ def _held_back(goal: RolloutGoal, new: RevisionState) -> bool:
     return new.failed if goal.size.thinkers else not new.preprocessors.ready
 
 
-def _replaced(goal: RolloutGoal, new: RevisionState, *, crowded: bool) -> int:
+def _replaced(goal: RolloutGoal, new: RevisionState, kept: Sequence[RevisionState]) -> int:
     """How many old thinkers may go: one for each new one that works."""
     moved = new.thinkers.ready if new.able else 0
     # With no surge one goes ahead, once a preprocessor has shown that the model exists.
-    shown = new.preprocessors.ready or new.thinkers.wanted or crowded
+    shown = new.preprocessors.ready or new.thinkers.wanted or len(kept) > 1
     ahead = not goal.max_surge and shown and new.paired and new.thinkers.deployed
+    # Calls would keep an only GPU while new requests wait for it, so it changes hands in a lull.
+    if goal.size.thinkers == 1 and any(old.able and old.needed_by_calls for old in kept):
+        return moved
     return moved + bool(ahead and goal.size.thinkers and not (new.failed or new.downloading))
 
 

@@ -26,6 +26,8 @@ class LoadSample:
     """Requests received so far, by preprocessor."""
     unread_for: float | None = None
     """For how long part of the load has been unknown."""
+    calls: float = 0
+    """Live calls that are open. Each may need a thinker at any moment."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def _called_for(
     by_load = math.ceil(sample.load / policy.target_load - _ROUNDING)
     # If no request can be seen, a pipeline at zero would never wake.
     blind = (sample.unread_for or 0) >= PATIENCE_SECONDS
-    wanted = int(by_load > 0 or blind or _requested(scaler, sample))
+    wanted = int(by_load > 0 or sample.calls > 0 or blind or _requested(scaler, sample))
     if cold:  # the backlog of a cold start says nothing of the steady load
         return max(wanted, scaler.replicas)
     if sample.unread_for is not None:
@@ -95,4 +97,5 @@ def sample(observed: Observed, tier: Tier) -> LoadSample:
         ready=sum(pod.serves for pod in pods if pod.tier == tier),
         requests=requests,
         unread_for=max(failing, default=None),
+        calls=sum(reading.calls for reading in read.values()),
     )
