@@ -125,7 +125,7 @@ def test_tools_that_may_not_be_called_are_not_shown():
 def test_either_spelling_turns_thinking_off():
     for fields in ({"reasoning_effort": "none"}, {"chat_template_kwargs": {"enable_thinking": 0}}):
         assert parsed(**fields).template_inputs.thinking is False
-        assert parsed(**fields, **SPOKEN, audio={"voice": "ethan"}).template_inputs.thinking is None
+        assert parsed(**fields, **SPOKEN).template_inputs.thinking is False
 
 
 def test_the_talker_is_greedy_with_the_text_unless_told_otherwise():
@@ -139,7 +139,6 @@ def test_the_talker_is_greedy_with_the_text_unless_told_otherwise():
     ("served", "fields", "place"),
     [
         (ABLE, SPOKEN | {"stop": "."}, "stop"),
-        (ABLE, SPOKEN | {"tools": [TOOL]}, "tools"),
         (ABLE, SPOKEN | {"audio": {"format": "mp3"}, "stream": True}, "audio.format"),
         (ABLE, SPOKEN | {"audio": {"format": "midi"}}, "audio.format"),
         (ABLE, SPOKEN | {"audio": {"speed": 2}}, "audio.speed"),

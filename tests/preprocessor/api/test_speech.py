@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from testbed.stack import eventually
+from tests.preprocessor.api.test_constraints import TOOL, token
 from tests.preprocessor.asking import answered, body, new_picture, part, post, unpacked
 
 pytestmark = pytest.mark.slow
@@ -79,8 +80,40 @@ def test_a_whole_answer_is_a_file_of_the_format_asked_for(front, whole, form, co
 def test_the_voice_is_heard_and_an_unknown_one_is_refused_with_those_there_are(front, whole):
     other = front.client.chat.completions.create(**spoken(voice="chelsie")).choices[0].message
     assert other.audio.data != whole.audio.data
-    with pytest.raises(openai.BadRequestError, match=r"(?i)alloy.*chelsie"):
-        front.client.chat.completions.create(**spoken(voice="alloy"))
+    mapped = front.client.chat.completions.create(**spoken(voice="Marin")).choices[0].message
+    assert mapped.audio.data == other.audio.data
+    with pytest.raises(openai.BadRequestError, match=r"(?i)nobody.*chelsie"):
+        front.client.chat.completions.create(**spoken(voice="nobody"))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_answer_that_is_only_a_call_has_no_audio(front, stream):
+    name = "omnipipe_time_to_first_audio_seconds_count"
+    before = front.metrics()(name)
+    blank = {str(token(each)): -100 for each in "ĠĊĉč"}
+    request = spoken(tools=[TOOL], tool_choice="required", max_tokens=100, logit_bias=blank)
+    if stream:
+        with front.client.chat.completions.stream(**request) as events:
+            (choice,) = events.until_done().current_completion_snapshot.choices
+    else:
+        (choice,) = front.client.chat.completions.create(**request).choices
+    assert choice.finish_reason == "tool_calls"
+    assert [call.function.name for call in choice.message.tool_calls] == ["f"]
+    assert choice.message.audio is None
+    assert front.metrics()(name) == before
+
+
+@pytest.mark.parametrize("thinking", [True, False])
+def test_reasoning_is_not_read_aloud(front, thinking):
+    def answer(begun, **fields):
+        messages = [*body()["messages"], {"role": "assistant", "content": begun}]
+        fields |= {"logit_bias": {token("a"): 100}, "continue_final_message": bool(begun)}
+        request = spoken(messages=messages if begun else messages[:1])
+        return answered(post(front, **request | fields))["choices"][0]["message"]
+
+    ours = answer("<think>\nHm.\n</think>\n\n") if thinking else answer("", reasoning_effort="none")
+    assert ours["audio"]["transcript"] == "aaaaaa"
+    assert_same_sound(samples_of(ours["audio"]["data"]), samples_of(answer("")["audio"]["data"]))
 
 
 def test_a_spoken_reply_can_be_sent_back_whole_or_by_its_id(front, whole):

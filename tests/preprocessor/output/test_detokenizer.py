@@ -97,6 +97,15 @@ def test_a_stop_string_does_not_cut_off_hidden_states():
     assert [len(delta.token_ids) for delta in deltas] == [1, 0, 0, 0]
 
 
+def test_the_one_call_that_is_allowed_does_not_cut_off_the_speech_before_it():
+    detokenizer = Detokenizer(TokenBytes(TOKENIZER), (), (), parser=QwenParser(False, "one"))
+    detokenizer.expect(Outputs(audio=True), media_embeddings=0)
+    text = 'So.<tool_call>\n{"name": "f", "arguments": {}}\n</tool_call>'
+    sound = Arrays({"audio": Array("float32", (1,), bytes(4)), "sample_rate": 1})
+    events = (sound, Tokens(TOKENIZER.encode(text).ids), sound, End("stop"))
+    assert [detokenizer.write(event).finish_reason for event in events] == [None] * 3 + ["stop"]
+
+
 @pytest.mark.parametrize("key", ["hidden_states", "audio", "codec_frames"])
 def test_an_answer_that_lacks_an_output_is_an_error_that_names_it(key):
     detokenizer = expecting(**{key: True})

@@ -6,8 +6,10 @@ import functools
 import numpy as np
 import pytest
 
+from omnipipe.models.qwen3_omni.capabilities import CAPABILITIES
 from omnipipe.protocol.exchange import Arrays, End, Failed, Started, Tokens
-from omnipipe.protocol.prompt import Outputs
+from omnipipe.protocol.prompt import Ebnf, Outputs, Speech
+from testbed.planning import planner
 from tests.thinker.client import until
 from tests.thinker.conftest import CHUNK
 from tests.thinker.oracle import DisagreementError, agree_together, audio, image, video
@@ -150,6 +152,31 @@ async def test_the_talker_reads_up_to_the_stop_token_in_any_voice(thinker, speec
     assert 1 < len(expected.ids) < TOKENS
     offer = spoken(8, "chelsie")
     expected.check(await thinker.wire.ask(case, TOKENS, offer, stop_token_ids=(stop,)))
+
+
+@pytest.mark.parametrize(("calls", "heard"), [("many", "So!Done"), ("one", "So!")])
+async def test_calls_and_reasoning_sound_as_if_they_had_not_been_written(
+    thinker, example, calls, heard
+):
+    tokenizer = planner("qwen3_omni").tokenizer
+    stop = tokenizer.token_to_id("<|im_end|>")
+
+    async def saying(text, unspoken=()):
+        outputs = Outputs(codec_frames=True, speech=Speech("ethan", FRAMES, 0, unspoken))
+        tokens = " ".join(f"<[{token}]>" for token in tokenizer.encode(text).ids)
+        forced = {"grammar": Ebnf(f"start: {tokens}"), "stop_token_ids": (stop,)}
+        answer = await thinker.wire.ask(example("text")[0], 200, {"outputs": outputs}, **forced)
+        assert isinstance(answer.last, End), answer.last
+        return answer
+
+    text = '<think>Hm</think>\n\nSo!\n<tool_call>\n{"name": "f"}\n</tool_call>\nDone'
+    ours = await saying(text, CAPABILITIES.unspoken(True, calls))
+    frames = ours.joined("codec_frames")
+    assert np.array_equal(frames, (await saying(heard)).joined("codec_frames"))
+    assert not np.array_equal(frames, (await saying(text)).joined("codec_frames"))
+    assert "</tool_call>" in tokenizer.decode(ours.ids)
+    if thinker.engine == "transformers":  # SGLang may send several tokens at once
+        assert tokenizer.decode(ours.ids).endswith("</tool_call>") == (calls == "one")
 
 
 async def test_hidden_states_need_no_speech(thinker, example):

@@ -138,6 +138,9 @@ class Talker(Protocol[U]):
     def begin(self, prompt: Prompt, speech: Speech, seed: int | None) -> U:
         """Computes nothing yet. Raises ValueError for a prompt whose answer cannot be spoken."""
 
+    def text_of(self, token: int) -> str:
+        """The text of one of the thinker's tokens."""
+
     def reserve(self, utterance: U) -> None:
         """Set aside KV for its prompt and `max_frames`. This may be called during a step."""
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
+from msgspec import structs
+
 from omnipipe.media.probes import AudioProbe
 from omnipipe.pod import tasks, tracing
 from omnipipe.preprocessor.admission.queue import QueueSlot
@@ -29,6 +31,7 @@ from omnipipe.preprocessor.workers.pool import Pool
 from omnipipe.prompt.conversation import Plan, RawPrompt, Turn
 from omnipipe.prompt.planner import Planner, attachments_of
 from omnipipe.protocol.exchange import Offer
+from omnipipe.protocol.prompt import Outputs
 from omnipipe.protocol.settings import PreprocessorSettings
 
 
@@ -151,8 +154,18 @@ class Pipeline:
             prompt=job.plan.prompt,
             sampling=job.sampling,
             traceparent=tracing.traceparent(),
-            outputs=request.outputs,
+            outputs=self._outputs(request),
         )
+
+    def _outputs(self, request: Request) -> Outputs:
+        """What is parsed out of an answer's text is not read aloud either."""
+        outputs, options = request.outputs, request.detokenizer
+        if not outputs.speech:
+            return outputs
+        # Told not to think, a template opens the answer with an empty block of reasoning.
+        reasoning = options.reasoning or request.template_inputs.thinking is False
+        unspoken = self.planner.capabilities.unspoken(reasoning, options.calls)
+        return structs.replace(outputs, speech=structs.replace(outputs.speech, unspoken=unspoken))
 
     def _detokenizer(self, request: Request, job: GenerationJob) -> Detokenizer:
         options, inputs, plan = request.detokenizer, request.template_inputs, job.plan

@@ -96,7 +96,7 @@ class RequestTracker:
     def made(self, delta: Delta) -> None:
         if delta.token_ids:
             self._tokens(len(delta.token_ids))
-        if not self._first._has_spoken and "audio" in delta.outputs:
+        if not self._first._has_spoken and len(delta.outputs.get("audio", ())):
             self._first._has_spoken = True
             self._stats.first_audio_seconds.observe(time.monotonic() - self._first._arrival)
 

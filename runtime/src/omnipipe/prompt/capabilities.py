@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from msgspec import structs
+
 from omnipipe.prompt.output_rules import JoinRule
-from omnipipe.prompt.syntax import OutputSyntax
+from omnipipe.prompt.syntax import Calls, OutputSyntax
+from omnipipe.protocol.prompt import Unspoken
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,10 @@ class Capabilities:
     voice: str | None = None
     """The default voice; None for a family that has no talker."""
     openai_voices: Mapping[str, str] = field(default_factory=dict)
-    """Which of its voices stands in for each of OpenAI's on /v1/audio/speech."""
+    """Which of its voices stands in for each of OpenAI's."""
+    reasoning_marks: Unspoken | None = None
+    call_marks: Unspoken | None = None
+    """For a family with a talker: how the parts that it must not read aloud are marked."""
     transcribing: Mapping[str, str] = field(default_factory=lambda: {"": "Transcribe the audio."})
     """The instruction that asks for a transcript, by language code; "" is for any language."""
     rules: Mapping[str, JoinRule] = field(default_factory=dict)
@@ -25,3 +31,14 @@ class Capabilities:
     """Tokens that clients write and read, though its tokenizer marks them as control tokens."""
     preamble: str = ""
     """Text that its reference processor puts before the chat template's."""
+
+    def voice_named(self, name: str) -> str:
+        """The talker's name for a voice of its own or of OpenAI's; "" stands for the default."""
+        name = name.lower() or self.voice or ""
+        return self.openai_voices.get(name, name)
+
+    def unspoken(self, reasoning: bool, calls: Calls) -> tuple[Unspoken, ...]:
+        parts = [self.reasoning_marks] if reasoning and self.reasoning_marks else []
+        if calls != "none" and self.call_marks:
+            parts.append(structs.replace(self.call_marks, ends_answer=calls == "one"))
+        return tuple(parts)

@@ -140,6 +140,18 @@ class Sampling(Struct, frozen=True):
     """The first token that is scored. Only the tokens before it can come from the prefix cache."""
 
 
+Mark = Annotated[str, Meta(min_length=1, max_length=64)]
+
+
+class Unspoken(Struct, frozen=True):
+    """A kind of part of an answer that is not read aloud, such as a tool call, and its marks."""
+
+    opening: Mark
+    closing: Mark
+    ends_answer: bool = False
+    """Whether the thinker stops writing after the first such part."""
+
+
 class Speech(Struct, frozen=True):
     """How the talker speaks an answer. It shares the text's seed."""
 
@@ -148,6 +160,7 @@ class Speech(Struct, frozen=True):
     max_frames: Size = 4096
     temperature: Annotated[float, Meta(ge=0, le=2)] = 0.9
     """0 is greedy, in every codebook."""
+    unspoken: Annotated[tuple[Unspoken, ...], Meta(max_length=8)] = ()
 
 
 class Outputs(Struct, frozen=True):

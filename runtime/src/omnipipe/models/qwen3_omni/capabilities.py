@@ -1,8 +1,9 @@
 """Qwen3-Omni reasons, speaks and transcribes."""
 
-from omnipipe.models.common.qwen_syntax import QwenSyntax
+from omnipipe.models.common.qwen_syntax import CALL, END_CALL, END_THINK, THINK, QwenSyntax
 from omnipipe.prompt.capabilities import Capabilities
 from omnipipe.prompt.output_rules import Along
+from omnipipe.protocol.prompt import Unspoken
 
 _LANGUAGES = {
     "ar": "Arabic",
@@ -34,6 +35,9 @@ CAPABILITIES = Capabilities(
         **dict.fromkeys(("ballad", "fable", "verse"), "aiden"),
         **dict.fromkeys(("coral", "marin", "nova", "sage", "shimmer"), "chelsie"),
     },
+    reasoning_marks=Unspoken(THINK, END_THINK),
+    # With its line break, the mark cannot be part of a JSON string in the arguments.
+    call_marks=Unspoken(CALL, f"\n{END_CALL}"),
     transcribing={
         "": "Transcribe the audio into text.",
         **{code: f"Transcribe the {name} audio into text." for code, name in _LANGUAGES.items()},

@@ -77,10 +77,9 @@ def parse_speech(body: Source, served: ServedModel) -> tuple[Request, ReplyOptio
     parsing.check_model(asked.model or served.name, served)
     if served.capabilities.voice is None:
         raise RequestError(f"{served.name} does not speak", "unsupported_modality", param="model")
-    voice = asked.voice.lower() or served.capabilities.voice
     frames = _SPARE_FRAMES + _FRAMES_PER_CHARACTER * len(asked.input)
     speech = Speech(
-        served.capabilities.openai_voices.get(voice, voice),
+        served.capabilities.voice_named(asked.voice),
         min(frames, schema.MAX_SPEECH_FRAMES),
         asked.temperature,
     )

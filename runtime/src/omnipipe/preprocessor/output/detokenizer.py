@@ -120,6 +120,7 @@ class Detokenizer:
         self._held = ""
         self._stopped = False
         self._awaited: dict[str, int] = {}
+        self._speaks = False
 
     def expect(self, outputs: Outputs, media_embeddings: int) -> None:
         """The answer is not finished until these have come, however early its text stops."""
@@ -130,6 +131,7 @@ class Detokenizer:
             "hidden_states": (outputs.hidden_states, media_embeddings),
         }
         self._awaited = {key: rows for key, (wanted, rows) in awaited.items() if wanted}
+        self._speaks = outputs.audio or outputs.codec_frames
 
     def write(self, event: PromptLogprobs | Tokens | Arrays | End) -> Delta:
         if isinstance(event, PromptLogprobs):
@@ -141,7 +143,9 @@ class Detokenizer:
             self._end(delta, event)
         elif not self._stopped:
             self._tokens(delta, event)
-        if self._stopped and not self._awaited:
+        if self._stopped and self._speaks:  # only the thinker knows when speech has ended
+            delta.finish_reason = event.reason if isinstance(event, End) else None
+        elif self._stopped and not self._awaited:
             delta.finish_reason = "stop"
         if delta.finish_reason:
             delta.call_is_cut = self._parser.in_arguments

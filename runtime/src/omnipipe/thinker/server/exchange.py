@@ -220,6 +220,9 @@ class Exchange:
                     self._generated += len(output.ids)
                     await self._send(output)
                     extras.follow(output)
+                    if extras.text_is_complete:
+                        output = End("stop")
+                        break
         extras.finish()
         return output
 

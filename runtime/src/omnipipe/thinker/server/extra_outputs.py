@@ -16,6 +16,7 @@ from omnipipe.thinker.errors import PromptError
 from omnipipe.thinker.loader import LoadedModel
 from omnipipe.thinker.server.workload import Needs
 from omnipipe.thinker.talker.runner import TalkerRunner
+from omnipipe.thinker.talker.spoken_text import SpokenText
 
 Send = Callable[[Arrays], Awaitable[None]]
 
@@ -40,6 +41,17 @@ class ExtraOutputs:
         self._text: asyncio.Queue[int | None] = asyncio.Queue()
         self._generated = 0
         self._cut_short = False
+        self._spoken: SpokenText | None = None
+        if (utterance := self._utterance) and model.speaker:
+            self._spoken = text = SpokenText(
+                utterance.speech.unspoken, model.speaker.talker.text_of
+            )
+            utterance.begun = [spoken for token in utterance.begun for spoken in text.add(token)]
+
+    @property
+    def text_is_complete(self) -> bool:
+        """Whether the one tool call that a spoken answer may make has been written."""
+        return bool(self._spoken and self._spoken.done)
 
     @property
     def needs(self) -> Needs:
@@ -60,19 +72,21 @@ class ExtraOutputs:
     def follow(self, tokens: Tokens) -> None:
         """Take note of tokens that have been sent."""
         self._started.set()
-        if not self._utterance:
+        if not self._spoken:
             return
         for token in tokens.ids:
             self._generated += 1
             # The thinker never reads an answer's last token, so neither does the talker.
             stops = token in self._sampling.stop_token_ids
-            last = stops or self._generated == self._sampling.max_tokens
-            self._text.put_nowait(None if last else token)
+            if not stops and self._generated != self._sampling.max_tokens:
+                for spoken in self._spoken.add(token):
+                    self._text.put_nowait(spoken)
 
     def finish(self) -> None:
         """No more tokens will come."""
         self._started.set()
-        self._text.put_nowait(None)
+        for token in (*(self._spoken.flush() if self._spoken else ()), None):
+            self._text.put_nowait(token)
 
     async def send(self, send: Send) -> None:
         await self._started.wait()

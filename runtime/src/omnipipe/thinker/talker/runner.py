@@ -103,6 +103,7 @@ class TalkerRunner:
         async def no_more_text() -> AsyncIterator[int]:
             yield 0
 
+        self.talker.text_of(0)  # which loads its tokenizer
         speech = Speech(self.talker.voices[0], max_frames=CHUNK_FRAMES)
         utterance = self.begin(self.talker.warm_up_prompt, speech, seed=0)
         async for _ in self.speak(utterance, torch.empty(0), no_more_text(), audio=True):

@@ -6,11 +6,13 @@ decoder's and the code predictor's, and the vocoder has a third. Only prefill ru
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from tokenizers import Tokenizer
 from torch import Tensor, nn
 from transformers import (
     Qwen3OmniMoeCode2Wav,
@@ -21,6 +23,7 @@ from transformers import (
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.attention import Attend, delegate_attention
 from omnipipe.models.common.device import DeviceStream, upload
+from omnipipe.models.common.qwen_tokenizer import read_tokenizer
 from omnipipe.models.common.weights.loading import load
 from omnipipe.models.interfaces import Frame
 from omnipipe.models.qwen3_omni.config import dimensions
@@ -33,6 +36,7 @@ from omnipipe.models.qwen3_omni.talker.memory import PREFILL_BYTES, PREFILL_TOKE
 from omnipipe.models.qwen3_omni.talker.prompt import TalkerPrompt, talker_prompt
 from omnipipe.models.qwen3_omni.talker.sampling import TOP_K, gumbel
 from omnipipe.models.qwen3_omni.talker.vocoder import Qwen3OmniVocoder
+from omnipipe.prompt.tokenizer import PromptTokenizer
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.prompt import Prompt, Speech
 
@@ -76,6 +80,7 @@ class Qwen3OmniTalker:
                 f"the talker's accept_hidden_layer in config.json is {layer}, which is not between "
                 f"two of the thinker's {text.num_hidden_layers} layers",
             )
+        self._checkpoint = checkpoint
         self._words = load(
             lambda: nn.Embedding(text.vocab_size, text.hidden_size),
             checkpoint,
@@ -133,6 +138,10 @@ class Qwen3OmniTalker:
         else:
             generator.manual_seed(seed)
         return Qwen3OmniUtterance(own, speech, generator, own.begun, len(own.ids))
+
+    def text_of(self, token: int) -> str:
+        text: str = self._tokenizer.decode([token])
+        return text
 
     def reserve(self, utterance: Qwen3OmniUtterance) -> None:
         if not self._free_slots:
@@ -193,6 +202,10 @@ class Qwen3OmniTalker:
             utterance.vocoded_frames += len(chunk)
         with self._stream.use():
             return self._vocoder.decode([each.slot for each in utterances], starts, chunks)
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return PromptTokenizer(self._checkpoint, (), read=read_tokenizer).tokenizer
 
     def _window(self, prompt: TalkerPrompt, window: slice, hidden: Tensor) -> tuple[Tensor, ...]:
         """On the host: each token's input, whether it is of a medium, its code and its position."""

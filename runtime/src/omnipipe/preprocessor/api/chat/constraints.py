@@ -41,13 +41,10 @@ def constraints_of(request: ChatRequest, served: ServedModel) -> OutputConstrain
     wanted = outputs(request.return_outputs, voice, request, served, spoken=bool(audio_format))
     if wanted.speech and any(request.stop):
         raise unsupported("stop", WOULD_BE_SPOKEN)
-    if wanted.speech and tools:
-        why = 'the talker would read a call aloud; leave them out, or set tool_choice to "none"'
-        raise unsupported("tools", why)
     if wanted.speech and request.prompt_logprobs is not None:
         raise unsupported("prompt_logprobs", NOT_WITH_SPEECH)
     offered = tuple(json.dumps(_as_written(tool), ensure_ascii=False) for tool in tools)
-    inputs = TemplateInputs(offered, _thinking(request, served, bool(wanted.speech)))
+    inputs = TemplateInputs(offered, _thinking(request, served))
     calls: Calls = ("many" if request.parallel_tool_calls else "one") if tools else "none"
     shown = replace(parsing.detokenizer_options(request), calls=calls)
     asked, syntax = structured.constraint_of(request), served.capabilities.syntax
@@ -69,7 +66,7 @@ def constraints_of(request: ChatRequest, served: ServedModel) -> OutputConstrain
     else:
         functions = (tool.function for tool in tools if tool.function.strict)
         strict = {f.name: structured.schema_text(_arguments(f), "tools") for f in functions}
-        shown = replace(shown, reasoning=served.capabilities.reasons and not audio_format)
+        shown = replace(shown, reasoning=served.capabilities.reasons)
 
     if request.continue_final_message:
         _check_continuing(request, is_json=isinstance(rule, str) or bool(rule and tools))
@@ -81,15 +78,14 @@ def constraints_of(request: ChatRequest, served: ServedModel) -> OutputConstrain
     return OutputConstraints(inputs, shown, rule, wanted, audio_format, strict)
 
 
-def _thinking(request: ChatRequest, served: ServedModel, speaks: bool) -> bool | None:
+def _thinking(request: ChatRequest, served: ServedModel) -> bool | None:
     """The template's `enable_thinking`. No family tells one level of effort from another."""
     thinking = request.chat_template_kwargs.enable_thinking
     if request.reasoning_effort == "none":
         thinking = False
     elif request.reasoning_effort and thinking is None and served.capabilities.reasons:
         thinking = True
-    # Told not to think, a template writes an empty block of reasoning, which a talker would read.
-    return None if speaks and not thinking else thinking
+    return thinking
 
 
 def _check_continuing(request: ChatRequest, is_json: bool) -> None:
@@ -122,7 +118,7 @@ def outputs(
     voice = voice or Voice()
     given: dict[str, Any] = {"temperature": 0} if sampling.temperature == 0 else {}
     given |= voice.model_dump(include={"max_frames", "temperature"}, exclude_none=True)
-    speech = Speech((voice.voice or served.capabilities.voice).lower(), **given)
+    speech = Speech(served.capabilities.voice_named(voice.voice), **given)
     return Outputs(spoken, frames, hidden, speech)
 
 

@@ -23,6 +23,7 @@ _WHOLE_BASE64_BYTES = 6
 @dataclass
 class _ChoiceState:
     has_calls: bool = False
+    has_spoken: bool = False
     has_sent_rate: bool = False
     unsent_audio: bytes = b""
 
@@ -40,7 +41,7 @@ class ChatReply(Reply):
         said = cast(shapes.ChatDelta, self._parts(choice, delta))
         if delta.text:
             said["content"] = delta.text
-        if self.options.audio_format and (audio := self._next_audio(choice, delta)):
+        if self._has_audio(choice, delta) and (audio := self._next_audio(choice, delta)):
             said["audio"] = audio
         chunk = self._chunk(choice, delta, said)
         has_tokens = delta.token_ids and (self.options.logprobs or self.options.token_ids)
@@ -97,7 +98,7 @@ class ChatReply(Reply):
             "content": answer.text or (None if answer.calls else ""),
             **self._parts(choice, answer),
         }
-        if form := self.options.audio_format:
+        if (form := self.options.audio_format) and self._has_audio(choice, answer):
             samples, rate = answer.outputs["audio"], answer.outputs["sample_rate"]
             content = Blob(memoryview(audio_formats.encode(samples, rate, form)))
             message["audio"] = {"data": content, "sample_rate": rate, "transcript": answer.text}
@@ -123,6 +124,12 @@ class ChatReply(Reply):
             call["id"] = f"call_{self.id[:22]}{choice.index:02}{part.number}"
             call["type"], call["function"]["name"] = "function", part.name
         return call
+
+    def _has_audio(self, choice: ReplyChoice, delta: Delta) -> bool:
+        """An answer that only calls tools has none."""
+        state = self._states[choice]
+        state.has_spoken |= bool(delta.text) or len(delta.outputs.get("audio", ())) > 0
+        return bool(self.options.audio_format) and (state.has_spoken or not state.has_calls)
 
     def _next_audio(self, choice: ReplyChoice, delta: Delta) -> shapes.ChatAudio:
         audio: shapes.ChatAudio = {"transcript": delta.text} if delta.text else {}
