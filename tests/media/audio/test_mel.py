@@ -91,3 +91,22 @@ def transcribe(speech):
 )
 def test_whisper_transcribes_what_we_decode(form, speech, transcribe):
     assert transcribe(form(speech)) == WORDS
+
+
+@pytest.mark.parametrize("count", [161, 320, 321, 41_120, 41_121, 82_399, 35 * RATE + 7])
+def test_usm_features_match_transformers_at_any_length(count):
+    from transformers import Gemma4AudioFeatureExtractor
+
+    wave = samples.noise_samples(count / RATE)
+    wave[count // 2 : count // 2 + RATE] = 0
+    theirs = Gemma4AudioFeatureExtractor()([wave], truncation=False)
+    ours = log_mel(np.array_split(wave, 7), AudioTarget(RATE, count, 128, 320, features="usm"))
+    expected = theirs.input_features[0][theirs.input_features_mask[0]]
+    np.testing.assert_allclose(ours, expected, atol=1e-3)
+
+
+def test_a_waveform_is_its_samples_in_rows_and_then_silence():
+    wave = samples.noise_samples(0.1)
+    source = samples.sound(wave, RATE, "wav", "pcm_f32le")
+    ours = decoded.whole(source, AudioTarget(RATE, 1920, 640, hop=640, features="waveform"))
+    np.testing.assert_array_equal(ours, np.pad(wave, (0, 320)).reshape(3, 640))

@@ -10,6 +10,8 @@ Filter = Literal["bilinear", "bicubic", "lanczos"]
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom."""
 Colour = tuple[int, int, int]
+AudioFeatures = Literal["whisper", "usm", "waveform"]
+"""Whisper's log-mel, that of Google's Universal Speech Model, or `bins` samples to a frame."""
 
 WHOLE: Box = (0.0, 0.0, 1.0, 1.0)
 BLACK: Colour = (0, 0, 0)
@@ -99,7 +101,7 @@ class FramesTarget(Struct, frozen=True, tag=True):
 
 
 class AudioTarget(Struct, frozen=True, tag=True):
-    """Exactly `samples` mono samples at `rate`, as Whisper-style float32 log-mel frames."""
+    """Exactly `samples` mono samples at `rate`, as float32 frames of `bins` values each."""
 
     rate: int
     samples: int
@@ -110,9 +112,12 @@ class AudioTarget(Struct, frozen=True, tag=True):
     """Sample 0 is the moment of the video's first frame, and silence fills where no sound is."""
     excerpt: Excerpt | None = None
     """If set, sample 0 is the start of its time range."""
+    features: AudioFeatures = "whisper"
 
     @property
     def shape(self) -> tuple[int, ...]:
+        if self.features == "usm":  # a frame counts only if the sound goes on past its window
+            return ((self.samples - self.n_fft // 2 - 1) // self.hop + 1, self.bins)
         return (self.samples // self.hop, self.bins)
 
 

@@ -29,7 +29,9 @@ class Dimensions:
     """Whether the checkpoint has a talker."""
     mrope: bool = False
     bidirectional: bool = False
-    """Whether attention within a span goes both ways, so that a prefill may not split one."""
+    """Whether attention within an image goes both ways, so that a prefill may not split one."""
+    window_pool: bool = False
+    """Whether sliding-window layers have heads of another size, and so a KV pool of their own."""
     cross_attention: bool = False
     """Whether media's embeddings are cross-attention states, and not part of the text."""
     fractional: bool = False

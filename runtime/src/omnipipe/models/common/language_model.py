@@ -41,16 +41,17 @@ class TransformersDecoder:
 
     def scoring(self, tap: Callable[[Tensor], None]) -> AbstractContextManager[object]:
         norm: nn.Module = self.model.norm
-        return norm.register_forward_hook(
-            lambda _, inputs, output: tap(nn.functional.linear(output[0], self.head))
-        )
+        return norm.register_forward_hook(lambda _, inputs, output: tap(self._logits(output[0])))
 
     @torch.inference_mode()
     def forward(
         self, embeddings: Tensor, positions: Tensor, deepstack: Tensor | None, cache: Cache
     ) -> Tensor:
         hidden = self._hidden(embeddings, positions.to(embeddings.device), deepstack, cache)
-        return nn.functional.linear(hidden[0, -1], self.head)
+        return self._logits(hidden[0, -1])
+
+    def _logits(self, hidden: Tensor) -> Tensor:
+        return nn.functional.linear(hidden, self.head)
 
     def _hidden(
         self, embeddings: Tensor, positions: Tensor, deepstack: Tensor | None, cache: Cache
@@ -74,6 +75,11 @@ class TextLanguageModel(TransformersDecoder, ABC):
     def configure(checkpoint: Checkpoint, /) -> PreTrainedConfig:
         """The checkpoint's whole config."""
 
+    @staticmethod
+    def spare_modules(text: PreTrainedConfig, /) -> tuple[str, ...]:
+        """Parts of the decoder, by name, that a checkpoint may have although nothing runs them."""
+        return ()
+
     def __init__(
         self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
     ) -> None:
@@ -88,6 +94,7 @@ class TextLanguageModel(TransformersDecoder, ABC):
             device,
             dtype,
             whole=True,
+            spare=tuple(f"{self._text}.{each}." for each in self.spare_modules(whole.text_config)),
         )
         super().__init__(model, load_head(model, checkpoint, self._head, self._tied))
 

@@ -23,6 +23,7 @@ def load(
     dtype: torch.dtype,
     *,
     whole: bool = False,
+    spare: tuple[str, ...] = (),
 ) -> M:
     """The module that `build` makes, holding the checkpoint's tensors under `prefix`.
 
@@ -31,13 +32,16 @@ def load(
 
     A tensor inside one of the module's layers that it has no use for is an error. With `whole`, so
     is any other under `prefix`; without, a checkpoint may have more layers, or a pooling head.
+    The exceptions are the tensors whose names begin as one of `spare` does.
     """
     with torch.device("meta"):
         module = build().eval().requires_grad_(False)
     if torch.device(device).type != "meta":
         _allocate(module, device, dtype)
         stored = StoredWeights(checkpoint, prefix)
-        _check_unused(module, stored, prefix, _fill(module, stored, prefix), whole=whole)
+        used = _fill(module, stored, prefix)
+        used |= {name for name in stored.weights if name.startswith(spare)}
+        _check_unused(module, stored, prefix, used, whole=whole)
     return module
 
 
@@ -72,6 +76,8 @@ def places(module: nn.Module, prefix: str) -> Iterator[tuple[str, Tensor]]:
     """Each tensor's name in a published checkpoint, and the part of the module that holds it."""
     for name, parameter in module.named_parameters(prefix):
         yield from _published(name, parameter)
+    saved = module.state_dict(prefix=f"{prefix}.")
+    yield from ((name, buffer) for name, buffer in module.named_buffers(prefix) if name in saved)
 
 
 def _published(name: str, parameter: Tensor) -> Iterator[tuple[str, Tensor]]:
@@ -91,7 +97,7 @@ def _allocate(module: nn.Module, device: torch.device | str, dtype: torch.dtype)
         for name, parameter in list(part.named_parameters(recurse=False)):
             empty = torch.empty(parameter.shape, device=device, dtype=dtype)
             setattr(part, name, nn.Parameter(empty, requires_grad=False))
-        # Buffers, such as rotary frequencies, are computed and keep their own precision.
+        # Buffers keep their own precision. Most, such as rotary frequencies, are computed.
         if buffers := list(part.named_buffers(recurse=False)):
             for name, buffer in buffers:
                 setattr(part, name, torch.empty_like(buffer, device=device))

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from functools import partial
+from typing import Protocol, runtime_checkable
 
 import torch
 
@@ -14,6 +15,14 @@ from omnipipe.thinker.engines.interface import Job
 from omnipipe.thinker.engines.transformers.sampler import Sampler
 from omnipipe.thinker.engines.transformers.windows import Bidirectional, Windows
 from omnipipe.thinker.grammar.constraint import Constraint
+
+
+@runtime_checkable
+class PerLayerEmbedder(Protocol):
+    """A language model whose layers each have an embedding of their own for every token."""
+
+    def embed_per_layer(self, token_ids: torch.Tensor) -> torch.Tensor | None:
+        """(tokens,) to (tokens, layers, size), which `forward` then gets as its `deepstack`."""
 
 
 class Sequence:
@@ -29,7 +38,9 @@ class Sequence:
         self._model = model
         self._device = device
         self._bidirectional = model if isinstance(model, Bidirectional) else None
-        self._windows = Windows(chunk, job.prompt.media if self._bidirectional else ())
+        self._per_layer = model if isinstance(model, PerLayerEmbedder) else None
+        pictures = [medium for medium in job.prompt.media if medium.kind != "audio"]
+        self._windows = Windows(chunk, pictures if self._bidirectional else ())
         self._ids = list(job.prompt.token_ids)
         self._positions = torch.from_numpy(positions_of(job.prompt))
         self._placements = [Placement(spans_of(m), job.embeddings[m.key]) for m in job.prompt.media]
@@ -59,13 +70,16 @@ class Sequence:
     def step(self) -> None:
         """Compute one window. Chooses a token unless more of the prompt remains."""
         start, stop = self.computed, self._windows.stop(self.computed, len(self._ids))
-        embeddings = self._model.embed(torch.tensor(self._ids[start:stop], device=self._device))
+        ids = torch.tensor(self._ids[start:stop], device=self._device)
+        embeddings = self._model.embed(ids)
         if self.unprefilled:
             deepstack = inject(embeddings, [Window(start, stop - start, self._placements)])
             positions = self._positions[:, start:stop]
         else:
             deepstack = None
             positions = (self._last_position + (stop - self._prompt_length)).expand(3, 1)
+        if self._per_layer:
+            deepstack = self._per_layer.embed_per_layer(ids)
         positions = positions.to(self._device)
         with self._capturing(Window(start, stop - start, self._captured)), self._scoring():
             if self._bidirectional and self._windows.is_span(start):

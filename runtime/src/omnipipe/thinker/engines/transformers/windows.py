@@ -11,10 +11,10 @@ from omnipipe.protocol.prompt import Medium
 
 @runtime_checkable
 class Bidirectional(Protocol):
-    """A language model in which each token of a span attends to all of that span."""
+    """A language model in which each token of an image attends to all of that image."""
 
     def forward_span(self, embeddings: Tensor, positions: Tensor, cache: Cache) -> Tensor:
-        """As `forward`, for a window that is one whole span."""
+        """As `forward`, for a window that is one whole span of an image or a video."""
 
 
 class Windows:

@@ -6,6 +6,7 @@ from typing import Any
 
 from sglang.srt.server_args import ServerArgs
 
+from omnipipe.models.common.configs import Dimensions
 from omnipipe.models.common.weights.quantisation import Quantisation, quantisation_of
 from omnipipe.thinker.engines.arguments import EngineArgumentParser
 from omnipipe.thinker.engines.interface import EngineConfig
@@ -14,6 +15,7 @@ from omnipipe.thinker.engines.sglang.compat.environment import CONTEXT_MARGIN
 
 _GPU_REQUESTS = 128
 _CPU_REQUESTS = 16
+_WHOLE_WINDOW_POOL = "--swa-full-tokens-ratio=1"
 _MUST_STAY_UNSET = (
     "trust_remote_code",
     "allow_auto_truncate",
@@ -24,12 +26,6 @@ _MUST_STAY_UNSET = (
     "base_gpu_id",
     "config",
     "cuda_graph_config",  # it would win over --cuda-graph-backend-prefill
-)
-# For a model whose images may not be split. SGLang's pool for sliding windows is sized for chunks.
-_WHOLE_PREFILL = (
-    "--chunked-prefill-size=-1",
-    "--disable-radix-cache",
-    "--disable-hybrid-swa-memory",
 )
 
 
@@ -103,14 +99,22 @@ def _fixed(config: EngineConfig) -> list[str]:
         "--enable-multimodal",  # which is off for Gemma 3 unless asked for
         # On a large Hopper card, Qwen3-VL would give up KV cache for a pool that is never made.
         "--mm-feature-transport=cpu",
-        *(_WHOLE_PREFILL if config.dimensions.bidirectional else ()),
+        *(_whole_prefill(config.dimensions) if config.dimensions.bidirectional else ()),
     ]
+
+
+def _whole_prefill(dimensions: Dimensions) -> list[str]:
+    """For a model whose images may not be split. Sliding layers must then hold a whole prompt."""
+    windows = _WHOLE_WINDOW_POOL if dimensions.window_pool else "--disable-hybrid-swa-memory"
+    return ["--chunked-prefill-size=-1", "--disable-radix-cache", windows]
 
 
 def _defaults(config: EngineConfig) -> list[str]:
     gpus = config.hardware.gpus
     requests = config.settings.max_requests or (_GPU_REQUESTS if gpus else _CPU_REQUESTS)
     defaults = ["--enable-metrics", "--sleep-on-idle", f"--max-running-requests={requests}"]
+    if config.dimensions.window_pool:  # as `omnipipe fit` counts it
+        defaults.append(_WHOLE_WINDOW_POOL)
     if gpus:
         # For Qwen3-VL on Hopper it would put 22 decode steps before each waiting prefill.
         defaults.append("--prefill-decode-interval=0")
