@@ -13,7 +13,7 @@ pytestmark = pytest.mark.sglang
 
 SOURCE = Path(omnipipe.__file__).parent
 MAY_IMPORT_SGLANG = re.compile(
-    r"thinker/engines/sglang/compat/.*|models/\w+/sglang\.py|models/common/sglang_model\.py"
+    r"thinker/engines/sglang/compat/.*|models/\w+/sglang\.py|models/common/sglang_\w+\.py"
     r"|models/deepseek_vl2/encoders\.py"
 )
 
