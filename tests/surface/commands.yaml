@@ -73,6 +73,8 @@ omnipipe download:
   --model-version: option, $OMNIPIPE_MODEL_VERSION
   source: argument, $OMNIPIPE_SOURCE
 omnipipe fit:
+  --adapters: option, repeated, $OMNIPIPE_ADAPTERS
+  --adapters-file: option, $OMNIPIPE_ADAPTERS_FILE
   --context-length: option, $OMNIPIPE_CONTEXT_LENGTH
   --dtype: option, $OMNIPIPE_DTYPE
   --engine: option, $OMNIPIPE_ENGINE

@@ -67,7 +67,7 @@ REFUSED = [
     (CHAT, body(stop=["x"] * 17)),
     (CHAT, body({"type": "picture"})),
     (COMPLETIONS, {"prompt": "one", "best_of": 2}),
-    (GENERATE, {"text": "Hi", "lora_path": "adapter"}),
+    (GENERATE, {"text": "Hi", "extra_key": "tenant"}),
 ]
 
 

@@ -52,6 +52,8 @@ class Wanted:
     verify: bool = False
     """Whether to read every shard, and compare it with the hash that the remote gives."""
     observe: Observer = lambda done, total: None
+    adapter: bool = False
+    """Whether the source holds an adapter, whose two files are then all that is wanted."""
 
 
 def download(remote: Remote, wanted: Wanted) -> Listing:
@@ -62,11 +64,14 @@ def download(remote: Remote, wanted: Wanted) -> Listing:
         listing = remote.look_up()
     except StartError as error:
         return _last_download(remote, wanted, error)
-    if files.CONFIG not in listing.sizes:
+    if wanted.adapter:
+        files.require_adapter(listing.sizes, remote.title)
+    elif files.CONFIG not in listing.sizes:
         raise StartError(StartFailure.MODEL_NOT_FOUND, f"{remote.title} has no {files.CONFIG}")
     digest.require(wanted.digest, listing.snapshot, remote.title)
     remote.cached.record(listing)
-    _fetch(remote, listing, _small_files(listing, wanted), "configs and tokenizer")
+    what = "files" if wanted.adapter else "configs and tokenizer"
+    _fetch(remote, listing, _small_files(listing, wanted), what)
     if wanted.weights:
         shards = files.shards(remote.cached.folder(listing))
         files.require(shards, listing.sizes, remote.title)
@@ -78,12 +83,14 @@ def download(remote: Remote, wanted: Wanted) -> Listing:
 
 
 def _small_files(listing: Listing, wanted: Wanted) -> list[str]:
+    if wanted.adapter:
+        return [files.ADAPTER_CONFIG, files.ADAPTER_WEIGHTS]
     index = [files.INDEX] if wanted.weights and files.INDEX in listing.sizes else []
     return [*files.configs(listing.sizes), *index]
 
 
 def _first_missing(remote: Remote, listing: Listing, wanted: Wanted) -> str | None:
-    needed = [files.CONFIG, *_small_files(listing, wanted)]
+    needed = [*([] if wanted.adapter else [files.CONFIG]), *_small_files(listing, wanted)]
     if wanted.weights:
         needed += files.shards(remote.cached.folder(listing))
     holds = partial(remote.cached.holds, listing)

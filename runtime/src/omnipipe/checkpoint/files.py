@@ -12,6 +12,8 @@ from omnipipe.protocol.errors import StartError, StartFailure
 CONFIG = "config.json"
 INDEX = "model.safetensors.index.json"
 UNSHARDED = "model.safetensors"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _LARGEST_HEADER = 100_000_000  # the safetensors format's own limit
 _CONFIGS_AND_TOKENIZER = (
     CONFIG,
@@ -64,6 +66,15 @@ def require(needed: Iterable[str], present: Collection[str], where: str) -> None
         raise StartError(StartFailure.MODEL_BROKEN, message)
     if absent:
         message = f"{where} lacks {absent[0]}, which its {INDEX} names"
+        raise StartError(StartFailure.MODEL_BROKEN, message)
+
+
+def require_adapter(present: Collection[str], where: str) -> None:
+    if ADAPTER_CONFIG not in present:
+        message = f"{where} holds no PEFT adapter: it has no {ADAPTER_CONFIG}"
+        raise StartError(StartFailure.MODEL_NOT_FOUND, message)
+    if ADAPTER_WEIGHTS not in present:
+        message = f"{where} has no {ADAPTER_WEIGHTS}; only safetensors are loaded"
         raise StartError(StartFailure.MODEL_BROKEN, message)
 
 

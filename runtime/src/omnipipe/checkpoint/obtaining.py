@@ -13,7 +13,7 @@ from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.settings import ModelSettings
 
 _in_use = ExitStack()
-"""A lock on each snapshot that this process has obtained, held until it exits."""
+"""A lock on each model's snapshot that this process has obtained, held until it exits."""
 
 
 def obtain(settings: ModelSettings, *, weights: bool) -> Checkpoint:
@@ -45,11 +45,11 @@ def _obtain(settings: ModelSettings, wanted: Wanted) -> Checkpoint:
             case Path():
                 folder, name, origin = source, settings.source, str(source)
             case HubSource():
-                folder = _downloaded(source, settings, replace(wanted, digest=""))
+                folder = downloaded(source, settings, replace(wanted, digest=""))
                 # A branch is left out: one pod may be given it, and another its commit.
                 name, origin, commit = source.name, f"hf://{source.name}", folder.name
             case BucketSource():
-                folder = _downloaded(source, settings, wanted)
+                folder = downloaded(source, settings, wanted)
                 name, origin, found = source.name, str(source), folder.name
         files.check(folder, weights=wanted.weights)
         if wanted.weights and isinstance(source, Path):
@@ -62,13 +62,14 @@ def _obtain(settings: ModelSettings, wanted: Wanted) -> Checkpoint:
     return Checkpoint(folder, name, identity, commit, found)
 
 
-def _downloaded(source: HubSource | BucketSource, settings: ModelSettings, wanted: Wanted) -> Path:
+def downloaded(source: HubSource | BucketSource, settings: ModelSettings, wanted: Wanted) -> Path:
     cache = _cache(settings)
     remote = _remote(source, cache, settings.model_version)
     try:
         with remote.cached.sharing(FILLING):
             listing = download(remote, wanted)
-            _in_use.enter_context(remote.cached.sharing(listing.snapshot))
+            if not wanted.adapter:  # whose files are read once, and then not needed
+                _in_use.enter_context(remote.cached.sharing(listing.snapshot))
         return remote.cached.folder(listing)
     except OSError as error:
         if error.errno in causes.FULL:

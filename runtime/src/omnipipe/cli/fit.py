@@ -12,15 +12,20 @@ from omnipipe.cli.options import settings_from, with_flags
 from omnipipe.cli.terminal import printable
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.extras import needing
+from omnipipe.protocol.flags import flag
 from omnipipe.protocol.settings import ServerSettings, Settings, ThinkerSettings
 from omnipipe.protocol.units import Bytes, GiB, format_bytes
 
 if TYPE_CHECKING:
     from omnipipe.thinker.memory.estimate import Estimate, Part
 
-_UNRELATED = (*ServerSettings.model_fields, "port", "embedding_cache_bytes", "gpus")
+_UNRELATED = (
+    *(name for name in ServerSettings.model_fields if not name.startswith("adapters")),
+    *("port", "embedding_cache_bytes", "gpus"),
+)
 _LABELS: dict[Part, str] = {
     "language_model": "language model",
+    "adapters": "LoRA adapters",
     "encoders": "encoders",
     "encoder_reserve": "encoders' activations",
     "talker": "talker and vocoder",
@@ -52,6 +57,10 @@ def fit(
         raise StartError(StartFailure.BAD_SETTINGS, message)
     if settings.speech_gpus and not settings.speech:
         raise StartError(StartFailure.BAD_SETTINGS, "--speech-gpus needs --speech")
+    limits = {"max_adapter_rank", "max_batch_adapters"} & settings.model_fields_set
+    if limits and not settings.serves_adapters:
+        message = f"{flag(min(limits))} needs --adapters or --adapters-file"
+        raise StartError(StartFailure.BAD_SETTINGS, message)
     if gpus > 1 and settings.engine == "transformers":
         raise StartError(StartFailure.BAD_SETTINGS, f"--gpus={gpus} needs --engine=sglang")
     with needing("runtime"):

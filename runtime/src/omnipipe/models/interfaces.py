@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import Cache
 
 from omnipipe.models.common.device import DeviceStream
@@ -88,6 +88,9 @@ class LanguageModel(Protocol):
 
     def embed(self, token_ids: Tensor) -> Tensor:
         """(tokens,) to (tokens, hidden)."""
+
+    def module(self, name: str) -> nn.Module:
+        """By a name such as `layers.0.self_attn.q_proj`."""
 
     def new_cache(self) -> Cache: ...
 

@@ -53,6 +53,7 @@ class DeltaSink(Protocol):
 @dataclass(frozen=True)
 class Pipeline:
     settings: PreprocessorSettings
+    model_name: str
     fingerprint: str
     planner: Planner
     vocabulary: TokenBytes
@@ -67,6 +68,7 @@ class Pipeline:
     async def answer(
         self, request: Request, slot: QueueSlot, tracker: RequestTracker, reply: DeltaSink
     ) -> None:
+        tracker.model = request.adapter or self.model_name
         media = RequestMedia(request, self.fetcher, self.reader, self.stats)
         with tracker.stage("fetch"):
             await media.fetch(slot)
@@ -154,6 +156,7 @@ class Pipeline:
             prompt=job.plan.prompt,
             sampling=job.sampling,
             traceparent=tracing.traceparent(),
+            adapter=request.adapter,
             outputs=self._outputs(request),
         )
 

@@ -84,6 +84,8 @@ class Request:
     """The field that an error about the conversation as a whole names."""
     length_advice: str = ""
     """What to do about a prompt that is too long, if not what the planner would advise."""
+    adapter: str = ""
+    """The name of the adapter that answers; empty for the base model."""
 
     @property
     def media_refs(self) -> list[MediaRef]:

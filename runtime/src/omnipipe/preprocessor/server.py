@@ -12,6 +12,7 @@ import uvloop
 from omnipipe.checkpoint import Checkpoint, obtain
 from omnipipe.models.registry import planner_for
 from omnipipe.pod import quota
+from omnipipe.pod.adapter_list import AdapterList
 from omnipipe.pod.drain import Drain
 from omnipipe.pod.listen import allow_many_connections, listen
 from omnipipe.preprocessor.admission.output_memory import OutputMemoryBudget
@@ -22,6 +23,7 @@ from omnipipe.preprocessor.api.common.served_model import ServedModel
 from omnipipe.preprocessor.api.http.cors import with_cors
 from omnipipe.preprocessor.api.http.keys import Keys
 from omnipipe.preprocessor.api.http.lifecycle import Lifecycle
+from omnipipe.preprocessor.api.http.models import ServedModels
 from omnipipe.preprocessor.api.http.sockets import HttpServer, IdleConnections
 from omnipipe.preprocessor.fetch.files import Fetcher
 from omnipipe.preprocessor.fetch.folders import Folders
@@ -67,7 +69,7 @@ async def _serve(
     stats.announce(
         "preprocessor", served.name, planner.family, checkpoint.fingerprint, checkpoint.commit
     )
-    stats.add_model(served.name)
+    models = ServedModels(served, AdapterList(settings), stats)
     with _setting("api_keys"):
         keys = Keys(settings.api_keys, stats)
     if not settings.api_keys and "OMNIPIPE_API_KEY" in os.environ:
@@ -82,6 +84,7 @@ async def _serve(
     web, pool = Web(allowed), Pool(capacity, limits.decode_timeout, stats)
     pipeline = Pipeline(
         settings=settings,
+        model_name=served.name,
         fingerprint=checkpoint.fingerprint,
         planner=planner,
         vocabulary=TokenBytes(planner.tokenizer),
@@ -89,17 +92,22 @@ async def _serve(
         pool=pool,
         reader=MediaReader(pool, limits, stats),
         router=Router(
-            discovery, limits.thinker_timeout, settings.stall_timeout, capacity.workers, stats
+            discovery,
+            limits.thinker_timeout,
+            settings.stall_timeout,
+            capacity.workers,
+            stats,
+            models.has_adapter,
         ),
         stats=stats,
     )
     queue = RequestQueue(limits, scratch, stats)
     output_budget = OutputMemoryBudget(settings.output_memory or quota.memory() // 4)
     pairing = Pairing(discovery, Hello(checkpoint.fingerprint, settings.thinker_token))
-    lifecycle = Lifecycle(served, keys, queue, output_budget, pool, pipeline, pairing, drain, stats)
+    lifecycle = Lifecycle(models, keys, queue, output_budget, pool, pipeline, pairing, drain, stats)
     await discovery.refresh()
     await pairing.check()
-    watches = discovery.watch(), pairing.watch(), stats.watch_own_cpu()
+    watches = discovery.watch(), pairing.watch(), models.watch(), stats.watch_own_cpu()
     chores = [asyncio.create_task(watch) for watch in watches]
     try:
         await pool.start()

@@ -10,9 +10,11 @@ from omnipipe.checkpoint import Checkpoint, check_unchanged, obtain, with_weight
 from omnipipe.models.common.configs import Dimensions
 from omnipipe.models.interfaces import Encoders
 from omnipipe.models.registry import family_of
+from omnipipe.pod.adapter_list import AdapterList
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.protocol.units import format_bytes
+from omnipipe.thinker.adapters.reader import AdapterReader
 from omnipipe.thinker.engines.interface import Engine, EngineConfig
 from omnipipe.thinker.engines.sglang import cross_attention
 from omnipipe.thinker.engines.sglang.launch import launch, prepare
@@ -40,11 +42,13 @@ class LoadedModel:
     phases: StartPhases
     encoder_batch_tokens: int
     """The most embeddings in one pass of the encoders, which their reserve is sized for."""
+    adapter_list: AdapterList
+    adapter_reader: AdapterReader | None
 
 
 def load(settings: ThinkerSettings, scratch: Path) -> LoadedModel:
     size_threads()
-    phases = StartPhases()
+    phases, adapter_list = StartPhases(), AdapterList(settings)
     with phases.timed("download"):
         # What can be refused is refused before the weights, which may take an hour to download.
         config = _configure(settings, scratch)
@@ -71,6 +75,8 @@ def load(settings: ThinkerSettings, scratch: Path) -> LoadedModel:
         speaker,
         phases,
         memory.batches.encoder_tokens if memory else settings.tower_batch_tokens,
+        adapter_list,
+        _adapter_reader(config) if settings.serves_adapters else None,
     )
 
 
@@ -137,6 +143,12 @@ def _start_engine(config: EngineConfig, memory: Estimate | None, phases: StartPh
         engine = launch(config) if hardware.engine == "sglang" else TransformersEngine(config)
         check_unchanged(settings.model, config.checkpoint)  # these were the last weights
     return engine
+
+
+def _adapter_reader(config: EngineConfig) -> AdapterReader:
+    checkpoint, rank = config.checkpoint, config.settings.max_adapter_rank
+    decoder = config.family.footprint(checkpoint).decoder
+    return AdapterReader(checkpoint, decoder, config.hardware.dtype, rank)
 
 
 def _bounds(config: EngineConfig, encoders: Encoders, engine: Engine) -> Bounds:

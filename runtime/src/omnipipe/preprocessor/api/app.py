@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fastapi import APIRouter, Depends, FastAPI, Header, Request, Response
 from fastapi.responses import JSONResponse
@@ -12,8 +12,8 @@ from starlette.types import Receive, Scope, Send
 
 from omnipipe import __version__
 from omnipipe.preprocessor.api import openapi
-from omnipipe.preprocessor.api.common.parsing import check_model
 from omnipipe.preprocessor.api.common.route import Route
+from omnipipe.preprocessor.api.common.served_model import ServedModel
 from omnipipe.preprocessor.api.common.shapes import ModelCard, ModelList, TokenizerInfo, Version
 from omnipipe.preprocessor.api.http.connection import ClientConnection, HungUp
 from omnipipe.preprocessor.api.http.errors import error_body, error_headers
@@ -100,25 +100,36 @@ def _about_the_model(lifecycle: Lifecycle) -> APIRouter:
     async def authorise(authorization: str = Header("")) -> None:
         lifecycle.keys.check(authorization)
 
-    served = lifecycle.served
-    model = ModelCard(
-        id=served.name,
-        object="model",
-        created=int(time.time()),
-        owned_by="omnipipe",
-        max_model_len=served.context_length,
-        input_modalities=["text", *sorted(served.kinds)],
-    )
+    def card(served: ServedModel) -> ModelCard:
+        made = ModelCard(
+            id=served.name,
+            object="model",
+            created=created,
+            owned_by="omnipipe",
+            max_model_len=served.context_length,
+            input_modalities=["text", *sorted(served.kinds)],
+        )
+        if served.adapter:
+            made["parent"] = lifecycle.served.name
+        return made
+
+    def listed() -> ServedModel:
+        """Without the adapters that the thinkers refuse."""
+        served, refused = lifecycle.served, lifecycle.pairing.refused_adapters
+        return replace(served, adapters=tuple(n for n in served.adapters if n not in refused))
+
+    created = int(time.time())
     router = APIRouter(dependencies=[Depends(authorise)])
 
     @router.get("/v1/models")
     async def list_models() -> Response:
-        return JSONResponse(ModelList(object="list", data=[model]))
+        base = listed()
+        cards = [card(base.named(name)) for name in (base.name, *base.adapters)]
+        return JSONResponse(ModelList(object="list", data=cards))
 
     @router.get("/v1/models/{name:path}")
     async def get_model(name: str) -> Response:
-        check_model(name, served)
-        return JSONResponse(model)
+        return JSONResponse(card(listed().named(name)))
 
     @router.get("/tokenizer_info")
     async def tokenizer_info() -> Response:

@@ -43,7 +43,7 @@ class CompletionOptions(ReplyOptions):
 
 def parse_completion(body: Source, served: ServedModel) -> tuple[Request, ReplyOptions]:
     fields = parsing.read(body, CompletionRequest)
-    parsing.check_model(fields.model or served.name, served)
+    served = served.named(fields.model)
     tops = (fields.prompt_logprobs, fields.logprobs if fields.echo else None)
     prompt_top = max((top for top in tops if top is not None), default=None)
     sampling = replace(
@@ -51,6 +51,7 @@ def parse_completion(body: Source, served: ServedModel) -> tuple[Request, ReplyO
     )
     asked = structured.constraint_of(fields)
     request = Request(
+        adapter=served.adapter,
         messages=(),
         options=served.media.options,
         sampling=parsing.constrained(sampling, asked.rule if asked else None),

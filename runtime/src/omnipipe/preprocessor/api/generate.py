@@ -63,6 +63,7 @@ class GenerateRequest(schema.Body, schema.PeerFields, schema.MediaFields):
     }
 
     rid: Annotated[str, Field(max_length=256)] = ""
+    lora_path: str = Field("", description="The name of an adapter. Default: the base model.")
     text: schema.Prompts | None = None
     input_ids: schema.Prompts | None = None
     image_data: Data = Field([])
@@ -81,10 +82,12 @@ class GenerateRequest(schema.Body, schema.PeerFields, schema.MediaFields):
 
 def parse_generate(body: Source, served: ServedModel) -> tuple[Request, ReplyOptions]:
     fields = parsing.read(body, GenerateRequest)
+    served = served.named(fields.lora_path, "lora_path")
     params, sources = fields.sampling_params, Sources(served, body)
     place, prompts = _prompts(fields)
     media = [_media(fields, kind, len(prompts), sources) for kind in KINDS]
     request = Request(
+        adapter=served.adapter,
         messages=tuple(RequestMessage("user", sum(own, ())) for own in zip(*media, strict=True)),
         options=parsing.options(fields, served),
         sampling=_sampling(fields, served),

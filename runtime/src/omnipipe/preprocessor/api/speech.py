@@ -74,7 +74,7 @@ class SpeechOptions(ReplyOptions):
 
 def parse_speech(body: Source, served: ServedModel) -> tuple[Request, ReplyOptions]:
     asked = parsing.read(body, SpeechRequest)
-    parsing.check_model(asked.model or served.name, served)
+    served = served.named(asked.model)
     if served.capabilities.voice is None:
         raise RequestError(f"{served.name} does not speak", "unsupported_modality", param="model")
     frames = _SPARE_FRAMES + _FRAMES_PER_CHARACTER * len(asked.input)
@@ -87,6 +87,7 @@ def parse_speech(body: Source, served: ServedModel) -> tuple[Request, ReplyOptio
     most_tokens = len(asked.input.encode()) + 1
     system = (RequestMessage("system", (asked.instructions,)),) if asked.instructions else ()
     request = Request(
+        adapter=served.adapter,
         messages=(*system, RequestMessage("user", (_INSTRUCTION + asked.input,))),
         options=served.media.options,
         sampling=structs.replace(sampling, max_tokens=most_tokens, grammar=Choice((asked.input,))),

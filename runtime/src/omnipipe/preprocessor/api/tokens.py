@@ -78,8 +78,8 @@ def parse_detokenize(body: Source, served: ServedModel) -> tuple[Request, ReplyO
 
 
 def _only_planned(prompt: RawPrompt, model: str, served: ServedModel) -> Request:
-    parsing.check_model(model or served.name, served)
     request = Request((), served.media.options, served.sampling, 0, (), raw_prompts=(prompt,), n=0)
+    request = replace(request, adapter=served.named(model).adapter)
     parsing.check_prompt(request, served)
     return request
 

@@ -11,7 +11,7 @@ import logging
 from omnipipe.preprocessor.routing.affinity import Address
 from omnipipe.preprocessor.routing.discovery import ThinkerDiscovery
 from omnipipe.preprocessor.routing.router import connect
-from omnipipe.protocol.exchange import Failed, Hello
+from omnipipe.protocol.exchange import Alive, Failed, Hello
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,8 @@ class Pairing:
         self._hello = hello
         self.refusal = ""
         """Why all the thinkers that answer refuse this preprocessor; empty if they do not."""
+        self.refused_adapters: frozenset[str] = frozenset()
+        """Those that the last thinker to accept a greeting had refused."""
 
     async def watch(self) -> None:
         while True:
@@ -50,4 +52,6 @@ class Pairing:
                 reply = await connection.receive()
         finally:
             connection.abort()
+        if isinstance(reply, Alive):
+            self.refused_adapters = frozenset(reply.refused_adapters)
         return reply.message if isinstance(reply, Failed) else ""

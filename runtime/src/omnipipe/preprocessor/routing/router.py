@@ -6,7 +6,7 @@ import logging
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -93,7 +93,9 @@ class Router:
         stall_timeout: float,
         workers: int,
         stats: Stats,
+        has_adapter: Callable[[str], bool] = lambda _: False,
     ) -> None:
+        self._has_adapter = has_adapter
         self._discovery = discovery
         self._timeout = timeout
         self._stall_timeout = stall_timeout
@@ -180,7 +182,7 @@ class Router:
         if search.pinned in order and self._suspects.get(search.pinned, 0) <= now:
             # The other thinkers may have room for the requests behind this one.
             search.others_fit, order = len(order) > 1, [search.pinned]
-        is_busy = False
+        is_busy, adapter_refusals = False, []
         for thinker in order:
             if is_busy and self._suspects.get(thinker, 0) > now:
                 break  # a frozen thinker would hold up the line while healthy ones come free
@@ -206,8 +208,13 @@ class Router:
                     search.reason = f"the thinkers refuse this preprocessor: {reply.message}"
                     mismatches += 1
                     search.pinned = None
+                case Failed(code="adapter_refused"):  # another thinker may have loaded it
+                    search.reason = f"a thinker refuses the adapter: {reply.message}"
+                    adapter_refusals.append(reply.message)
+                    search.others_fit, search.pinned = True, None
                 case Failed():
                     raise refusal(reply)
+        self._check_adapter(search.offer.adapter, adapter_refusals)
         # One whose room is being kept must not queue for a worker again when that room is free.
         if not (search.keeps_room and search.lacks_media):
             search.supply.release()
@@ -216,6 +223,16 @@ class Router:
         else:
             self._mismatched = None
         return None
+
+    def _check_adapter(self, name: str, refusals: list[str]) -> None:
+        """Ends the wait for an adapter that no thinker is going to have."""
+        if refusals and len(refusals) >= len(self._discovery.thinkers):
+            why = f"is refused: {refusals[0]}"
+        elif name and not self._has_adapter(name):
+            why = "has been removed"
+        else:
+            return
+        raise RequestError(f"the adapter {name!r} {why}", "model_not_found", 404, "model")
 
     def _all_mismatched(self, reason: str) -> None:
         now = time.monotonic()

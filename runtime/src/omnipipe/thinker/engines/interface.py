@@ -3,12 +3,13 @@
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.configs import Dimensions
+from omnipipe.models.common.footprint.adaptable import Adaptable
 from omnipipe.models.common.weights.quantisation import Quantisation, quantisation_of
 from omnipipe.models.family import Family
 from omnipipe.protocol.exchange import End, PromptLogprobs, Started, Tokens
@@ -35,6 +36,9 @@ class EngineConfig:
     def context_length(self) -> int:
         return self.dimensions.context(self.settings.model.context_length)
 
+    def adaptable(self) -> Adaptable:
+        return Adaptable.of(self.family.footprint(self.checkpoint).decoder)
+
     def packed_quantisation(self) -> Quantisation | None:
         """None unless the decoder's weights stay quantised. Refuses what cannot be served."""
         quantisation, hardware = quantisation_of(self.checkpoint), self.hardware
@@ -43,6 +47,13 @@ class EngineConfig:
             return None
         quantisation.check_gpu_kernels()
         return quantisation
+
+
+class LoraUpdate(NamedTuple):
+    """Adds `b @ a` to a matrix of the language model. The adapter's scale is part of `b`."""
+
+    a: torch.Tensor
+    b: torch.Tensor
 
 
 @dataclass(frozen=True)
@@ -105,6 +116,12 @@ class Engine(Protocol):
 
         Closing the generator cancels the job, and returns once its embeddings are out of use.
         """
+
+    async def load_adapter(self, adapter: str, updates: Mapping[str, LoraUpdate]) -> None:
+        """Jobs may then give `adapter`. Raises AdapterError unless every update can be applied."""
+
+    async def unload_adapter(self, adapter: str) -> None:
+        """Call it only when no job uses the adapter."""
 
     async def warm_up(self) -> None:
         """Run each kind of sampling and a long prefill once. Call it before serving."""

@@ -12,6 +12,7 @@ from typing import Literal
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.configs import Dimensions
 from omnipipe.models.common.footprint import Footprint
+from omnipipe.models.common.footprint.adaptable import Adaptable
 from omnipipe.models.common.footprint.encoder import LargestPicture
 from omnipipe.models.common.weights.quantisation import quantisation_of
 from omnipipe.models.registry import family_of
@@ -46,6 +47,7 @@ _UNCHUNKED_TOKENS = 16_384
 
 Part = Literal[
     "language_model",
+    "adapters",
     "encoders",
     "encoder_reserve",
     "talker",
@@ -98,6 +100,10 @@ class ModelSize:
     @cached_property
     def unquantised(self) -> Weights:
         return Weights(self.footprint.decoder, None)
+
+    @cached_property
+    def adaptable(self) -> Adaptable:
+        return Adaptable.of(self.footprint.decoder)
 
     @cached_property
     def in_fp8(self) -> Weights:
@@ -201,13 +207,16 @@ class _MemoryPlanner:
         )
         picture = self._largest_picture()
         rank: dict[Part, int] = {"language_model": self._weights(), "cuda": self._cuda()}
+        rank |= self._adapters()
         first = rank | self._encoders(picture, batches)
         first["cuda"] += CONTEXT_BYTES * self._sglang  # the thinker's own process
         talker = self._talker()
         if not settings.speech_gpus:
             first |= talker
         left = self._gpu_memory - sum(first.values())
-        slack = self._slack(batches, left, free=left + first["language_model"])
+        slack = self._slack(
+            batches, left, free=left + first["language_model"] + first.get("adapters", 0)
+        )
         tokens = max((left - slack) // self._token_bytes(), 0)
         tokens = min(tokens, given.max_total_tokens or tokens)
         engine: dict[Part, int] = {"slack": slack, "kv_cache": tokens * self._token_bytes()}
@@ -226,6 +235,14 @@ class _MemoryPlanner:
             weights = model.in_fp8
         offloaded: int = self._given.cpu_offload_gb * GiB
         return max(weights.on_each_gpu(self._gpus, self._itemsize) - offloaded, 0)
+
+    def _adapters(self) -> dict[Part, int]:
+        """SGLang keeps a slot of the highest rank for each adapter in a batch, and for the base."""
+        settings = self._settings
+        if not settings.serves_adapters:
+            return {}
+        slot = self._model.adaptable.values(settings.max_adapter_rank, self._gpus) * self._itemsize
+        return {"adapters": slot * (settings.max_batch_adapters + self._sglang)}
 
     def _cuda(self) -> int:
         return DRIVER_BYTES + CONTEXT_BYTES + NCCL_BYTES * (self._gpus > 1)

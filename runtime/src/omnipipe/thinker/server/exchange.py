@@ -33,7 +33,7 @@ from omnipipe.protocol.exchange import (
 )
 from omnipipe.thinker.encoder.cache import Claim
 from omnipipe.thinker.engines.interface import Job
-from omnipipe.thinker.errors import BusyError, EngineError, NoRoomError, PromptError
+from omnipipe.thinker.errors import AdapterError, BusyError, EngineError, NoRoomError, PromptError
 from omnipipe.thinker.server.extra_outputs import ExtraOutputs
 from omnipipe.thinker.server.state import ThinkerState
 from omnipipe.thinker.server.validation import validate
@@ -95,7 +95,7 @@ class Exchange:
         except PromptError as error:
             return self._failed(Failed("invalid_prompt", str(error)))
         if isinstance(offer, Hello):
-            return self._mismatch(offer) or Alive()
+            return self._mismatch(offer) or Alive(self._thinker.adapters.refused)
         if mismatch := self._mismatch(offer):
             return self._failed(mismatch)
         logs.request_id.set(offer.request_id[:_REQUEST_ID_LENGTH])
@@ -117,8 +117,10 @@ class Exchange:
 
     async def _outcome(self, offer: Offer) -> WireMessage | None:
         try:
-            with _frames_cleared():
-                return await self._serve(offer)
+            if reason := self._thinker.refusing:
+                raise BusyError(reason)
+            with _frames_cleared(), self._thinker.adapters.using(offer.adapter) as adapter:
+                return await self._serve(offer, adapter)
         except BusyError as error:
             self._thinker.offers.labels("busy").inc()
             workload = self._thinker.workload
@@ -132,6 +134,8 @@ class Exchange:
             return Busy(str(error), weight, others_fit, keeps_room)
         except PromptError as error:
             return self._failed(Failed("invalid_prompt", str(error)))
+        except AdapterError as error:
+            return self._failed(Failed("adapter_refused", str(error)))
         except (ConnectionError, TimeoutError):
             raise
         except Exception as error:
@@ -142,10 +146,8 @@ class Exchange:
             # A broken connection sends a request that has no tokens yet to another thinker.
             return None if self._thinker.dead and not self._started else failed
 
-    async def _serve(self, offer: Offer) -> End | NotCached:
+    async def _serve(self, offer: Offer, adapter: str) -> End | NotCached:
         thinker, model = self._thinker, self._thinker.model
-        if reason := thinker.refusing:
-            raise BusyError(reason)
         validate(offer.prompt, offer.sampling, model.bounds, model.encoders)
         model.engine.check(offer.prompt, offer.sampling)
         thinker.cache.check_fits(offer.prompt.media)
@@ -166,7 +168,7 @@ class Exchange:
             thinker.priority.accepted(offer.ticket)
             thinker.offers.labels("accepted").inc()
             await self._send(Accepted(claim.ask()))
-            answer = self._answer(offer, claim, slot, extras)
+            answer = self._answer(offer, adapter, claim, slot, extras)
             return await first(self._take_data(claim), answer, self._show_life(offer))
 
     async def _show_life(self, offer: Offer) -> NoReturn:
@@ -190,7 +192,9 @@ class Exchange:
                 self._thinker.encoders.add(claim, claim.feed(data.key, data.chunk))
                 await self._thinker.encoders.room(claim)
 
-    async def _answer(self, offer: Offer, claim: Claim, slot: Slot, extras: ExtraOutputs) -> End:
+    async def _answer(
+        self, offer: Offer, adapter: str, claim: Claim, slot: Slot, extras: ExtraOutputs
+    ) -> End:
         workload = self._thinker.workload
         accepted = time.perf_counter()
         while not claim.arrived:
@@ -201,7 +205,7 @@ class Exchange:
             await self._follow(claim)
         encoded = time.perf_counter()
         embeddings = {key: encoding.embeddings for key, encoding in claim.encodings.items()}
-        job = Job(offer.prompt, offer.sampling, embeddings, extras.hidden_memory())
+        job = Job(offer.prompt, offer.sampling, embeddings, extras.hidden_memory(), adapter)
         text = self._write(job, slot, extras, (accepted, arrived, encoded))
         return extras.end(await both(text, extras.send(self._send)))
 

@@ -17,6 +17,7 @@ async def serve(thinker: ThinkerState) -> None:
             thinker.drain.finished(),
             thinker.encoders.run(),
             thinker.workload.follow(),
+            thinker.adapters.follow(),
             _warm_up_and_watch(thinker, port),
         )
 

@@ -11,6 +11,7 @@ from omnipipe.pod.instruments import Instruments
 from omnipipe.protocol import metrics
 from omnipipe.protocol.prompt import Medium, Prompt, Sampling, Span
 from omnipipe.protocol.settings import ThinkerSettings
+from omnipipe.thinker.adapters.registry import AdapterRegistry
 from omnipipe.thinker.encoder.cache import EmbeddingCache
 from omnipipe.thinker.encoder.queue import EncoderQueue
 from omnipipe.thinker.engines.interface import Engine, Job
@@ -55,6 +56,13 @@ class ThinkerState:
             hidden_bytes=settings.embedding_cache_bytes // _HIDDEN_SHARE,
         )
         self.workload = Workload(engine, settings.max_requests, room, instruments)
+        self.adapters = AdapterRegistry(
+            model.adapter_list,
+            model.adapter_reader,
+            engine,
+            settings.model.model_cache,
+            instruments,
+        )
         self.priority = Priority()
         self.schemas = GrammarChecker()
         self.offers = instruments.counter(metrics.OFFERS)
@@ -89,6 +97,7 @@ class ThinkerState:
     async def warm_up(self) -> None:
         await self._run_trial()
         await self.model.engine.warm_up()
+        await self.adapters.wait_for_first_tries()
         self._warm = True
 
     async def watch(self) -> None:

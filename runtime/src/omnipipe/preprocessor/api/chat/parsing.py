@@ -32,7 +32,7 @@ def parse_chat(body: Source, served: ServedModel) -> tuple[Request, ReplyOptions
 
 
 def from_chat(chat: ChatRequest, served: ServedModel, body: Source) -> tuple[Request, ReplyOptions]:
-    parsing.check_model(chat.model or served.name, served)
+    served = served.named(chat.model)
     if chat.top_logprobs and not chat.logprobs:
         raise RequestError("it needs logprobs to be true", "invalid_value", param="top_logprobs")
     constraints = constraints_of(chat, served)
@@ -41,6 +41,7 @@ def from_chat(chat: ChatRequest, served: ServedModel, body: Source) -> tuple[Req
     options = parsing.options(chat, served)
     max_name = "max_tokens" if chat.max_completion_tokens is None else "max_completion_tokens"
     request = Request(
+        adapter=served.adapter,
         messages=_Messages(Sources(served, body), options).of(chat),
         options=options,
         sampling=parsing.constrained(sampling, constraints.constraint),

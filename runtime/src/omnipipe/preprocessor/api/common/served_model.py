@@ -1,9 +1,11 @@
 """The model that requests are checked against, and a request's options for its reply."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from omnipipe.preprocessor.api.common.validation import shortened
 from omnipipe.preprocessor.output.audio_formats import Format
 from omnipipe.prompt.capabilities import Capabilities
+from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.prompt import Kind, Sampling
 from omnipipe.protocol.settings import MediaSettings
 
@@ -19,6 +21,20 @@ class ServedModel:
     media: MediaSettings
     capabilities: Capabilities = field(default_factory=Capabilities)
     takes_tools: bool = False
+    adapters: tuple[str, ...] = ()
+    adapter: str = ""
+    """Equal to `name` if this is an adapter; empty for the base model."""
+
+    def named(self, name: str, param: str = "model") -> "ServedModel":
+        """This model, or the adapter of it that a request names. No name means this model."""
+        if name in ("", self.name):
+            return self
+        if name in self.adapters:
+            return replace(self, name=name, adapter=name)
+        message = f"{shortened(name)!r} is not served here; the model is {self.name!r}"
+        if self.adapters:
+            message += ", and /v1/models lists its adapters"
+        raise RequestError(message, "model_not_found", 404, param)
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ class ModelCard(TypedDict):
     owned_by: str
     max_model_len: int
     input_modalities: list[str]
+    parent: NotRequired[Annotated[str, Meta(description="For an adapter, its base model.")]]
 
 
 class ModelList(TypedDict):

@@ -23,6 +23,7 @@ from omnipipe.preprocessor.api.common.served_model import ReplyOptions, ServedMo
 from omnipipe.preprocessor.api.http import parse_cost
 from omnipipe.preprocessor.api.http.connection import ClientConnection, HungUp
 from omnipipe.preprocessor.api.http.keys import Keys
+from omnipipe.preprocessor.api.http.models import ServedModels
 from omnipipe.preprocessor.api.routes import Route
 from omnipipe.preprocessor.pipeline import Pipeline
 from omnipipe.preprocessor.request import Request
@@ -41,7 +42,7 @@ _REQUEST_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
 
 @dataclass(frozen=True)
 class Lifecycle:
-    served: ServedModel
+    models: ServedModels
     keys: Keys
     queue: RequestQueue
     output_budget: OutputMemoryBudget
@@ -52,6 +53,11 @@ class Lifecycle:
     stats: Stats
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     """Set it to end every running request with an error."""
+
+    @property
+    def served(self) -> ServedModel:
+        """The base model, with the adapters that it has now."""
+        return self.models.current
 
     async def __call__(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
@@ -117,25 +123,26 @@ class Lifecycle:
         tracker: RequestTracker,
         hold: Callable[[int], None],
     ) -> Reply:
+        base = self.served
         with tracker.stage("fetch"):
-            request, style = await self._parse(route, client.content_type, body)
+            request, style = await self._parse(route, client.content_type, body, base)
             await slot.drop(body)
-        tracker.model = self.served.name
-        reply = route.reply(client, self.served, self.pipeline.vocabulary, style, hold)
+        served = base.named(request.adapter)
+        reply = route.reply(client, served, self.pipeline.vocabulary, style, hold)
         await tasks.first(self.pipeline.answer(request, slot, tracker, reply), reply.keep_open())
         return reply
 
     async def _parse(
-        self, route: Route, content_type: str, body: Stored
+        self, route: Route, content_type: str, body: Stored, base: ServedModel
     ) -> tuple[Request, ReplyOptions]:
         parse, source = route.parser(content_type), body.source
         if isinstance(source, bytes) and (not route.takes_json or parse_cost.is_light(source)):
-            return parse(source, self.served)
+            return parse(source, base)
         if route.takes_json:
             cost = await asyncio.to_thread(parse_cost.cost_of_json, source)
         else:
             cost = parse_cost.cost_of_bytes(body.size)
-        return await self.pool.run(partial(parse, source, self.served), cost)
+        return await self.pool.run(partial(parse, source, base), cost)
 
     async def _stop(self) -> None:
         await self.stopping.wait()

@@ -63,7 +63,7 @@ def parse_transcription(
     if len(files) != 1 or not files[0]:
         raise RequestError("send one file that is not empty", "invalid_value", param="file")
     form = validated(_fields(parts), TranscriptionRequest)
-    parsing.check_model(form.model or served.name, served)
+    served = served.named(form.model)
     _check_format(form)
 
     recording = Sources(served, body).media_ref("file", "audio", files[0])
@@ -75,6 +75,7 @@ def parse_transcription(
     needs_logprobs = bool(form.include) or form.response_format == "verbose_json"
     segmenter = Segmenter(form.max_segment_seconds)
     request = Request(
+        adapter=served.adapter,
         messages=(*system, RequestMessage("user", (recording, _instruction(form, served)))),
         options=served.media.options,
         sampling=parsing.sampling(sampling, served, 0 if needs_logprobs else None),

@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import tempfile
 import time
 import uuid
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
+from pathlib import Path
 
 import psutil
 import torch
@@ -14,7 +16,8 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 from omnipipe.protocol.prompt import Prompt, Sampling
 from omnipipe.thinker.engines.injection import positions_of
-from omnipipe.thinker.engines.interface import EngineConfig, EngineStatus, Job, Output
+from omnipipe.thinker.engines.interface import EngineConfig, EngineStatus, Job, LoraUpdate, Output
+from omnipipe.thinker.engines.sglang import adapter_files
 from omnipipe.thinker.engines.sglang.compat import multimodal_inputs, scheduler
 from omnipipe.thinker.engines.sglang.compat import sampling as translation
 from omnipipe.thinker.engines.sglang.compat.arguments import server_arguments
@@ -107,6 +110,14 @@ class SGLangEngine:
             if not relay.done():
                 self._frontend.abort(request_id)
                 await asyncio.wait([relay])
+
+    async def load_adapter(self, adapter: str, updates: Mapping[str, LoraUpdate]) -> None:
+        with tempfile.TemporaryDirectory(dir=self._config.scratch) as folder:
+            await asyncio.to_thread(adapter_files.write, Path(folder), updates)
+            await self._frontend.load_adapter(adapter, folder)
+
+    async def unload_adapter(self, adapter: str) -> None:
+        await self._frontend.unload_adapter(adapter)
 
     async def warm_up(self) -> None:
         chunk = self._frontend.chunk_tokens

@@ -29,6 +29,7 @@ def prepare(config: EngineConfig) -> None:
         log_level=ours.log_level,
         arguments=[*others, f"--log-level={ours.log_level}"],
         scratch=str(config.scratch),
+        serves_adapters=config.settings.serves_adapters,
     )
     tokenizer = tokenizer_of(checkpoint, family.read_tokenizer)
     scheduler_config.tokenizer.write_text(tokenizer, encoding="utf-8")

@@ -21,6 +21,7 @@ class SchedulerConfig(msgspec.Struct, frozen=True):
     arguments: list[str]
     """The `--engine-args` that are for SGLang itself."""
     scratch: str
+    serves_adapters: bool = False
 
     @property
     def checkpoint(self) -> Checkpoint:

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
@@ -17,8 +18,10 @@ from omnipipe.thinker.engines.interface import (
     EngineConfig,
     EngineStatus,
     Job,
+    LoraUpdate,
     Output,
 )
+from omnipipe.thinker.engines.transformers.lora import Lora
 from omnipipe.thinker.engines.transformers.sequence import Sequence
 from omnipipe.thinker.engines.warm_up import warm_up
 from omnipipe.thinker.grammar.constraint import Compiler, ConstraintSpec, tokenizer_of
@@ -61,6 +64,7 @@ class TransformersEngine:
         tokenizer = tokenizer_of(config.checkpoint, config.family.read_tokenizer)
         self._compiler = Compiler(tokenizer, self._model.vocab_size)
         self._thread = StepThread("engine")
+        self._adapters = {"": Lora(self._model, {})}
         self._queued: deque[Sequence] = deque()
         self._running: dict[Sequence, int] = {}
         """The tokens of KV that each may grow to."""
@@ -94,22 +98,29 @@ class TransformersEngine:
         sequence = Sequence(
             job, self._model, self._hardware.device, chunk, self._hidden_layer, constraint
         )
+        step = partial(self._adapters[job.adapter].run, sequence.step)
         async with self._kv_reserved(sequence, len(job.prompt.token_ids) + job.sampling.max_tokens):
             # Each request has one step in the thread's queue, which makes it a round robin.
             while sequence.unprefilled:
-                await self._thread.run(sequence.step, min(chunk, sequence.unprefilled))
+                await self._thread.run(step, min(chunk, sequence.unprefilled))
             yield Started()
             for message in sequence.prompt_logprobs():
                 yield message
             end = End("length")
             for generated in range(job.sampling.max_tokens):
                 if generated:
-                    await self._thread.run(sequence.step)
+                    await self._thread.run(step)
                 yield sequence.last
                 if sequence.last.ids[0] in job.sampling.stop_token_ids:
                     end = End("stop")
                     break
         yield end
+
+    async def load_adapter(self, adapter: str, updates: Mapping[str, LoraUpdate]) -> None:
+        self._adapters[adapter] = await self._thread.run(partial(Lora, self._model, updates))
+
+    async def unload_adapter(self, adapter: str) -> None:
+        del self._adapters[adapter]
 
     async def warm_up(self) -> None:
         chunk = self._options.chunked_prefill_size

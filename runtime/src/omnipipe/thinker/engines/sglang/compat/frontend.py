@@ -1,6 +1,7 @@
 """SGLang's front end, which runs in the thinker's process, without its tokenizer and processors."""
 
 import asyncio
+import logging
 import signal
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
@@ -16,6 +17,9 @@ from omnipipe.thinker.engines.arguments import bad_arguments
 from omnipipe.thinker.engines.interface import EngineCapacity, EngineStatus, Job
 from omnipipe.thinker.engines.sglang.compat import sampling, scheduler
 from omnipipe.thinker.engines.sglang.scheduler_config import SchedulerConfig
+from omnipipe.thinker.errors import AdapterError
+
+log = logging.getLogger(__name__)
 
 
 class Frontend:
@@ -57,9 +61,20 @@ class Frontend:
             image_data=[{"mm_inputs": mm_inputs}] if mm_inputs else None,
             sampling_params=sampling.parameters(job.sampling, model_stop_ids, constraint_path),
             stream=True,
+            lora_path=job.adapter or None,  # its KV is keyed by an id that is new at each load
             **sampling.logprob_options(job.prompt, job.sampling),
         )
         return stream
+
+    async def load_adapter(self, name: str, folder: str) -> None:
+        result = await self._engine.async_load_lora_adapter(name, folder)
+        if not result.success:
+            raise AdapterError("Unsupported", f"SGLang cannot apply it: {result.error_message}")
+
+    async def unload_adapter(self, name: str) -> None:
+        result = await self._engine.async_unload_lora_adapter(name)
+        if not result.success:
+            log.error("SGLang could not unload an adapter: %s", result.error_message)
 
     def abort(self, request_id: str) -> None:
         self._manager.abort_request(request_id)
