@@ -137,6 +137,42 @@ spec:
                     minimum: 1
                     type: integer
                     description: 'The most tokens in a prompt and its answer. Default: the model''s own.'
+                  adapters:
+                    items:
+                      properties:
+                        name:
+                          description: Its model name in the API.
+                          maxLength: 128
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must begin with a letter or a digit, and have only those and ._:/-
+                            rule: self.matches(r'^(?:[A-Za-z0-9][A-Za-z0-9._:/-]{0,127})$')
+                        source:
+                          description: Where the PEFT adapter is. It is fetched with model.secretRef,
+                            into model.cacheClaim.
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be hf://org/name[@revision], pvc://claim/path or s3://bucket/prefix
+                            rule: self.matches(r'^(?:hf://[A-Za-z0-9_.-]+/[A-Za-z0-9_.-]+(?:@[A-Za-z0-9_./+-]+)?|pvc://[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?(?:/[^\x00-\x1f]*)?|s3://[A-Za-z0-9_.-]+(?:/[^\x00-\x1f]*)?)$')
+                          - message: must not have .. in its path
+                            rule: '!(self + ''/'').contains(''/../'')'
+                        version:
+                          maxLength: 1024
+                          type: string
+                          description: Any text. Change it to load files that changed in place, or a branch
+                            that has moved.
+                      required:
+                      - name
+                      - source
+                      type: object
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                    description: LoRA adapters. With this list, even an empty one, pods take changes to
+                      it as they run.
                 required:
                 - source
                 type: object
@@ -448,6 +484,18 @@ spec:
                     description: 'How long a thinker may have work and make no progress before it restarts.
                       Default: 120s.'
                     minimum: 0
+                  maxAdapterRank:
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                    description: 'The highest rank of an adapter. GPU memory for adapters grows with it.
+                      Default: 64.'
+                  maxBatchAdapters:
+                    maximum: 256
+                    minimum: 1
+                    type: integer
+                    description: 'Different adapters in one batch, each of which takes GPU memory. Default:
+                      4.'
                   replicas:
                     default: 1
                     description: The number of thinkers, which kubectl scale, an HPA or KEDA may set.
@@ -1101,8 +1149,8 @@ spec:
                       apart.
                   modelHeader:
                     type: boolean
-                    description: Take only requests whose X-Gateway-Model-Name header is the model's served
-                      name.
+                    description: Take only requests whose X-Gateway-Model-Name header names the model
+                      or an adapter.
                 required:
                 - gateway
                 type: object
@@ -1299,6 +1347,38 @@ spec:
                           type: object
                       type: object
                       description: What its children are made from, once the spec has moved on.
+                  required:
+                  - name
+                  type: object
+                type: array
+              adapters:
+                description: What has become of each of model.adapters.
+                items:
+                  properties:
+                    name:
+                      description: Its model name in the API.
+                      type: string
+                    source:
+                      description: Where it is.
+                      type: string
+                    version:
+                      description: Its version in the spec.
+                      type: string
+                    commit:
+                      description: The commit to which a Hugging Face source was resolved.
+                      type: string
+                    state:
+                      description: Ready, Loading, Refused, or Pending while no thinker runs.
+                      type: string
+                    reason:
+                      description: Why it is refused, in one word.
+                      type: string
+                    message:
+                      description: Why it is not ready.
+                      type: string
+                    readyThinkers:
+                      description: The thinkers that have loaded it.
+                      type: integer
                   required:
                   - name
                   type: object

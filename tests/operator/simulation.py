@@ -1,8 +1,7 @@
 """A cluster on a virtual clock, driven by the operator's real decisions.
 
-The model `missing` starts in neither tier; `heavy`, and the engine argument `--bad`, start no
-thinker. Preprocessors of the image `other` have a fingerprint of their own. Half of the requests
-to the model `flaky` fail.
+Preprocessors of the image `other` have a fingerprint of their own. Half of the requests to the
+model `flaky` fail. `Process` has the other ways in which pods go wrong.
 """
 
 import functools
@@ -10,6 +9,7 @@ import itertools
 import json
 from dataclasses import dataclass, field, replace
 
+from omnipipe.protocol import adapters
 from omnipipe.protocol.errors import StartFailure
 from omnipipe_operator.api.pipeline import TIERS, OmniPipeline
 from omnipipe_operator.api.status import PipelineStatus
@@ -18,47 +18,24 @@ from omnipipe_operator.children.revision import Images
 from omnipipe_operator.cluster import summaries
 from omnipipe_operator.decisions import canary, plan, report, weights
 from omnipipe_operator.decisions.fleet import FleetLedger
-from omnipipe_operator.decisions.observed import ContainerExit, Observed, Pod, Reading
+from omnipipe_operator.decisions.observed import (
+    ContainerExit,
+    Observed,
+    Pod,
+    Reading,
+)
 from testbed.cluster.resources import merged, resource
+from tests.operator.process import COMMIT, Process
 
 TICK = 2
 START = {"thinker": 20, "preprocessor": 4, "weights": 60, "prune": 4}
 DRAIN = {"thinker": 6, "preprocessor": 12, "weights": 0, "prune": 0}
-COMMIT = "c" * 40
+MOUNT_REFRESH = 10
 
 
 @functools.cache
 def _pipeline(manifest):
     return OmniPipeline.of(json.loads(manifest))
-
-
-@dataclass
-class Process:
-    pod: Pod
-    container: dict
-    started: float | None = None
-    gone_at: float | None = None
-    token: int | None = None
-    digest: str = ""
-    answered: int = 0
-    failed: int = 0
-    calls: int = 0
-    call_load: float = 0
-    """The thinkers that its calls keep busy."""
-
-    def has_exited(self, now):
-        return self.gone_at is not None and now >= (
-            self.pod.stop_by if self.calls else self.gone_at
-        )
-
-    @property
-    def failure(self):
-        arguments = " ".join(self.container["args"])
-        if "missing" in arguments:
-            return StartFailure.MODEL_NOT_FOUND
-        if self.pod.tier == "thinker" and ("heavy" in arguments or "--bad" in arguments):
-            return StartFailure.OUT_OF_MEMORY
-        return None
 
 
 @dataclass
@@ -117,6 +94,7 @@ class Simulation:
         self.files = "1" * 16
         """The digest of the files at an s3:// or pvc:// source."""
         self.api_keys = None
+        self.unusable_claims = {}
         self.traffic = 0
         """Requests to each preprocessor in a tick."""
         self.tally = canary.Tally()
@@ -144,6 +122,10 @@ class Simulation:
     def of_kind(self, kind):
         return [manifest for (its, _), manifest in self.objects.items() if its == kind]
 
+    def adapter_list(self, revision):
+        listed = self.objects["ConfigMap", names.child(self.name, "adapters", revision)]
+        return adapters.decode(listed["data"]["adapters.json"].encode())
+
     def pipeline(self):
         return replace(_pipeline(json.dumps(self.manifest)), status=self.status)
 
@@ -170,6 +152,7 @@ class Simulation:
             pods=tuple(self.pods()),
             job_pods=(*self.pods("weights"), *self.pods("prune")),
             readings=self._readings(),
+            unusable_claims=self.unusable_claims,
             fleet=replace(fleet.view(self.name, self.pods(), self.now), cached=cached),
         )
         self.tally = canary.tally(self.tally, pipeline, observed)
@@ -209,6 +192,7 @@ class Simulation:
                     load={**load, "thinker": load.get("thinker", 0) + each.call_load},
                     requests=requests,
                     calls=each.calls,
+                    adapters=tuple(each.reports()),
                     digest=each.digest,
                     answered=each.answered,
                     failed=each.failed,
@@ -280,6 +264,10 @@ class Simulation:
                     continue
             if not each.pod.ready and self.now - each.started >= START[each.pod.tier]:
                 self._finish_start(each)
+            elif each.pod.ready and self.now % MOUNT_REFRESH:
+                continue
+            if "--adapters-file" in str(each.container["args"]):
+                each.entries = self.adapter_list(each.pod.revision)
         for each in self.processes:
             if self.traffic and each.pod in self.endpoints():
                 failed = self.traffic // 2 * ("flaky" in each.container["args"][-1])

@@ -15,6 +15,10 @@ def source(text):
     return resource(model={"source": text})
 
 
+def adapted(*names, source="hf://acme/tuned"):
+    return resource(model={"adapters": [{"name": name, "source": source} for name in names]})
+
+
 def scaled(tier, **policy):
     return resource(**{tier: {"autoscaling": policy}})
 
@@ -32,6 +36,12 @@ WRONG = [
     (resource(model={"contextLength": 0}), "spec.model.contextLength"),
     (resource(model={"version": 3}), "spec.model.version"),
     (resource(model={"secretRef": {"name": "No Name"}}), "spec.model.secretRef.name"),
+    (adapted("a", "a"), "spec.model.adapters"),
+    (adapted("a=b"), "spec.model.adapters[0].name"),
+    (adapted("a", source="/folder"), "spec.model.adapters[0].source"),
+    (adapted("a", source="pvc://models/../a"), "spec.model.adapters[0].source"),
+    (adapted(*map(str, range(257))), "spec.model.adapters"),
+    (resource(thinker={"maxAdapterRank": 0}), "spec.thinker.maxAdapterRank"),
     (resource(runtimeVersion="v1:2"), "spec.runtimeVersion"),
     (resource(thinker={"gpu": 1}), "spec.thinker.gpu"),
     (resource(thinker={"engine_args": ["-x"]}), "spec.thinker.engine_args"),

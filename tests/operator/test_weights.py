@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from omnipipe_operator.cluster import summaries
-from tests.operator.simulation import COMMIT, Cluster, Simulation
+from tests.operator.process import COMMIT
+from tests.operator.simulation import Cluster, Simulation
 from tests.operator.test_rollouts import MISSING, TWO, keep_promises
 
 CACHED = {"cacheClaim": "cache"}

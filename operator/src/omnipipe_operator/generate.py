@@ -37,6 +37,8 @@ def _reference() -> str:
         tables[f"thinker.{name} and preprocessor.{name}"] = dict(
             _leaves(spec["properties"]["thinker"]["properties"][name])
         )
+    adapter = spec["properties"]["model"]["properties"]["adapters"]["items"]
+    tables["model.adapters"] = dict(_leaves(adapter))
     tables["status"] = dict(_leaves(crd.status_schema()))
     head = "| field | type | default | meaning |\n|---|---|---|---|\n"
     return "".join(

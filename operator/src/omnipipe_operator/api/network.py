@@ -41,4 +41,4 @@ class Expose(Settings):
     path_prefix: PathPrefix | None = None
     """A path before /v1, such as /omni, which tells pipelines on one host name apart."""
     model_header: bool | None = None
-    """Take only requests whose X-Gateway-Model-Name header is the model's served name."""
+    """Take only requests whose X-Gateway-Model-Name header names the model or an adapter."""

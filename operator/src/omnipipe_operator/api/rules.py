@@ -15,6 +15,8 @@ from pydantic import (
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema, core_schema
 
+from omnipipe.protocol.settings import Settings
+
 
 @dataclass(frozen=True)
 class CelRule:
@@ -61,6 +63,7 @@ ABOVE_ZERO = CelRule(
 ObjectName = Annotated[
     str, Field(max_length=253), matches(DNS_NAME, "must be the name of a Kubernetes object")
 ]
+Text = Annotated[str, Field(min_length=1, max_length=1024)]
 Replicas = Annotated[int, Field(ge=0, le=10_000)]
 Quantity = Annotated[
     Annotated[int, Field(ge=0, strict=True)] | Annotated[str, Field(pattern=_QUANTITY)],
@@ -91,3 +94,8 @@ CountOrPercent = Annotated[
 ]
 Native = Annotated[dict[str, Any], WithJsonSchema({"type": "object"} | _UNTYPED)]
 """A Kubernetes type that passes through; its schema would take most of the CRD's room."""
+
+
+class SecretRef(Settings):
+    name: ObjectName
+    """The name of a Secret in this namespace."""

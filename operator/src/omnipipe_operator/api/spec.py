@@ -9,18 +9,20 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from omnipipe.protocol.metrics import Tier
-from omnipipe.protocol.settings import CallLimits, Count, EngineName, MediaSettings, Settings
+from omnipipe.protocol.settings import CallLimits, EngineName, MediaSettings, Settings
 from omnipipe.protocol.units import Seconds
+from omnipipe_operator.api.model import ModelSpec
 from omnipipe_operator.api.network import Expose, ServiceSpec
 from omnipipe_operator.api.rules import (
     ABOVE_ZERO,
-    DNS_NAME,
     Amounts,
     CelRule,
     CountOrPercent,
     Native,
     ObjectName,
     Replicas,
+    SecretRef,
+    Text,
     matches,
 )
 
@@ -29,25 +31,7 @@ GPU = "nvidia.com/gpu"
 _GPU_LIMIT = "self.resources.limits.nvidia__dot__com__slash__gpu"
 _ALL_GPUS = "self.gpus + (has(self.speechGpus) ? self.speechGpus : 0)"
 
-_HF = r"hf://[A-Za-z0-9_.-]+/[A-Za-z0-9_.-]+(?:@[A-Za-z0-9_./+-]+)?"
-_PVC = rf"pvc://{DNS_NAME}(?:/[^\x00-\x1f]*)?"
-_S3 = r"s3://[A-Za-z0-9_.-]+(?:/[^\x00-\x1f]*)?"
-
-Source = Annotated[
-    str,
-    Field(max_length=1024),
-    matches(
-        f"{_HF}|{_PVC}|{_S3}",
-        "must be hf://org/name[@revision], pvc://claim/path or s3://bucket/prefix",
-    ),
-    CelRule(
-        "must not have .. in its path",
-        "!(self + '/').contains('/../')",
-        lambda source: "/../" not in source + "/",
-    ),
-]
 Timeout = Annotated[Seconds, ABOVE_ZERO]
-Text = Annotated[str, Field(min_length=1, max_length=1024)]
 Image = Annotated[
     str, Field(max_length=512), matches(r"[A-Za-z0-9_./:@-]+", "must be an image reference")
 ]
@@ -56,29 +40,9 @@ Tag = Annotated[
 ]
 
 
-class SecretRef(Settings):
-    name: ObjectName
-    """The name of a Secret in this namespace."""
-
-
 class SecretKeyRef(SecretRef):
     key: Text | None = None
     """The one entry to use. Default: all of them."""
-
-
-class ModelSpec(Settings):
-    source: Source
-    """Where the checkpoint is: hf://org/name[@revision], pvc://claim/path or s3://bucket/prefix."""
-    secret_ref: SecretRef | None = None
-    """The source's credentials, as variables: HF_TOKEN, HF_ENDPOINT, AWS_ACCESS_KEY_ID and such."""
-    cache_claim: ObjectName | None = None
-    """A PersistentVolumeClaim for weights and compiled kernels. A Job with no GPU fills it."""
-    version: Annotated[str, Field(max_length=1024)] | None = None
-    """Any text. Change it to roll out files that changed in place, or a branch that has moved."""
-    served_name: Text | None = None
-    """The model's name in the API. Default: its source, less the scheme and revision."""
-    context_length: Count | None = None
-    """The most tokens in a prompt and its answer. Default: the model's own."""
 
 
 class Autoscaling(Settings):
@@ -223,6 +187,10 @@ class ThinkerSpec(TierSpec):
     """1 gives the talker a GPU of its own, in addition to gpus. Default: 0."""
     stall_timeout: Timeout | None = None
     """How long a thinker may have work and make no progress before it restarts. Default: 120s."""
+    max_adapter_rank: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """The highest rank of an adapter. GPU memory for adapters grows with it. Default: 64."""
+    max_batch_adapters: Annotated[int, Field(ge=1, le=256)] | None = None
+    """Different adapters in one batch, each of which takes GPU memory. Default: 4."""
     replicas: Replicas = 1
     """The number of thinkers, which kubectl scale, an HPA or KEDA may set."""
     autoscaling: Bounded | None = None

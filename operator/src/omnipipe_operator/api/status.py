@@ -75,6 +75,25 @@ class ColdStart(_Reported):
     """Seconds from then until its container ran: the image's pull, volumes and init containers."""
 
 
+class AdapterStatus(_Reported):
+    name: str
+    """Its model name in the API."""
+    source: str = ""
+    """Where it is."""
+    version: str = ""
+    """Its version in the spec."""
+    commit: str = ""
+    """The commit to which a Hugging Face source was resolved."""
+    state: str = ""
+    """Ready, Loading, Refused, or Pending while no thinker runs."""
+    reason: str = ""
+    """Why it is refused, in one word."""
+    message: str = ""
+    """Why it is not ready."""
+    ready_thinkers: int = 0
+    """The thinkers that have loaded it."""
+
+
 class RevisionStatus(_Reported):
     name: str
     """The pods' omnipipe.dev/revision label."""
@@ -123,6 +142,8 @@ class PipelineStatus(_Reported):
     """The preprocessors."""
     revisions: tuple[RevisionStatus, ...] = ()
     """Every revision that exists; there are several during a rollout."""
+    adapters: tuple[AdapterStatus, ...] = ()
+    """What has become of each of model.adapters."""
     token_generation: int = 0
     """How often the tiers' shared token was replaced because its Secret had been deleted."""
     route: RouteStatus | None = None

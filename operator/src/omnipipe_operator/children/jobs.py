@@ -1,6 +1,7 @@
 """The Jobs that work on the cache claim, with no GPU: one downloads weights, one removes them."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from kubernetes.utils import parse_quantity
 
@@ -61,7 +62,10 @@ def _job(revision: Revision, role: str, command: str, arguments: list[str]) -> M
 
 def _pod(revision: Revision, role: str, command: str, arguments: list[str]) -> Manifest:
     """A thinker's pod with another container, so that it reaches the same claim and source."""
-    thinker = pods.template(revision, "thinker")["spec"]
+    # Adapters are left out, or a change to their list would start the download again.
+    model = revision.spec.model.model_copy(update={"adapters": None})
+    plain = replace(revision, spec=revision.spec.model_copy(update={"model": model}))
+    thinker = pods.template(plain, "thinker")["spec"]
     (main,) = thinker["containers"]
     shared = ("envFrom", "securityContext", "terminationMessagePolicy", "volumeMounts")
     container = {key: main[key] for key in shared if key in main} | {

@@ -1,6 +1,8 @@
 """Each child of a pipeline."""
 
-from omnipipe.protocol import ports
+from collections.abc import Iterable
+
+from omnipipe.protocol import adapters, ports
 from omnipipe.protocol.metrics import Tier
 from omnipipe_operator.api.network import Expose
 from omnipipe_operator.api.pipeline import Identity, Manifest
@@ -56,18 +58,32 @@ def api_service(revision: Revision, front: str) -> Manifest:
 
 def route(revision: Revision, expose: Expose) -> Manifest:
     owner, prefix = revision.owner, (expose.path_prefix or "").rstrip("/")
-    model = {"name": MODEL_HEADER, "value": runtime.served_name(revision.spec.model)}
-    headers = {"headers": [model]} if expose.model_header else {}
+    model = revision.spec.model
+    base = runtime.served_name(model)
+    models = list(dict.fromkeys([base, *(each.name for each in model.adapters or ())]))
 
-    def rule(path: str) -> Manifest:
+    def rule(path: str, conditions: list[Manifest]) -> Manifest:
+        at = {"path": {"type": "PathPrefix", "value": prefix + path}}
         rewrite = {"path": {"type": "ReplacePrefixMatch", "replacePrefixMatch": path}}
         return {
-            "matches": [{"path": {"type": "PathPrefix", "value": prefix + path}, **headers}],
+            "matches": [at | each for each in conditions],
             "backendRefs": [{"name": owner.name, "port": ports.API}],
             # No limit: a stream or a WebSocket lasts as long as its client wants.
             "timeouts": {"request": "0s", "backendRequest": "0s"},
         } | ({"filters": [{"type": "URLRewrite", "urlRewrite": rewrite}]} if prefix else {})
 
+    def naming(part: str, name: str, values: list[str]) -> list[Manifest]:
+        return [{part: [{"name": name, "value": value}]} for value in values]
+
+    if expose.model_header:
+        rules = [
+            rule(path, naming("headers", MODEL_HEADER, models if path == "/v1" else [base]))
+            for path in _PUBLIC_PATHS
+        ]
+        # A call has no body from which a router could set the header, and a browser can set none.
+        rules.append(rule("/v1/realtime", naming("queryParams", "model", models)))
+    else:
+        rules = [rule(path, [{}]) for path in _PUBLIC_PATHS]
     return {
         "apiVersion": "gateway.networking.k8s.io/v1",
         "kind": "HTTPRoute",
@@ -75,7 +91,7 @@ def route(revision: Revision, expose: Expose) -> Manifest:
         "spec": {
             "parentRefs": [expose.gateway.model_dump(by_alias=True, exclude_none=True)],
             **({"hostnames": list(expose.hostnames)} if expose.hostnames else {}),
-            "rules": [rule(path) for path in _PUBLIC_PATHS],
+            "rules": rules,
         },
     }
 
@@ -101,6 +117,17 @@ def pins_map(owner: Identity, revision: str, entries: dict[str, str]) -> Manifes
         "kind": "ConfigMap",
         "metadata": names.metadata(owner, name, revision=revision),
         "data": entries,
+    }
+
+
+def adapters_map(revision: Revision, entries: Iterable[adapters.AdapterEntry]) -> Manifest:
+    """The list that the revision's pods follow as they run."""
+    name = revision.child("adapters")
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": names.metadata(revision.owner, name, revision=revision.name),
+        "data": {runtime.ADAPTERS_KEY: adapters.encode(entries)},
     }
 
 

@@ -16,6 +16,7 @@ TOKEN_KEY = "token"
 TOKEN_VARIABLE = variable("thinker_token")
 COMMIT_KEY = "commit"
 DIGEST_KEY = "digest"
+CLAIM_VOLUME = "omnipipe-claim-"
 PICTURE_LIMITS = ("image_max_pixels", "video_max_pixels")
 
 _EXIT_SECONDS = 15
@@ -167,10 +168,16 @@ def _volumes(revision: Revision, tier: Tier) -> tuple[list[Manifest], list[Manif
     volumes, mounts = [], []
     for path, source in runtime.volumes(revision, tier).items():
         if path not in taken:
-            name = "omnipipe-" + ("home" if path == runtime.HOME else PurePosixPath(path).name)
+            name = _volume_name(PurePosixPath(path))
             volumes.append({"name": name, **source})
             mounts.append({"name": name, "mountPath": path})
     return [*volumes, *options.volumes], [*mounts, *options.volume_mounts]
+
+
+def _volume_name(path: PurePosixPath) -> str:
+    if path.is_relative_to(runtime.CLAIMS):  # a claim's name may be too long for a volume's
+        return f"{CLAIM_VOLUME}{names.digest(path.name)}"
+    return "omnipipe-" + ("home" if str(path) == runtime.HOME else path.name)
 
 
 def _probe(path: str, period: int, failures: int) -> Manifest:

@@ -37,6 +37,9 @@ class Revision:
     """By image, for the images that the pipeline already runs."""
     limited: bool = False
     """Whether the namespace refuses thinkers that have no limits."""
+    kept_claims: frozenset[str] | None = None
+    """What `adapter_claims` gave for the pods that run, which they keep so as not to restart."""
+    unusable_claims: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, pipeline: OmniPipeline, images: Images) -> "Revision":
@@ -85,6 +88,14 @@ class Revision:
     def since_second(self, tier: Tier) -> bool:
         return self.release(tier) >= releases.SECOND
 
+    def adapter_claims(self, tier: Tier) -> frozenset[str] | None:
+        """The claims that the tier mounts for adapters. None if it is not set up for adapters."""
+        model = self.spec.model
+        if (model.adapters is None and self.kept_claims is None) or not self.since_second(tier):
+            return None
+        wanted = model.adapter_claims if tier == "thinker" else frozenset()
+        return wanted.union(self.kept_claims or ()) - self.unusable_claims
+
     def inputs(self, tier: Tier) -> str:
         """Changes with what a user chose of the tier's pods, and never with the operator's code."""
         spec, front = self.spec, tier == "preprocessor"
@@ -94,12 +105,14 @@ class Revision:
             include={"model", tier, *(_OF_PREPROCESSORS if front else ())},
             exclude={
                 tier: {"replicas", "autoscaling"},
-                "model": set() if front else {"served_name"},
+                "model": {"adapters"} if front else {"adapters", "served_name"},
             },
         )
         timeouts = (float(spec.rollout.drain_timeout), spec.thinker.stall_timeout)
         setting = self.lone_preprocessor if front else self.limited
         given = {group: fields for group, fields in chosen.items() if fields}
+        if (claims := self.adapter_claims(tier)) is not None:
+            given["adapters"] = sorted(claims)
         return names.digest((given, timeouts, setting, self.image(tier), self.release(tier)))
 
     def record(self) -> RevisionRecord:

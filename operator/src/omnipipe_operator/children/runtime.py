@@ -11,14 +11,18 @@ from omnipipe.protocol.settings import (
     PreprocessorSettings,
     ThinkerSettings,
 )
+from omnipipe_operator.api.model import ModelSpec, claim_and_path
 from omnipipe_operator.api.pipeline import Manifest
-from omnipipe_operator.api.spec import ModelSpec, Spec
+from omnipipe_operator.api.spec import Spec
 from omnipipe_operator.children import releases, sizes
 from omnipipe_operator.children.revision import Revision
 
 HOME = "/home/omnipipe"
 _MODEL = "/omnipipe/model"
 CACHE = "/omnipipe/cache"
+ADAPTERS = "/omnipipe/adapters"
+ADAPTERS_KEY = "adapters.json"
+CLAIMS = "/omnipipe/claims"
 _SCRATCH = "/omnipipe/scratch"
 _API_KEYS = "/omnipipe/api-keys"
 _API_KEYS_AT_START = "/omnipipe/api-keys-at-start"
@@ -48,7 +52,7 @@ def download_settings(revision: Revision) -> DownloadSettings:
 
 
 def served_name(model: ModelSpec) -> str:
-    claim, path = _claim_and_path(model)
+    claim, path = claim_and_path(model.source)
     default = str(PurePosixPath(claim, path)) if claim else unpinned_source(model.source)
     return model.served_name or default.rpartition("://")[2].rstrip("/")
 
@@ -57,12 +61,28 @@ def unpinned_source(source: str) -> str:
     return source.partition("@")[0] if source.startswith("hf://") else source
 
 
+def adapter_source(model: ModelSpec, source: str) -> str:
+    """As a thinker reaches it. No claim is mounted twice, which some storage drivers cannot do."""
+    claim, path = claim_and_path(source)
+    if not claim:
+        return source
+    mount = {model.claim: _MODEL, model.cache_claim: CACHE}.get(claim, f"{CLAIMS}/{claim}")
+    return str(PurePosixPath(mount, path))
+
+
+def _adapters_file(revision: Revision) -> str | None:
+    # A runtime that is too old for adapters is offered the flag too, so that the status says so.
+    wanted = revision.spec.model.adapters is not None or revision.kept_claims is not None
+    return f"{ADAPTERS}/{ADAPTERS_KEY}" if wanted else None
+
+
 def _stall_timeout(spec: Spec) -> float:
     return spec.thinker.stall_timeout or ThinkerSettings.model_fields["stall_timeout"].default
 
 
 def _thinker_settings(revision: Revision) -> ThinkerSettings:
     spec = revision.spec
+    limits = {"max_adapter_rank", "max_batch_adapters"}
     return ThinkerSettings(
         model=_model_settings(spec.model, cache=CACHE if spec.model.cache_claim else None),
         host=_EVERY_ADDRESS,
@@ -75,12 +95,13 @@ def _thinker_settings(revision: Revision) -> ThinkerSettings:
         speech=spec.thinker.speech,
         speech_gpus=spec.thinker.speech_gpus or 0,
         stall_timeout=_stall_timeout(spec),
+        adapters_file=_adapters_file(revision),
+        **spec.thinker.model_dump(include=limits, exclude_none=True),
     )
 
 
 def _preprocessor_settings(revision: Revision) -> PreprocessorSettings:
     spec = revision.spec
-    claim, _ = _claim_and_path(spec.model)
     return PreprocessorSettings(
         model=_model_settings(spec.model, cache=None),
         host=_EVERY_ADDRESS,
@@ -88,13 +109,14 @@ def _preprocessor_settings(revision: Revision) -> PreprocessorSettings:
         drain_delay=DRAIN_DELAY["preprocessor"],
         drain_timeout=spec.rollout.drain_timeout,
         thinkers=(f"{revision.child('thinker')}:{ports.WORK}",),
-        served_name=served_name(spec.model) if claim else spec.model.served_name,
+        served_name=served_name(spec.model) if spec.model.claim else spec.model.served_name,
         api_keys=_API_KEYS if spec.auth.api_key_secret_ref else None,
         scratch=_SCRATCH,
         media=spec.media,
         calls=spec.calls,
         allowed_origins=spec.allowed_origins,
         stall_timeout=_stall_timeout(spec),
+        adapters_file=_adapters_file(revision),
     )
 
 
@@ -102,8 +124,11 @@ def volumes(revision: Revision, tier: Tier) -> dict[str, Manifest]:
     """Volume sources, by the path at which they are mounted."""
     spec = revision.spec
     found: dict[str, Manifest] = {HOME: {"emptyDir": {}}, "/tmp": {"emptyDir": {}}}
-    if claim := _claim_and_path(spec.model)[0]:
-        found[_MODEL] = {"persistentVolumeClaim": {"claimName": claim, "readOnly": True}}
+    if spec.model.claim:
+        found[_MODEL] = _read_only(spec.model.claim)
+    if (claims := revision.adapter_claims(tier)) is not None:
+        found[ADAPTERS] = {"configMap": {"name": revision.child("adapters")}}
+        found |= {f"{CLAIMS}/{claim}": _read_only(claim) for claim in sorted(claims)}
     if tier == "thinker":
         found["/dev/shm"] = {"emptyDir": {"medium": "Memory", "sizeLimit": sizes.shared(spec)}}
         if spec.model.cache_claim:
@@ -123,7 +148,7 @@ def volumes(revision: Revision, tier: Tier) -> dict[str, Manifest]:
 
 
 def _model_settings(model: ModelSpec, cache: str | None) -> ModelSettings:
-    claim, path = _claim_and_path(model)
+    claim, path = claim_and_path(model.source)
     return ModelSettings(
         source=str(PurePosixPath(_MODEL, path)) if claim else model.source,
         model_version=model.version or "",
@@ -132,8 +157,5 @@ def _model_settings(model: ModelSpec, cache: str | None) -> ModelSettings:
     )
 
 
-def _claim_and_path(model: ModelSpec) -> tuple[str, str]:
-    if not model.source.startswith("pvc://"):
-        return "", ""
-    claim, _, path = model.source.removeprefix("pvc://").partition("/")
-    return claim, path.strip("/")
+def _read_only(claim: str) -> Manifest:
+    return {"persistentVolumeClaim": {"claimName": claim, "readOnly": True}}

@@ -44,6 +44,7 @@ RESOURCES = {
     "Lease": Resource("coordination.k8s.io", "v1", "leases"),
     "NetworkPolicy": Resource("networking.k8s.io", "v1", "networkpolicies"),
     "Node": Resource("", "v1", "nodes"),
+    "PersistentVolumeClaim": Resource("", "v1", "persistentvolumeclaims"),
     "Pod": Resource("", "v1", "pods"),
     "PodDisruptionBudget": Resource("policy", "v1", "poddisruptionbudgets"),
     "Secret": Resource("", "v1", "secrets"),

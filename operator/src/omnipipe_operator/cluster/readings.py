@@ -14,7 +14,7 @@ from yarl import URL
 
 from omnipipe.protocol import metrics, ports
 from omnipipe_operator.api.pipeline import TIERS
-from omnipipe_operator.decisions.observed import Pod, Reading
+from omnipipe_operator.decisions.observed import AdapterReport, Pod, Reading
 from omnipipe_operator.metrics import OperatorMetrics
 
 FRESH_SECONDS = 1.0
@@ -23,6 +23,7 @@ _LARGEST = 8 * 1024**2
 _READ = (
     *(metrics.LOAD, metrics.MODEL_INFO, metrics.REQUESTS_RECEIVED),
     *(metrics.REQUESTS, metrics.API_KEYS, metrics.DOWNLOAD_BYTES, metrics.CALLS_OPEN),
+    metrics.ADAPTER_INFO,
 )
 _NAMES = "|".join(metric.name for metric in _READ)
 # A thinker's page has thousands of lines, and the parser is slow.
@@ -93,13 +94,12 @@ def parse(page: bytes) -> Reading:
     text = b"".join(_WANTED.findall(page + b"\n")).decode()
     # By metric, and by the value of the one label that matters.
     found: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    info: dict[str, str] = {}
+    labelled: dict[str, list[dict[str, str]]] = defaultdict(list)
     for family in text_string_to_metric_families(text):
         for name, labels, value, *_ in family.samples:
             if not 0 <= value < math.inf:
                 raise ValueError(f"{name} is {value}")
-            if name == metrics.MODEL_INFO.name:
-                info = labels
+            labelled[name].append(labels)
             found[name][labels.get("tier") or labels.get("outcome") or labels.get("state", "")] += (
                 value
             )
@@ -107,6 +107,7 @@ def parse(page: bytes) -> Reading:
         return Reading(downloaded=(download["done"], download["total"]))
     if not (load := found[metrics.LOAD.name]):
         raise ValueError(f"/metrics has no {metrics.LOAD.name}")
+    info = next(reversed(labelled[metrics.MODEL_INFO.name]), {})
     return Reading(
         fingerprint=info.get("fingerprint", ""),
         commit=_hexadecimal(info.get("commit", ""), 40),
@@ -117,7 +118,15 @@ def parse(page: bytes) -> Reading:
         failed=found[metrics.REQUESTS.name]["server_error"],
         api_keys=found[metrics.API_KEYS.name].get(""),
         calls=found[metrics.CALLS_OPEN.name][""],
+        adapters=tuple(map(_adapter, labelled[metrics.ADAPTER_INFO.name])),
     )
+
+
+def _adapter(labels: dict[str, str]) -> AdapterReport:
+    said = (labels.get(label, "") for label in ("adapter", "entry", "state", "reason", "message"))
+    name, key, state, reason, message = said
+    commit = _hexadecimal(labels.get("commit", ""), 40)
+    return AdapterReport(name, key, state, reason, message, commit)
 
 
 def _hexadecimal(text: str, digits: int) -> str:

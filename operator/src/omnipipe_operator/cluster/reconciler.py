@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 
@@ -15,7 +15,13 @@ from omnipipe_operator.children.revision import Images
 from omnipipe_operator.cluster.api import KubeApi, KubeApiError
 from omnipipe_operator.cluster.readings import FRESH_SECONDS, PodScraper, Readings
 from omnipipe_operator.cluster.store import ObjectStore, PipelineKey
-from omnipipe_operator.cluster.summaries import Unusable, listeners, mount_failure
+from omnipipe_operator.cluster.summaries import (
+    Summary,
+    Unusable,
+    claim_fault,
+    listeners,
+    mount_failure,
+)
 from omnipipe_operator.cluster.writer import Applied, ClusterWriter
 from omnipipe_operator.decisions import canary, plan, report, revisions, weights
 from omnipipe_operator.decisions.fleet import FleetLedger, waits_for_gpu
@@ -28,7 +34,7 @@ _LOAD_SECONDS = 2.0
 _POLL_SECONDS = 5.0
 """For what no watch reports: Events, other people's objects, a pod that could not be read."""
 _WATCHFUL_SECONDS = 20.0
-"""For what is well, and changes with no notice: a route, and the API keys that pods hold."""
+"""For what is well, and changes with no notice: a route, and pods' adapters and API keys."""
 _DEADLINE_SECONDS = 60.0
 
 
@@ -46,6 +52,8 @@ class _Memory:
     listeners: tuple[Listener, ...] = ()
     route_read: tuple[float, int] = (-math.inf, 0)
     """When the route was last looked up, and for which generation of the spec."""
+    claims: dict[str, tuple[float, str]] = field(default_factory=dict)
+    """By claim that holds adapters: when it was last looked up, and what was wrong with it."""
 
 
 class Reconciler:
@@ -77,6 +85,7 @@ class Reconciler:
             if isinstance(pipeline := self._resource(key), OmniPipeline):
                 await self._read_pods(key, pipeline)
                 await self._read_route(key, pipeline)
+                await self._read_claims(key, pipeline)
             async with self._turns:
                 with self._metrics.reconcile_seconds.time():
                     delay = await self._reconcile(key)
@@ -98,6 +107,8 @@ class Reconciler:
                 await self._publish(pipeline.id, pipeline.status, status)
             return None
         memory = self._memory(key, pipeline)
+        if not pipeline.spec.model.adapter_claims <= memory.claims.keys():
+            return 0  # the spec changed a moment ago, and no claim is mounted unseen
         observed = self._observe(key, memory)
         memory.tally = canary.tally(memory.tally, pipeline, observed)
         fleet = self._fleet.view(key, observed.pods, observed.now)
@@ -115,7 +126,8 @@ class Reconciler:
         status = report.status(pipeline, observed, wanted, refusals)
         await self._publish(pipeline.id, pipeline.status, status)
         self._fleet.note_upgrade(key, status.upgrade)
-        return _next_pass(pipeline, observed, status, polling=bool(refusals or memory.mounts))
+        polling = bool(refusals or memory.mounts or observed.unusable_claims)
+        return _next_pass(pipeline, observed, status, polling=polling)
 
     def _resource(self, key: PipelineKey) -> OmniPipeline | Unusable | None:
         return next(
@@ -141,6 +153,7 @@ class Reconciler:
             listeners=memory.listeners,
             readings=memory.readings.latest(),
             mount_failures={pod: failure for pod, (_, failure) in memory.mounts.items()},
+            unusable_claims={claim: fault for claim, (_, fault) in memory.claims.items() if fault},
         )
 
     async def _read_pods(self, key: PipelineKey, pipeline: OmniPipeline) -> None:
@@ -148,7 +161,7 @@ class Reconciler:
         pods = [pod for pod in self._store.of(key) if isinstance(pod, Pod)]
         # With no load to follow a container is read once, since its model does not change.
         max_age = FRESH_SECONDS if _follows_load(pipeline, pipeline.status) else math.inf
-        if pipeline.spec.auth.api_key_secret_ref:
+        if _changes_unseen(pipeline, self._store.of(key)):
             max_age = min(max_age, _POLL_SECONDS)
         await self._reader.refresh(memory.readings, pods, max_age)
         memory.mounts = {
@@ -173,6 +186,26 @@ class Reconciler:
             gateway = await self._look_up("Gateway", namespace, expose.gateway.name)
             memory.listeners = listeners(gateway) if gateway else ()
         memory.route_read = (time.monotonic(), pipeline.id.generation)
+
+    async def _read_claims(self, key: PipelineKey, pipeline: OmniPipeline) -> None:
+        """Those that adapters are in, or that thinkers still mount. Claims are not watched."""
+        memory, now = self._memory(key, pipeline), time.monotonic()
+        mounted = (c.adapter_claims or () for c in self._store.of(key) if isinstance(c, Child))
+        claims = {}
+        for name in pipeline.spec.model.adapter_claims.union(*mounted):
+            at, fault = memory.claims.get(name, (-math.inf, ""))
+            if now - at >= _POLL_SECONDS:
+                at, fault = now, await self._claim_fault(key.namespace, name)
+            claims[name] = (at, fault)
+        memory.claims = claims
+
+    async def _claim_fault(self, namespace: str, name: str) -> str:
+        try:
+            return claim_fault(await self._api.get("PersistentVolumeClaim", namespace, name))
+        except KubeApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN:  # a Role that the chart does not manage
+                raise
+            return ""
 
     async def _look_up(self, kind: str, namespace: str, name: str) -> Manifest | None:
         try:
@@ -210,6 +243,12 @@ def _follows_load(pipeline: OmniPipeline, status: PipelineStatus) -> bool:
     return rolling_out or any(pipeline.spec.tier(tier).autoscaling for tier in TIERS)
 
 
+def _changes_unseen(pipeline: OmniPipeline, known: Iterable[Summary]) -> bool:
+    """Whether its running pods follow files: API keys, or a list of adapters."""
+    adapted = any(isinstance(each, Child) and each.adapter_claims is not None for each in known)
+    return adapted or bool(pipeline.spec.auth.api_key_secret_ref)
+
+
 def _next_pass(
     pipeline: OmniPipeline, observed: Observed, status: PipelineStatus, *, polling: bool
 ) -> float | None:
@@ -220,10 +259,11 @@ def _next_pass(
         observed.fleet.gpu_reserved_by,
         status.upgrade == revisions.WAITING,
         status.route and not status.route.accepted,
+        any(each.state == "Loading" for each in status.adapters),
     )
     if polling or any(unsettled):
         return _POLL_SECONDS
-    if status.route or pipeline.spec.auth.api_key_secret_ref:
+    if status.route or _changes_unseen(pipeline, observed.children):
         return _WATCHFUL_SECONDS
     pods = (*observed.pods, *(pod for pod in observed.job_pods if pod.live))
     ageing = any(not pod.live or pod.unschedulable or (pod.exit and not pod.ready) for pod in pods)

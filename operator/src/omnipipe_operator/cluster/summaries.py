@@ -12,7 +12,7 @@ from omnipipe_operator.api.pipeline import (
     status_of,
 )
 from omnipipe_operator.api.status import PipelineStatus
-from omnipipe_operator.children import names, pods
+from omnipipe_operator.children import names, pods, runtime
 from omnipipe_operator.decisions.observed import Child, ContainerExit, Listener, Pod
 
 
@@ -66,6 +66,7 @@ def child(kind: str, manifest: Manifest) -> Child:
         inputs=labels.get(names.INPUTS, ""),
         template=template.get("metadata", {}).get("labels", {}).get(names.TEMPLATE, ""),
         token=_token(pod_spec),
+        adapter_claims=_adapter_claims(pod_spec),
         limited=names.LIMITED in labels,
         gated={"name": names.GPU_GATE} in pod_spec.get("schedulingGates", []),
         succeeded=accepted or bool(_condition(manifest, "Complete", "True")),
@@ -76,6 +77,24 @@ def _token(pod_spec: Manifest) -> str:
     variables = _first(pod_spec.get("containers", [])).get("env", [])
     source = _first(variables, name=pods.TOKEN_VARIABLE).get("valueFrom", {})
     return str(source.get("secretKeyRef", {}).get("name", ""))
+
+
+def _adapter_claims(pod_spec: Manifest) -> frozenset[str] | None:
+    mounts = _first(pod_spec.get("containers", [])).get("volumeMounts", [])
+    if not _first(mounts, mountPath=runtime.ADAPTERS):
+        return None
+    ours = (each for each in pod_spec["volumes"] if each["name"].startswith(pods.CLAIM_VOLUME))
+    claims = (each.get("persistentVolumeClaim") for each in ours)
+    return frozenset(claim["claimName"] for claim in claims if claim)
+
+
+def claim_fault(claim: Manifest | None) -> str:
+    """Why no new pod could read files from a PersistentVolumeClaim, if that is so."""
+    if claim is None:
+        return "does not exist"
+    if claim["metadata"].get("deletionTimestamp"):
+        return "is being deleted"
+    return "" if claim.get("status", {}).get("phase") == "Bound" else "is bound to no volume"
 
 
 def _route_verdict(route: Manifest) -> tuple[str, bool]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from omnipipe.protocol.metrics import Tier
 from omnipipe_operator.api.network import Expose
 from omnipipe_operator.api.pipeline import TIERS, OmniPipeline
-from omnipipe_operator.decisions import problems, revisions, weights
+from omnipipe_operator.decisions import adapters, problems, revisions, weights
 from omnipipe_operator.decisions.observed import Observed
 from omnipipe_operator.decisions.plan import DesiredState
 from omnipipe_operator.decisions.problems import Problem
@@ -73,6 +73,7 @@ def _problems(pipeline: OmniPipeline, observed: Observed, plan: DesiredState) ->
     yield from problems.of_load(spec, observed)
     if spec.expose and (route := observed.child("HTTPRoute", pipeline.id.name)) and route.failure:
         yield problems.problem("RouteNotAccepted", "The Gateway refuses the route", route.failure)
+    yield from adapters.refused(plan.adapters)
 
 
 def _available(plan: DesiredState) -> Verdict:
@@ -134,6 +135,9 @@ def _ready(pipeline: OmniPipeline, observed: Observed, plan: DesiredState) -> Ve
     fewest = {t: min(plan.size.of(t), 1) if was else _fewest(pipeline, plan, t) for t in TIERS}
     if any(current[tier] < fewest[tier] for tier in TIERS):
         return Verdict(False, "Starting", f"{counts} are ready.")
+    if loading := [each for each in plan.adapters if each.state == "Loading"]:
+        what = f"Loading {adapters.named(loading)}. Pods see a new list within about a minute."
+        return Verdict(False, "LoadingAdapters", what)
     notes = "".join(f" {tier}.autoscaling overrides {tier}.replicas." for tier in plan.scalers)
     if not plan.size.thinkers:
         return Verdict(True, "ScaledToZero", f"No thinker is running.{notes}")

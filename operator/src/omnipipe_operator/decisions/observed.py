@@ -31,6 +31,8 @@ class Child:
     template: str = ""
     token: str = ""
     """The Secret from which a Deployment's pods take the tiers' token."""
+    adapter_claims: frozenset[str] | None = None
+    """The claims that a Deployment mounts for adapters. None if it is not set up for them."""
     limited: bool = False
     gated: bool = False
     """Whether a Deployment's new pods are held back from the scheduler."""
@@ -111,6 +113,18 @@ class Pod:
         return not self.ended and (self.stop_by is None or now < self.stop_by + 30)
 
 
+@dataclass(frozen=True, slots=True, order=True)
+class AdapterReport:
+    """What a pod says of one entry of its list. A preprocessor says only that it is listed."""
+
+    name: str
+    key: str
+    state: str
+    reason: str = ""
+    message: str = ""
+    commit: str = ""
+
+
 @dataclass(frozen=True, slots=True)
 class Reading:
     """What a pod's metrics said, or why they could not be read."""
@@ -129,6 +143,7 @@ class Reading:
     api_keys: float | None = None
     calls: float = 0
     """Live calls that are open."""
+    adapters: tuple[AdapterReport, ...] = ()
     downloaded: tuple[float, float] | None = None
     """A Job's bytes so far, and its total."""
 
@@ -168,6 +183,8 @@ class Observed:
     """By revision, since several began to serve at once."""
     listeners: tuple[Listener, ...] = ()
     """Of the Gateway that the spec names."""
+    unusable_claims: Mapping[str, str] = field(default_factory=dict)
+    """Why no pod could mount a claim that holds adapters, by its name."""
     fleet: Fleet = Fleet()
 
     def child(self, kind: str, name: str) -> Child | None:

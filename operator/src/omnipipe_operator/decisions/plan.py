@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 
 from omnipipe.protocol.metrics import Tier
 from omnipipe_operator.api.pipeline import TIERS, Manifest, OmniPipeline
-from omnipipe_operator.children import manifests, pods
+from omnipipe_operator.api.status import AdapterStatus
+from omnipipe_operator.children import manifests, names, pods
 from omnipipe_operator.children.revision import Images, Revision
 from omnipipe_operator.decisions import (
+    adapters,
     calls,
     canary,
     revisions,
@@ -44,6 +46,7 @@ class DesiredState:
     rejection: str
     templates: set[str]
     """The template labels of pods that match the spec."""
+    adapters: tuple[AdapterStatus, ...]
     frees_gpu: bool
     """Whether a thinker is stopping so that its replacement can have its GPU."""
     evacuating: tuple[Tier, ...]
@@ -74,7 +77,8 @@ def desired(
     )
     new, *olds = _states(pipeline, observed, known)
     pins = {s.name: weights.pin(pipeline, observed, s.name, new=s is new) for s in (new, *olds)}
-    cache = weights.cache_state(pipeline, observed, revision, pins[new.name])
+    listed = adapters.entries(revision, pipeline.status, observed)
+    cache = weights.cache_state(pipeline, observed, revision, pins[new.name], listed)
     # Neither a revert nor the replacement of a lost token is held as a canary, or judged.
     on_trial = not (_reverted(observed, new.name) or any(old.tokenless for old in olds))
     rejection = canary.rejection(pipeline, observed, revision, known.last) * on_trial
@@ -92,6 +96,7 @@ def desired(
     templates = {each.template for each in loads[: len(TIERS)]}
     apply = (
         *_surroundings(known, step, pins),
+        *_adapter_lists(pipeline, observed, known, step),
         *(manifests.disruption_budget(revision, tier, fewest[tier]) for tier in TIERS),
         manifests.network_policy(revision.owner),
         *filter(None, [cache.job, *(each.manifest for each in loads)]),
@@ -107,12 +112,13 @@ def desired(
         cache=cache,
         rejection=rejection * step.held,
         templates=templates,
+        adapters=adapters.statuses(revision, pipeline.status, observed, templates),
         frees_gpu=not goal.max_surge and size.thinkers > 0 and _stopping(observed, templates),
         evacuating=evacuating,
         create_token=revisions.needs_token(revision, observed),
         apply=apply,
         resize=tuple((live, n) for live, n in resized if live and live.replicas != n),
-        delete=tuple(child for child in observed.children if _obsolete(child, step, apply)),
+        delete=tuple(child for child in observed.children if _obsolete(child, known, step, apply)),
     )
 
 
@@ -249,11 +255,25 @@ def _surroundings(
             yield manifests.pins_map(new.owner, name, entries)
 
 
-def _obsolete(child: Child, step: RolloutStep, apply: tuple[Manifest, ...]) -> bool:
+def _adapter_lists(
+    pipeline: OmniPipeline, observed: Observed, known: Revisions, step: RolloutStep
+) -> Iterator[Manifest]:
+    """An old revision keeps its own, since the spec's adapters may be for another base."""
+    for revision in (known.new, *known.olds.values()):
+        if revision.name in step.sizes and adapters.is_listed(revision, observed):
+            listed = adapters.entries(revision, pipeline.status, observed)
+            yield manifests.adapters_map(revision, listed)
+
+
+def _obsolete(
+    child: Child, known: Revisions, step: RolloutStep, apply: tuple[Manifest, ...]
+) -> bool:
     if child.revision and child.revision not in step.sizes:
         return True
     if child.kind not in ("ConfigMap", "HTTPRoute", "Job"):
         return False
+    if child.name == names.child(known.new.owner.name, "adapters", child.revision):
+        return False  # pods mount it, even those of a revision that no record describes
     wanted = any((m["kind"], m["metadata"]["name"]) == (child.kind, child.name) for m in apply)
     # A Job that has completed stays for its log, and Kubernetes removes it later.
     return not wanted and not (child.kind == "Job" and child.succeeded)

@@ -16,7 +16,7 @@ from omnipipe_operator.api.status import (
     TierStatus,
 )
 from omnipipe_operator.children import jobs, names
-from omnipipe_operator.decisions import conditions, problems, revisions, weights
+from omnipipe_operator.decisions import adapters, conditions, problems, revisions, weights
 from omnipipe_operator.decisions.conditions import NO_ROOM, Verdict
 from omnipipe_operator.decisions.observed import Observed
 from omnipipe_operator.decisions.plan import DesiredState
@@ -55,6 +55,7 @@ def status(
         thinker=_tier(pipeline, observed, plan, "thinker"),
         preprocessor=_tier(pipeline, observed, plan, "preprocessor"),
         revisions=each,
+        adapters=plan.adapters,
         token_generation=plan.revision.token_generation,
         route=_route(pipeline, observed),
         upgrade="" if upgraded else plan.revisions.upgrade,
@@ -81,9 +82,14 @@ def events(before: PipelineStatus, after: PipelineStatus) -> Iterator[KubeEvent]
     for warning in after.warnings:
         if warning not in before.warnings:
             yield KubeEvent("SpecWarning", warning, warning=True)
+    was_refused = {(a.name, a.reason) for a in before.adapters}
+    for each in after.adapters:
+        if each.state == "Refused" and (each.name, each.reason) not in was_refused:
+            what = f"The adapter {each.name} is refused: {each.message}"
+            yield KubeEvent(adapters.REFUSED, what, warning=True)
     old, ready = before.condition("Ready"), after.condition("Ready")
     stalled = after.condition("Stalled")
-    if ready and stalled and (old is None or old.reason != ready.reason):
+    if ready and stalled and ready.reason not in (old and old.reason, adapters.REFUSED):
         yield KubeEvent(
             ready.reason, ready.message, stalled.status == "True" or ready.reason == "TokenLost"
         )

@@ -1,15 +1,19 @@
 """One set of weights for each revision: pinning them, downloading them first, and cleaning up."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from omnipipe.protocol.adapters import AdapterEntry
 from omnipipe.protocol.units import format_bytes
 from omnipipe_operator.api.pipeline import Manifest, OmniPipeline
 from omnipipe_operator.api.status import RevisionStatus
 from omnipipe_operator.children import jobs, names, pods, runtime
 from omnipipe_operator.children.revision import Revision
+from omnipipe_operator.decisions import adapters
 from omnipipe_operator.decisions.observed import Observed, Pod
+
+_REMOTE = ("hf://", "s3://")
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,11 @@ def pin(pipeline: OmniPipeline, observed: Observed, name: str, *, new: bool) -> 
 
 
 def cache_state(
-    pipeline: OmniPipeline, observed: Observed, revision: Revision, pinned: Pin
+    pipeline: OmniPipeline,
+    observed: Observed,
+    revision: Revision,
+    pinned: Pin,
+    listed: Sequence[AdapterEntry],
 ) -> CacheState:
     status, claim = pipeline.status, revision.spec.model.cache_claim
     if not revision.has_jobs:
@@ -64,16 +72,17 @@ def cache_state(
         job = jobs.download(revision)
         if not _succeeded(job, observed):
             return CacheState(job, downloading=True, pruned=status.pruned)
-    goal = f"{revision.name}/{claim}"
+    adapted = {_snapshot(e.source, Pin(e.commit)) for e in listed if e.source.startswith(_REMOTE)}
+    goal = f"{revision.name}/{claim}" + (f"/{names.digest(sorted(adapted))}" if adapted else "")
     found = {child.revision for child in observed.children} | {p.revision for p in observed.pods}
     # It runs beside a thinker, so that the two never want a ReadWriteOnce claim on two nodes.
     idle = status.thinker is not None and not status.thinker.desired_replicas
     settled = idle or any(pod.serves for pod in observed.pods_of("thinker"))
+    settled = settled and adapters.are_settled(listed, observed, revision.name)
     if status.pruned == goal or found - {"", revision.name} or not settled:
         return CacheState(pruned=status.pruned)
-    job = jobs.prune(
-        revision, {_snapshot(revision.spec.model.source, pinned), *observed.fleet.cached}
-    )
+    own = _snapshot(revision.spec.model.source, pinned)
+    job = jobs.prune(revision, {own, *adapted, *observed.fleet.cached})
     return (
         CacheState(pruned=goal)
         if _succeeded(job, observed)
@@ -88,10 +97,13 @@ def snapshots(pipelines: Iterable[OmniPipeline], claim: str) -> frozenset[str]:
         model, status = pipeline.spec.model, pipeline.status
         if model.cache_claim == claim and status.observed_generation != pipeline.id.generation:
             found.add(_snapshot(model.source, Pin()))
+        sources = [each.source for each in model.adapters or ()] * (model.cache_claim == claim)
         for each in status.revisions:
-            used = each.record.spec["model"].get("cacheClaim") if each.record else claim
-            if used == claim and each.source.startswith(("hf://", "s3://")):
+            recorded = each.record.spec["model"] if each.record else {"cacheClaim": claim}
+            if recorded.get("cacheClaim") == claim and each.source.startswith(_REMOTE):
                 found.add(_snapshot(each.source, each))
+                sources += [adapter["source"] for adapter in recorded.get("adapters", ())]
+        found |= {_snapshot(source, Pin()) for source in sources if source.startswith(_REMOTE)}
     return frozenset(found)
 
 

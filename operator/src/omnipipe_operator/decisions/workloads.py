@@ -7,7 +7,7 @@ from omnipipe_operator.api.pipeline import Manifest
 from omnipipe_operator.api.spec import Spec
 from omnipipe_operator.children import manifests, names
 from omnipipe_operator.children.revision import Revision
-from omnipipe_operator.decisions import problems
+from omnipipe_operator.decisions import adapters, problems
 from omnipipe_operator.decisions.observed import Child, Observed, Pod
 from omnipipe_operator.decisions.rollout import RevisionState
 
@@ -47,6 +47,7 @@ def workload(
         replicas = min(replicas, sum(pod.placed for pod in pods))
     if revision is None or (keep_template and not live and not replicas):
         return PlannedDeployment(live, replicas)
+    revision = adapters.with_mounts(revision, observed, tier)
     manifest = manifests.deployment(revision, tier, replicas)
     # A template that only the operator's own code has changed is no reason to restart a pod.
     differs = live and live.template != _label(manifest) and not live.gated
