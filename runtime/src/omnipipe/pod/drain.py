@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import logging
+import math
 import signal
+import time
 from collections.abc import Iterator
 
 from omnipipe.protocol.settings import ServerSettings
@@ -21,6 +23,8 @@ class Drain:
         """SIGTERM has come: report unready."""
         self.refusal = asyncio.Event()
         """Set when the delay is over: take no new work."""
+        self.deadline = math.inf
+        """When running work is cut off, by `time.monotonic`."""
 
     @property
     def refusing(self) -> bool:
@@ -55,6 +59,7 @@ class Drain:
         self.begun = True
         await asyncio.sleep(self._settings.drain_delay)
         self.refusal.set()
+        self.deadline = time.monotonic() + self._settings.drain_timeout
         log.info("draining %d requests", self._running)
         try:
             await asyncio.wait_for(self._idle.wait(), self._settings.drain_timeout)

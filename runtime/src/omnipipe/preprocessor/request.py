@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol
 
+from omnipipe.media.probes import AudioProbe, ImageProbe
 from omnipipe.media.time_range import ALL, TimeRange
 from omnipipe.preprocessor.fetch.files import Origin
 from omnipipe.preprocessor.output.detokenizer import DetokenizerOptions
@@ -33,6 +34,8 @@ class MediaRef:
     options: MediaOptions | None = None
     """The request's options with the part's own applied, if it has any."""
     time_range: TimeRange = ALL
+    probe: ImageProbe | AudioProbe | None = None
+    """Set for a file that a call holds, which its requests neither fetch nor probe again."""
 
     def place_of(self, index: int) -> str:
         return f"{self.place}.video[{index}]" if self.as_frames else self.place
@@ -86,6 +89,8 @@ class Request:
     """What to do about a prompt that is too long, if not what the planner would advise."""
     adapter: str = ""
     """The name of the adapter that answers; empty for the base model."""
+    affinity: bytes = b""
+    """Requests with the same value prefer the same thinker. By default the prompt decides."""
 
     @property
     def media_refs(self) -> list[MediaRef]:

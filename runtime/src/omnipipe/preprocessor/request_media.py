@@ -12,7 +12,7 @@ from omnipipe.media.reading import SourceProbe
 from omnipipe.media.targets import FramesTarget
 from omnipipe.media.time_range import ALL, TimeRange
 from omnipipe.pod import tasks
-from omnipipe.preprocessor.admission.queue import QueueSlot
+from omnipipe.preprocessor.admission.queue import QueueSlot, Stored
 from omnipipe.preprocessor.fetch.files import Fetcher, File
 from omnipipe.preprocessor.request import MediaRef, Request, RequestMessage
 from omnipipe.preprocessor.routing.supply import MediumJobs
@@ -39,6 +39,11 @@ class RequestMedia:
         self._sources = [(ref, at) for ref in request.media_refs for at in range(len(ref.origins))]
         self._files: dict[_Source, File] = {}
         self._probes: dict[_Source, SourceProbe] = {}
+        for ref in request.media_refs:
+            if ref.probe and isinstance(held := ref.origins[0], Stored):
+                self._files[ref, 0] = File(held.digest, held.size, held)
+                self._probes[ref, 0] = ref.probe
+        self._new = [source for source in self._sources if source not in self._probes]
 
     async def fetch(self, slot: QueueSlot) -> None:
         allowance = self._fetcher.allowance()
@@ -50,11 +55,11 @@ class RequestMedia:
             if ref.kind:
                 self._stats.source_bytes.labels(ref.kind).inc(self._files[source].size)
 
-        await tasks.each(fetch, self._sources, _FETCHES_AT_ONCE)
+        await tasks.each(fetch, self._new, _FETCHES_AT_ONCE)
 
     async def probe(self) -> list[Turn]:
         """The request's messages, with what each medium holds. A PDF becomes its pages."""
-        await tasks.each(self._probe, self._sources, self._reader.at_once)
+        await tasks.each(self._probe, self._new, self._reader.at_once)
         self._check_pages()
         return [
             Turn(message.role, tuple(self._parts(message)), message.reasoning, message.calls)

@@ -123,7 +123,9 @@ async def _listen(settings: PreprocessorSettings, lifecycle: Lifecycle) -> None:
     with _setting("allowed_origins"):
         routes = with_cors(app.api(lifecycle), settings.allowed_origins)
     idle = IdleConnections()
-    api = HttpServer(routes, listen(settings.host, settings.port), idle)
+    # A message over the limit gets an error event. One over twice that closes its socket.
+    message_bytes = 2 * settings.calls.max_call_bytes
+    api = HttpServer(routes, listen(settings.host, settings.port), idle, message_bytes)
     servers = [api]
     if settings.metrics_port not in (None, settings.port):
         servers.append(

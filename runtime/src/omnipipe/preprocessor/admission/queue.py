@@ -134,7 +134,7 @@ class QueueSlot:
         self._queue.slots.remove(self)
         self.hold(-self.bytes)
         if self._folder:
-            asyncio.get_running_loop().run_in_executor(None, _remove, self._folder)
+            asyncio.get_running_loop().run_in_executor(None, remove_folder, self._folder)
 
     def evict(self) -> None:
         self.leave()
@@ -168,7 +168,7 @@ def _eviction() -> RequestError:
     return RequestError(f"{found}; send the request again", "limit_exceeded", 429)
 
 
-def _remove(folder: Path) -> None:
+def remove_folder(folder: Path) -> None:
     # A write that was cancelled may still be creating a file; renaming takes its path away.
     with contextlib.suppress(FileNotFoundError):
         shutil.rmtree(folder.rename(folder.with_suffix(".gone")))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from fastapi import APIRouter, Depends, FastAPI, Header, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
+from starlette.routing import WebSocketRoute
 from starlette.types import Receive, Scope, Send
 
 from omnipipe import __version__
@@ -19,6 +20,7 @@ from omnipipe.preprocessor.api.http.connection import ClientConnection, HungUp
 from omnipipe.preprocessor.api.http.errors import error_body, error_headers
 from omnipipe.preprocessor.api.http.health import health_routes
 from omnipipe.preprocessor.api.http.lifecycle import Lifecycle
+from omnipipe.preprocessor.api.realtime import route as realtime
 from omnipipe.preprocessor.api.responses.stateless import advice_for
 from omnipipe.preprocessor.api.routes import ROUTES
 from omnipipe.protocol.errors import RequestError
@@ -54,6 +56,7 @@ def api(lifecycle: Lifecycle) -> FastAPI:
     app = probes(lifecycle)
     for route in ROUTES:
         app.router.add_route(route.path, _Endpoint(lifecycle, route), ["POST"])  # type: ignore[arg-type]
+    app.router.routes.append(WebSocketRoute(realtime.PATH, realtime.Calls(lifecycle)))
     app.include_router(_about_the_model(lifecycle))
 
     @app.get("/version")
@@ -90,7 +93,7 @@ def probes(lifecycle: Lifecycle) -> FastAPI:
     @app.exception_handler(HTTPException)
     async def no_route(request: Request, error: HTTPException) -> Response:
         message = f"there is no route {request.method} {request.url.path}"
-        message += advice_for(request.url.path)
+        message += advice_for(request.url.path) + realtime.advice_for(request.url.path)
         return _Unrouted(RequestError(message, "unknown_route", error.status_code), error.headers)
 
     return app

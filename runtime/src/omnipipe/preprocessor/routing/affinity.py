@@ -23,13 +23,20 @@ class Address(NamedTuple):
 
 
 def preferred(
-    prompt: Prompt, thinkers: Iterable[Address], in_flight: Mapping[Address, int]
+    prompt: Prompt,
+    thinkers: Iterable[Address],
+    in_flight: Mapping[Address, int],
+    affinity: bytes = b"",
 ) -> list[Address]:
-    """Rendezvous hashing on the conversation's start, with overloaded thinkers moved last."""
+    """Rendezvous hashing on the conversation's start, with overloaded thinkers moved last.
+
+    `affinity` takes the place of that start, for a conversation whose start may be dropped.
+    """
     key = prompt.media[0].key if prompt.media else str(prompt.token_ids[:_OPENING_TOKENS]).encode()
+    key, has_cache = affinity or key, bool(affinity or prompt.media)
     ranked = sorted(thinkers, key=lambda thinker: blake3(key + str(thinker).encode()).digest())
     if not ranked:
         return []
     average = (sum(in_flight.get(thinker, 0) for thinker in ranked) + 1) / len(ranked)
-    bound = math.ceil(average * _OVER_AVERAGE) + (_WORTH_OF_CACHED_MEDIA if prompt.media else 0)
+    bound = math.ceil(average * _OVER_AVERAGE) + (_WORTH_OF_CACHED_MEDIA if has_cache else 0)
     return sorted(ranked, key=lambda thinker: in_flight.get(thinker, 0) >= bound)

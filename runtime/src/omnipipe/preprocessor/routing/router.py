@@ -76,6 +76,7 @@ class _Search:
     supply: Supply
     seconds_left: float
     pinned: Address | None
+    affinity: bytes
     ticket: bytes = field(default_factory=lambda: os.urandom(16))
     busy_since: float | None = None
     reason: str = "no thinker is ready"
@@ -112,14 +113,19 @@ class Router:
         stats.thinkers.set_function(lambda: len(discovery.thinkers))
 
     async def place(
-        self, offer: Offer, supply: Supply, tracker: RequestTracker, pinned: Address | None = None
+        self,
+        offer: Offer,
+        supply: Supply,
+        tracker: RequestTracker,
+        pinned: Address | None = None,
+        affinity: bytes = b"",
     ) -> Assignment:
         """A thinker that has accepted the offer, with a worker reserved for the media it lacks.
 
         The request waits either for a thinker or for a worker, and counts as load only for that
         tier. The caller must release both the assignment and the supply.
         """
-        search = _Search(offer, supply, self._timeout, pinned)
+        search = _Search(offer, supply, self._timeout, pinned, affinity)
         try:
             while True:
                 tracker.enter("waiting")
@@ -176,7 +182,9 @@ class Router:
 
     async def _try_all(self, search: _Search) -> Assignment | NotCached | None:
         now = time.monotonic()
-        order = preferred(search.offer.prompt, self._discovery.thinkers, self._in_flight)
+        order = preferred(
+            search.offer.prompt, self._discovery.thinkers, self._in_flight, search.affinity
+        )
         order.sort(key=lambda thinker: self._suspects.get(thinker, 0) > now)
         mismatches, search.others_fit, search.keeps_room = 0, False, False
         if search.pinned in order and self._suspects.get(search.pinned, 0) <= now:

@@ -12,8 +12,7 @@ _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 def with_cors(app: ASGIApp, allowed: Iterable[str]) -> ASGIApp:
     """Raises ValueError for an entry that is not an origin."""
-    origins = [_origin(part.strip()) for entry in allowed for part in entry.split(",")]
-    if not origins:
+    if not (origins := _origins(allowed)):
         return app
     return CORSMiddleware(
         app,
@@ -22,6 +21,16 @@ def with_cors(app: ASGIApp, allowed: Iterable[str]) -> ASGIApp:
         allow_headers=["*"],
         expose_headers=_READABLE_HEADERS,
     )
+
+
+def may_call(origin: str, host: str, allowed: Iterable[str]) -> bool:
+    """Browsers apply no CORS to a WebSocket, so its `Origin` header must be checked here."""
+    is_own = origin.partition("://")[2] == host  # which some clients outside a browser send
+    return is_own or bool({"*", origin} & set(_origins(allowed)))
+
+
+def _origins(allowed: Iterable[str]) -> list[str]:
+    return [_origin(part.strip()) for entry in allowed for part in entry.split(",")]
 
 
 def _origin(entry: str) -> str:

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -40,6 +40,19 @@ log = logging.getLogger(__name__)
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
 
 
+@dataclass
+class Record:
+    """How a request ended."""
+
+    outcome: Outcome = "cancelled"
+    code: str = ""
+
+    def failed(self, error: Exception) -> RequestError:
+        failure = as_request_error(error)
+        self.outcome, self.code = _outcome(failure), f" ({failure.status} {failure.code})"
+        return failure
+
+
 @dataclass(frozen=True)
 class Lifecycle:
     models: ServedModels
@@ -66,33 +79,39 @@ class Lifecycle:
             given if _REQUEST_ID.fullmatch(given) else uuid.uuid4().hex, self.stats
         )
         client = ClientConnection(scope, receive, send, partial(self._reply_headers, tracker))
-        logs.request_id.set(tracker.request_id)
-        outcome: Outcome = "cancelled"
-        code = ""
         with (
             self.drain.working(),
-            tracing.server_span(route.name, headers.get("traceparent", "")) as span,
+            self.recording(route.name, tracker, headers.get("traceparent", "")) as record,
         ):
             try:
                 tracker.key_name = self.keys.check(headers.get("authorization", ""))
                 key_name.set(tracker.key_name)
                 await tasks.first(self._serve(route, client, tracker), self._stop())
-                outcome = "ok"
+                record.outcome = "ok"
             except HungUp:
                 pass
             except Exception as error:
-                failure = _as_request_error(error)
-                outcome, code = _outcome(failure), f" ({failure.status} {failure.code})"
+                failure = record.failed(error)
                 with contextlib.suppress(HungUp):
                     await client.fail(failure)
-            finally:
-                span.set_attributes({"request.id": tracker.request_id, "outcome": outcome})
-                if outcome == "server_error":
-                    span.set_status(StatusCode.ERROR)
-                log.info("%s %s%s in %.3f s", route.name, outcome, code, tracker.end(outcome))
         if client.lingers:
             with contextlib.suppress(HungUp):
                 await client.linger()
+
+    @contextlib.contextmanager
+    def recording(self, name: str, tracker: RequestTracker, traceparent: str) -> Iterator[Record]:
+        """Gives a request its span, and at its end its log line and its metrics."""
+        logs.request_id.set(tracker.request_id)
+        record = Record()
+        with tracing.server_span(name, traceparent) as span:
+            try:
+                yield record
+            finally:
+                outcome = record.outcome
+                span.set_attributes({"request.id": tracker.request_id, "outcome": outcome})
+                if outcome == "server_error":
+                    span.set_status(StatusCode.ERROR)
+                log.info("%s %s%s in %.3f s", name, outcome, record.code, tracker.end(outcome))
 
     async def _serve(self, route: Route, client: ClientConnection, tracker: RequestTracker) -> None:
         with self.output_budget.share() as hold:
@@ -154,7 +173,7 @@ class Lifecycle:
         return headers | {"connection": "close"} if self.drain.begun else headers
 
 
-def _as_request_error(error: Exception) -> RequestError:
+def as_request_error(error: Exception) -> RequestError:
     if isinstance(error, RequestError):
         return error
     log.error("a request failed unexpectedly: %s", logs.without_message(error))

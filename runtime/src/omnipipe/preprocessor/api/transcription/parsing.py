@@ -19,7 +19,7 @@ from omnipipe.preprocessor.output.detokenizer import DetokenizerOptions
 from omnipipe.preprocessor.request import Request, RequestMessage
 from omnipipe.protocol.errors import RequestError
 
-_TOKENS_PER_SECOND = 10
+TOKENS_PER_SECOND = 10
 """Well above the fastest speech, so that no default cuts a transcript short."""
 _LISTS = ("include", "keywords", "languages", "timestamp_granularities")
 
@@ -82,7 +82,7 @@ def parse_transcription(
         max_tokens=form.max_completion_tokens,
         stop=(),
         detokenizer=DetokenizerOptions(reasoning=served.capabilities.reasons),
-        tokens_per_second=_TOKENS_PER_SECOND,
+        tokens_per_second=TOKENS_PER_SECOND,
         split=segmenter,
         prompt_param="file",
         length_advice=_length_advice(form, context),

@@ -1,0 +1,1 @@
+"""A call's requests to the pipeline, and their results as events."""

@@ -1,0 +1,1 @@
+"""From the caller's stream of audio to turns."""
