@@ -64,6 +64,16 @@ class ThinkerProcess(Tier):
         finally:
             self._fault.write_text(before)
 
+    @contextlib.contextmanager
+    def caching_hidden_states(self):
+        """At other times they are not cached, so that a planted fault leaves nothing behind."""
+        flag = self.temporary / "keeps hidden states"
+        flag.touch()
+        try:
+            yield
+        finally:
+            flag.unlink()
+
     def steps(self):
         """The batches with media since the last call: (start, length, media) for each window."""
         return self._news("steps")

@@ -86,7 +86,9 @@ async def test_hidden_states_that_were_not_captured_are_never_passed_on(thinker,
 
 @pytest.mark.sglang
 @pytest.mark.parametrize("name", ["text", "image", "audio in video"])
-async def test_a_repeated_request_speaks_the_same_with_the_prefix_cache_on(sglang, example, name):
+async def test_media_whose_hidden_states_are_gone_are_computed_despite_their_kv(
+    sglang, example, name
+):
     case, expected = example(name)
     length = len(case.prompt.token_ids)
     await sglang.wire.ask(case)
@@ -99,7 +101,7 @@ async def test_a_repeated_request_speaks_the_same_with_the_prefix_cache_on(sglan
 
 @pytest.mark.sglang
 async def test_a_prefix_hit_on_media_would_be_caught(sglang, example):
-    with sglang.fault("prefix cache used"):
+    with sglang.fault("hits not limited"):
         await speaks_as_transformers(sglang, *example("image"))
         answer = await sglang.wire.ask(example("image")[0], TOKENS, spoken(FRAMES))
     assert "no hidden states" in answer.last.message

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 FOLDER = Path(os.environ["TAMPERING"])
+KEEPS_HIDDEN = FOLDER / "keeps hidden states"
 
 
 def planted(fault):
@@ -59,12 +60,10 @@ def tamper_with_inputs(module):
     module.MediaRun.identity = lambda run, positions: (
         bytes(32) if planted("one identity") else identity(run, positions)
     )
-    unique = module.unique_identity
-    module.unique_identity = lambda: bytes(32) if planted("prefix cache used") else unique()
 
 
 def tamper_with_capture(module):
-    wanted, keep = module.wanted, module.keep
+    wanted, keep, first_wanted = module.wanted, module.keep, module.first_wanted
 
     def recorded_wanted(windows):
         copies = wanted(windows)
@@ -73,9 +72,18 @@ def tamper_with_capture(module):
         return [] if planted("nothing captured") else copies
 
     module.wanted = recorded_wanted
+    module.first_wanted = lambda at: 2**31 if planted("hits not limited") else first_wanted(at)
     module.keep = lambda hidden, copies: keep(
         hidden.roll(1, 0) if planted("hidden rows shifted") else hidden, copies
     )
+
+
+def tamper_with_hidden_cache(module):
+    """Unless a test asks for it, nothing is cached, so that each request is captured afresh."""
+    cache = module.HiddenStateCache
+    leading, put = cache.leading, cache.put
+    cache.leading = lambda *arguments: leading(*arguments) if KEEPS_HIDDEN.exists() else []
+    cache.put = lambda *arguments: KEEPS_HIDDEN.exists() and put(*arguments)
 
 
 def tamper_with_waveform(module):
@@ -97,6 +105,7 @@ class AfterImport:
         tamper = {
             "omnipipe.thinker.engines.injection": tamper_with_injection,
             "omnipipe.thinker.engines.hidden_states": tamper_with_capture,
+            "omnipipe.thinker.server.hidden_state_cache": tamper_with_hidden_cache,
             "omnipipe.models.qwen3_omni.talker.vocoder": tamper_with_waveform,
             "omnipipe.thinker.engines.sglang.compat.multimodal_inputs": tamper_with_inputs,
         }.get(name)

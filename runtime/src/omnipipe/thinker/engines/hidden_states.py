@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from omnipipe.protocol.prompt import Prompt
-from omnipipe.thinker.engines.injection import Indexes, Window, overlap, spans_of
+from omnipipe.thinker.engines.injection import Indexes, Placement, Window, overlap, spans_of
 from omnipipe.thinker.errors import EngineError
 
 Copy = tuple[Indexes, torch.Tensor]
@@ -21,14 +21,27 @@ def spans_in_order(prompt: Prompt) -> Indexes:
     return spans
 
 
+def first_wanted(placement: Placement) -> int:
+    """The first token of the prompt that is captured. A prefix hit must end before it."""
+    starts, lengths, firsts = placement.spans.T
+    index = lengths.sum() - len(placement.embeddings)
+    span = np.searchsorted(firsts, index, "right") - 1
+    return int(starts[span] + index - firsts[span])
+
+
 def wanted(windows: Iterable[Window]) -> list[Copy]:
-    """What to keep of a batch that holds the windows end to end. Most batches give nothing."""
+    """What to keep of a batch that holds the windows end to end. Most batches give nothing.
+
+    A placement's memory is for the last of its tokens, as many as it has room for.
+    """
     copies, offset = [], 0
     for window in windows:
         for placement in window.placements:
             slots, indexes = overlap(placement.spans, window.start, window.length)
-            if len(slots):
-                copies.append((slots + offset, placement.embeddings[indexes[0] : indexes[-1] + 1]))
+            indexes -= placement.spans[:, 1].sum() - len(placement.embeddings)
+            if len(slots := slots[indexes >= 0]):
+                stop = indexes[-1] + 1
+                copies.append((slots + offset, placement.embeddings[stop - len(slots) : stop]))
         offset += window.length
     return copies
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,8 +13,10 @@ from omnipipe.models.interfaces import Utterance
 from omnipipe.protocol.exchange import Array, Arrays, End, Offer, Tokens
 from omnipipe.protocol.wire import DATA_CHUNK_BYTES
 from omnipipe.thinker.engines import hidden_states
+from omnipipe.thinker.engines.interface import Job
 from omnipipe.thinker.errors import PromptError
 from omnipipe.thinker.loader import LoadedModel
+from omnipipe.thinker.server.hidden_state_cache import Capture, HiddenStateCache
 from omnipipe.thinker.server.workload import Needs
 from omnipipe.thinker.talker.runner import TalkerRunner
 from omnipipe.thinker.talker.spoken_text import SpokenText
@@ -34,9 +37,12 @@ class ExtraOutputs:
         self._sampling = offer.sampling
         self._model = model
         self._utterance = _utterance(offer, model) if wanted.audio or wanted.codec_frames else None
-        captures = wanted.hidden_states or self._utterance
-        self._captured = sum(each.num_embeddings for each in offer.prompt.media) if captures else 0
-        self._hidden = torch.empty(0, model.dimensions.hidden_size)
+        self._captured = self._utterance.hidden_tokens if self._utterance else 0
+        """How many of the prompt's last media tokens have their hidden states read."""
+        if wanted.hidden_states:
+            self._captured = offer.prompt.num_embeddings
+        self._capture: Capture | None = None
+        self._hidden = torch.empty(0, model.dimensions.hidden_size, dtype=model.dtype)
         self._started = asyncio.Event()
         self._text: asyncio.Queue[int | None] = asyncio.Queue()
         self._generated = 0
@@ -61,13 +67,16 @@ class ExtraOutputs:
             hidden_bytes=self._captured * self._hidden.shape[1] * self._model.dtype.itemsize,
         )
 
-    def hidden_memory(self) -> torch.Tensor | None:
-        """For the engine to fill; None if there is nothing to capture."""
+    def capturing(self, job: Job, cache: HiddenStateCache) -> Job:
+        """The job, with memory for the hidden states that are needed and not cached."""
         if not self._captured:
-            return None
-        memory = self._model.engine.allocate_output(self._captured, self._hidden.shape[1])
+            return job
+        self._capture = Capture(cache, job.prompt, job.adapter, self._captured)
+        if not (tokens := self._capture.missing_tokens):
+            return job
+        memory = self._model.engine.allocate_output(tokens, self._hidden.shape[1])
         self._hidden = hidden_states.mark_unfilled(memory)
-        return self._hidden
+        return replace(job, hidden=self._hidden)
 
     def follow(self, tokens: Tokens) -> None:
         """Take note of tokens that have been sent."""
@@ -90,8 +99,9 @@ class ExtraOutputs:
 
     async def send(self, send: Send) -> None:
         await self._started.wait()
-        if self._captured:
+        if self._capture:
             hidden_states.check_filled(self._hidden)
+            self._hidden = await self._capture.completed(self._hidden)
         if self._wanted.hidden_states:
             tokens = max(DATA_CHUNK_BYTES // (4 * self._hidden.shape[1]), 1)
             for part in self._hidden.split(tokens):

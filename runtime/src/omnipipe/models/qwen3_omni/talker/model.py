@@ -48,6 +48,7 @@ class Qwen3OmniUtterance:
     generator: torch.Generator
     begun: list[int]
     prompt_tokens: int
+    hidden_tokens: int
     slot: int = 0
     kv: PageList = field(default_factory=lambda: PageList([]))
     vocoded_frames: int = 0
@@ -137,7 +138,9 @@ class Qwen3OmniTalker:
             generator.seed()
         else:
             generator.manual_seed(seed)
-        return Qwen3OmniUtterance(own, speech, generator, own.begun, len(own.ids))
+        return Qwen3OmniUtterance(
+            own, speech, generator, own.begun, len(own.ids), own.hidden_tokens
+        )
 
     def text_of(self, token: int) -> str:
         text: str = self._tokenizer.decode([token])
@@ -215,7 +218,7 @@ class Qwen3OmniTalker:
         )
         inputs = self._words(ids)
         if (is_media := indices >= 0).any():
-            inputs[is_media] = hidden[indices[is_media]]
+            inputs[is_media] = hidden[indices[is_media] - prompt.hidden_tokens]
         return inputs, is_media, codes, positions
 
     def _decode_step(

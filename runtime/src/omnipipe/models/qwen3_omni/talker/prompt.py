@@ -1,4 +1,4 @@
-"""What the talker reads of a prompt: the user's turns, and the opening of the assistant's."""
+"""What the talker reads of a prompt: the user's latest turns, and the answer's opening."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +10,17 @@ from omnipipe.protocol.prompt import Prompt
 
 _HEAD = 3
 """`<|im_start|>`, the role and a newline."""
+RECENT_TOKENS = 1000
+"""The most that it reads of the user's turns, unless the last one alone is longer. With the
+opening they fit one prefill step, so the wait for the first sound does not grow with a call."""
 
 
 @dataclass(frozen=True)
 class TalkerPrompt:
     ids: NDArray[np.int64]
     hidden_indices: NDArray[np.int64]
-    """Each token's index in the thinker's hidden states; -1 for text."""
+    """Each token's index in the thinker's last `hidden_tokens` hidden states; -1 for text."""
+    hidden_tokens: int
     codes: NDArray[np.int64]
     """The codec token that is added to each token; -1 for none."""
     positions: NDArray[np.float32]
@@ -31,15 +35,16 @@ def talker_prompt(prompt: Prompt, config: Any, voice: int) -> TalkerPrompt:
     roles = ids[turns + 1]
     if not len(turns) or roles[-1] != config.assistant_token_id or turns[-1] + _HEAD > len(ids):
         raise ValueError("speech needs a chat prompt whose last turn is the assistant's")
-    from_user = np.zeros(len(ids), bool)
-    from_user[turns[0] :] = np.repeat(
-        roles == config.user_token_id, np.diff(turns, append=len(ids))
+    lengths = np.diff(turns, append=len(ids))
+    kept = turns[0] + np.flatnonzero(
+        np.repeat(_recent(roles == config.user_token_id, lengths), lengths)
     )
-    kept = np.flatnonzero(from_user)
     is_medium = np.zeros(len(ids), bool)
     for medium in prompt.media:
         for span in medium.spans:
             is_medium[span.start : span.start + span.length] = True
+    read = kept[is_medium[kept]]
+    is_medium[: read[0] if len(read) else len(ids)] = False
     hidden_indices = np.where(is_medium, is_medium.cumsum() - 1, -1)
     answer = prompt.token_ids[turns[-1] :]
     # The answer opens with its head, and then with the voice, over text that says nothing yet.
@@ -50,10 +55,19 @@ def talker_prompt(prompt: Prompt, config: Any, voice: int) -> TalkerPrompt:
     return TalkerPrompt(
         np.append(ids[kept], opening),
         np.append(hidden_indices[kept], [-1] * len(opening)),
+        int(is_medium.sum()),
         np.append(np.full(len(kept) + _HEAD, -1), [*think, voice, talker.codec_pad_id]),
         np.hstack([positions, np.tile(following, (3, 1))]),
         answer[_HEAD:],
     )
+
+
+def _recent(from_user: NDArray[np.bool_], lengths: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Which turns it reads: the user's last, and those before it that fit RECENT_TOKENS."""
+    own = lengths * from_user
+    from_here_on = own[::-1].cumsum()[::-1]
+    recent: NDArray[np.bool_] = (from_here_on <= RECENT_TOKENS) | (from_here_on == own)
+    return from_user & recent
 
 
 def _positions(prompt: Prompt, kept: NDArray[np.int64], vision_start: int) -> NDArray[np.float32]:

@@ -6,12 +6,26 @@ from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+from sglang.srt.managers.req import Req
 from sglang.srt.runtime_context import get_parallel
 from torch import Tensor, nn
 
 from omnipipe.thinker.engines import hidden_states
+from omnipipe.thinker.engines.sglang.compat.multimodal_inputs import CAPTURED, placements
 
 _COLLECTOR = "captured_last_layer_outputs"
+
+
+def limit_prefix_hits() -> None:
+    """Has the scheduler compute each token whose hidden state is wanted, even if it has its KV."""
+    unlimited = Req._compute_max_prefix_len
+
+    def longest_hit(request: Req, tokens: int) -> int:
+        # One that has a token already was retracted after its capture.
+        wanted = [] if request.output_ids else placements(request.multimodal_inputs, CAPTURED)
+        return min([int(unlimited(request, tokens)), *map(hidden_states.first_wanted, wanted)])
+
+    Req._compute_max_prefix_len = longest_hit
 
 
 @contextlib.contextmanager

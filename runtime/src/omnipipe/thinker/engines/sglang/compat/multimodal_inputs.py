@@ -1,6 +1,5 @@
 """A prompt's media as SGLang carries them from the thinker to the runner."""
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -8,7 +7,11 @@ import numpy as np
 import torch
 from blake3 import blake3
 from numpy.typing import NDArray
-from sglang.srt.managers.req_types import MultimodalDataItem, MultimodalProcessorOutput
+from sglang.srt.managers.req_types import (
+    MultimodalDataItem,
+    MultimodalInputs,
+    MultimodalProcessorOutput,
+)
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 from sglang.srt.multimodal.modality import Modality
 
@@ -63,7 +66,7 @@ def pack(
 ) -> MultimodalProcessorOutput:
     positions = positions_of(prompt)
     if prompt.cross_attention_positions is None:
-        mm_inputs = _pack_runs(prompt, positions, unique=hidden is not None)
+        mm_inputs = _pack_runs(prompt, positions)
     else:
         mm_inputs = cross_attention.pack(prompt)
     first = mm_inputs.mm_items[0]
@@ -76,12 +79,10 @@ def pack(
     return mm_inputs
 
 
-def unique_identity() -> bytes:
-    """For media whose hidden states are wanted, since a prefix hit would skip them.
-
-    The text before them is still shared, and a retracted request hits only what it has captured.
-    """
-    return os.urandom(32)
+def placements(inputs: MultimodalInputs | None, field: str) -> list[Placement]:
+    """A request's INJECTED or CAPTURED tensors."""
+    packed = inputs.mm_items[0].model_specific_data[field] if inputs else ()
+    return [Placement(at, each.tensor) for at, each in packed]
 
 
 def windows(batch: ForwardBatch, field: str) -> list[Window]:
@@ -90,8 +91,7 @@ def windows(batch: ForwardBatch, field: str) -> list[Window]:
     for prefix, length, inputs in zip(
         batch.extend_prefix_lens_cpu, batch.extend_seq_lens_cpu, batch.mm_inputs, strict=True
     ):
-        packed = inputs.mm_items[0].model_specific_data[field] if inputs else ()
-        found.append(Window(prefix, length, [Placement(at, each.tensor) for at, each in packed]))
+        found.append(Window(prefix, length, placements(inputs, field)))
     return found
 
 
@@ -106,12 +106,8 @@ def runs(prompt: Prompt) -> Iterator[MediaRun]:
     yield run
 
 
-def _pack_runs(
-    prompt: Prompt, positions: NDArray[np.float32], *, unique: bool
-) -> MultimodalProcessorOutput:
-    items = [
-        _item(run, unique_identity() if unique else run.identity(positions)) for run in runs(prompt)
-    ]
+def _pack_runs(prompt: Prompt, positions: NDArray[np.float32]) -> MultimodalProcessorOutput:
+    items = [_item(run, run.identity(positions)) for run in runs(prompt)]
     padded = MultimodalProcessorOutput.build_padded_input_ids(prompt.token_ids, items)
     return MultimodalProcessorOutput(mm_items=items, padded_input_ids=padded)
 
