@@ -101,8 +101,8 @@ async def test_media_whose_hidden_states_are_gone_are_computed_despite_their_kv(
 
 @pytest.mark.sglang
 async def test_a_prefix_hit_on_media_would_be_caught(sglang, example):
+    await speaks_as_transformers(sglang, *example("image"))
     with sglang.fault("hits not limited"):
-        await speaks_as_transformers(sglang, *example("image"))
         answer = await sglang.wire.ask(example("image")[0], TOKENS, spoken(FRAMES))
     assert "no hidden states" in answer.last.message
 
@@ -156,7 +156,15 @@ async def test_the_talker_reads_up_to_the_stop_token_in_any_voice(thinker, speec
     expected.check(await thinker.wire.ask(case, TOKENS, offer, stop_token_ids=(stop,)))
 
 
-@pytest.mark.parametrize(("calls", "heard"), [("many", "So!Done"), ("one", "So!")])
+@pytest.mark.parametrize(
+    ("thinker", "calls", "heard"),
+    [
+        ("transformers", "many", "So!Done"),
+        ("transformers", "one", "So!"),
+        pytest.param("sglang", "one", "So!", marks=pytest.mark.sglang),
+    ],
+    indirect=["thinker"],
+)
 async def test_calls_and_reasoning_sound_as_if_they_had_not_been_written(
     thinker, example, calls, heard
 ):

@@ -116,6 +116,8 @@ class Utterance(Protocol):
     speech: Speech
     prompt_tokens: int
     """The length of the talker's own prompt."""
+    hidden_tokens: int
+    """It reads hidden states only among this many of the prompt's last media tokens."""
     begun: list[int]
     """The tokens of the answer that are already in the prompt."""
 
@@ -153,7 +155,7 @@ class Talker(Protocol[U]):
     def prefill(self, utterances: Sequence[U], hidden: Sequence[Tensor]) -> list[bool]:
         """Read a bounded number of prompt tokens, in order. Says which prompts are now done.
 
-        `hidden` has the thinker's hidden states at the media of each.
+        `hidden` has the thinker's hidden states at the media of each, or at least the last ones.
         """
 
     def step(

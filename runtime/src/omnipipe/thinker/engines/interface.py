@@ -64,7 +64,7 @@ class Job:
     """Each medium's embeddings by its key, in memory from `Engine.allocate`."""
     hidden: torch.Tensor | None = None
     """Memory from `Engine.allocate_output`. The engine fills it with the hidden states of the
-    prompt's media tokens before it yields Started."""
+    prompt's last media tokens, as many as fit, before it yields Started."""
     adapter: str = ""
     """The id of a loaded adapter, which no other load ever has; empty for the base model."""
 

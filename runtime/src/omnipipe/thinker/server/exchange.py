@@ -205,7 +205,8 @@ class Exchange:
             await self._follow(claim)
         encoded = time.perf_counter()
         embeddings = {key: encoding.embeddings for key, encoding in claim.encodings.items()}
-        job = Job(offer.prompt, offer.sampling, embeddings, extras.hidden_memory(), adapter)
+        job = Job(offer.prompt, offer.sampling, embeddings, adapter=adapter)
+        job = extras.capturing(job, self._thinker.hidden_states)
         text = self._write(job, slot, extras, (accepted, arrived, encoded))
         return extras.end(await both(text, extras.send(self._send)))
 

@@ -20,6 +20,7 @@ from omnipipe.thinker.grammar.checker import GrammarChecker
 from omnipipe.thinker.hardware import is_out_of_memory
 from omnipipe.thinker.loader import LoadedModel
 from omnipipe.thinker.memory.reserve import blank
+from omnipipe.thinker.server.hidden_state_cache import HiddenStateCache
 from omnipipe.thinker.server.priority import Priority
 from omnipipe.thinker.server.workload import Needs, Workload
 from omnipipe.thinker.watchdog import StepThread
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _STALL_CHECK_SECONDS = 0.25
 _HIDDEN_SHARE = 4
-"""Hidden states may take a quarter as much memory again as the embedding cache."""
+"""Hidden states in use, and their cache, may each take a quarter of the embedding cache's size."""
 
 
 class ThinkerState:
@@ -55,6 +56,7 @@ class ThinkerState:
             speech_tokens=model.speaker.room_tokens if model.speaker else 0,
             hidden_bytes=settings.embedding_cache_bytes // _HIDDEN_SHARE,
         )
+        self.hidden_states = HiddenStateCache(room.hidden_bytes)
         self.workload = Workload(engine, settings.max_requests, room, instruments)
         self.adapters = AdapterRegistry(
             model.adapter_list,
