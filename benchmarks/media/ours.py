@@ -1,7 +1,7 @@
 """The preprocessor's stages from a file's bytes to the wire, in one process."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from blake3 import blake3
@@ -12,10 +12,11 @@ from omnipipe.media.cost import FIXED
 from omnipipe.media.probes import PdfProbe
 from omnipipe.media.time_range import ALL, TimeRange
 from omnipipe.models.registry import planner_for
+from omnipipe.preprocessor.workers import sending
 from omnipipe.prompt.conversation import Attachment, Plan, Turn
 from omnipipe.prompt.planner import Planner
 from omnipipe.protocol import wire
-from omnipipe.protocol.exchange import Data, Offer
+from omnipipe.protocol.exchange import Offer
 from omnipipe.protocol.prompt import Kind, Sampling
 from omnipipe.protocol.settings import MediaLimits, MediaOptions, ModelSettings
 from testbed import tiny
@@ -56,14 +57,12 @@ def plan(
     return planner(checkpoint).plan([Turn("user", (attachment,))], None, 1)
 
 
-def messages(path: Path, planned: Plan) -> Iterator[bytearray]:
+def messages(path: Path, planned: Plan) -> Iterator[bytes | bytearray | memoryview]:
     yield wire.encode(Offer("", "", "", planned.prompt, Sampling(planned.max_tokens)))
     for decoding in planned.decodings:
-        for array in reading.decode(path, decoding.target, LIMITS):  # type: ignore[arg-type]
-            content = array.data.cast("B")
-            for start in range(0, len(content), wire.DATA_CHUNK_BYTES):
-                chunk = content[start : start + wire.DATA_CHUNK_BYTES]
-                yield wire.encode(Data(decoding.medium.key, chunk))
+        decode = partial(reading.decode, path, decoding.target, LIMITS)  # type: ignore[arg-type]
+        for turn in sending.turns(sending.in_order(decode, decoding.medium.key, 0)):
+            yield from (each for data in turn for each in (wire.head_of(data), data.chunk))
 
 
 def send(path: Path, kind: Kind, checkpoint: str = CHECKPOINT) -> int:

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import socket
 
 import pytest
 from hypothesis import given
@@ -26,7 +27,7 @@ prompts = st.builds(
 )
 samplings = st.builds(Sampling, sizes, temperature=st.floats(0, 2), seed=st.none() | indices)
 to_thinker = st.builds(Offer, st.text(), st.text(), st.text(), prompts, samplings) | st.builds(
-    Data, keys, st.binary().map(memoryview)
+    Data, keys, st.integers(0, 2**40), st.binary().map(memoryview)
 )
 to_preprocessor = st.one_of(
     st.builds(Accepted, st.lists(keys).map(tuple)),
@@ -53,6 +54,28 @@ def test_messages_arrive_as_sent(there, back):
     assert wire.decode(body(back), wire.TO_PREPROCESSOR) == back
 
 
+@given(keys, st.integers(0, 2**40), st.binary())
+def test_a_head_and_its_chunk_make_a_message(key, offset, chunk):
+    data = Data(key, offset, memoryview(chunk))
+    frame = wire.head_of(data) + chunk
+    assert int.from_bytes(frame[:4]) == len(frame) - 4
+    assert wire.decode(frame[4:], wire.TO_THINKER) == data
+
+
+async def test_a_connection_is_not_lent_again_after_a_turn_that_failed():
+    ours, theirs = socket.socketpair()
+    with theirs:
+        connection = wire.Connection(*await asyncio.open_connection(sock=ours), wire.TO_THINKER)
+        async with connection.lent() as descriptor:
+            assert descriptor == ours.fileno()
+        with pytest.raises(EOFError):
+            async with connection.lent():
+                raise EOFError
+        with pytest.raises(wire.WireError):
+            await connection.lent().__aenter__()
+        connection.abort()
+
+
 @given(to_thinker, st.data())
 def test_a_damaged_message_is_a_valid_one_or_a_wire_error(message, data):
     damaged = bytearray(body(message))
@@ -70,7 +93,8 @@ def test_a_damaged_message_is_a_valid_one_or_a_wire_error(message, data):
         Offer("", "", "", Prompt([-1]), Sampling(1)),
         Offer("", "", "", Prompt([1]), Sampling(-1)),
         Offer("", "", "", Prompt([1]), Sampling(1, temperature=float("nan"))),
-        Data(b"short", memoryview(b"")),
+        Data(b"short", 0, memoryview(b"")),
+        Data(bytes(32), -1, memoryview(b"")),
         End("stop"),
     ],
 )

@@ -85,7 +85,7 @@ class Call:
     async def send(self, key, start=0, stop=None, chunk_bytes=50_001):
         data = memoryview(self.question.data[key])[start:stop]
         for at in range(0, len(data), chunk_bytes):
-            await self.connection.send(Data(key, data[at : at + chunk_bytes]))
+            await self.connection.send(Data(key, start + at, data[at : at + chunk_bytes]))
 
     async def send_missing(self):
         for key in self.reply.missing:

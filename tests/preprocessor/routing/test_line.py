@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import itertools
 import socket
+from functools import partial
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from omnipipe.preprocessor.routing import generation, router
@@ -12,9 +15,12 @@ from omnipipe.preprocessor.routing.discovery import ThinkerDiscovery
 from omnipipe.preprocessor.routing.supply import Supply
 from omnipipe.preprocessor.stats import Stats
 from omnipipe.preprocessor.tracker import RequestTracker
+from omnipipe.preprocessor.workers import sending
+from omnipipe.preprocessor.workers.pool import Pool
+from omnipipe.preprocessor.workers.scheduler import Cost, PoolCapacity
 from omnipipe.protocol import wire
 from omnipipe.protocol.errors import RequestError
-from omnipipe.protocol.exchange import Accepted, Busy, Data, Failed, NotCached, Offer
+from omnipipe.protocol.exchange import Accepted, Busy, Failed, NotCached, Offer
 from omnipipe.protocol.prompt import Prompt, Sampling
 
 KEY = bytes(32)
@@ -131,10 +137,14 @@ async def test_a_thinker_that_takes_no_data_is_given_up(monkeypatch):
         def try_reserve(self, keys=None):
             return True
 
-        async def start(self, keys, send):
-            while True:
-                await send(Data(KEY, memoryview(bytes(wire.DATA_CHUNK_BYTES))))
+        async def start(self, keys, outlet):
+            call = partial(sending.in_order, partial(itertools.repeat, np.zeros(2**20)), KEY, 0)
+            reservation = await pool.reserve(Cost(1, 1), 0)
+            with contextlib.ExitStack() as held:
+                held.callback(reservation.release)
+                await pool.stream(call, reservation, outlet, pool.clock())
 
+    pool = Pool(PoolCapacity(1, 10), 60, Stats())
     supply = Endless({}, None, Stats())
     async with routing(lambda _: Accepted((KEY,))) as line:
         with pytest.raises(RequestError, match=r"3 tries .* took no data"):

@@ -176,7 +176,7 @@ async def test_a_request_that_joins_a_failed_encoding_gets_its_error(arrived):
     async with local() as here:
         with here.thinker.cache.claim([medium]) as first:
             if arrived:
-                first.feed(medium.key, memoryview(question.data[medium.key]))
+                first.feed(medium.key, 0, memoryview(question.data[medium.key]))
             first.encodings[medium.key].fail(EngineError("planted"))
             late = await asyncio.wait_for(here.wire.ask(question), 30)
         assert late.last == Failed("engine_error", "planted")

@@ -49,7 +49,8 @@ async def test_segments_are_encoded_as_they_arrive():
 @pytest.mark.parametrize(
     ("frames", "cuts"), [(10, [10]), (1599, [1599]), (1600, [800, 800]), (2410, [800, 800, 810])]
 )
-async def test_segments_give_the_embeddings_of_the_whole_medium(frames, cuts):
+@pytest.mark.parametrize("order", [range(7), (6, 3, 0, 5, 1, 4, 2)], ids=["in order", "shuffled"])
+async def test_segments_give_the_embeddings_of_the_whole_medium(frames, cuts, order):
     data = torch.randn(frames, 128, generator=torch.Generator().manual_seed(0))
     async with local() as here:
         encoders = here.thinker.model.encoders
@@ -57,8 +58,10 @@ async def test_segments_give_the_embeddings_of_the_whole_medium(frames, cuts):
     medium = Medium(bytes(32), "audio", (frames, 128), (Span(0, len(whole), 0),))
     encoding = Encoding(medium, encoders, torch.empty_like(whole), lambda: None)
     chunks = np.array_split(data.numpy().view(np.uint8).ravel(), 7)
-    segments = [segment for chunk in chunks for segment in encoding.feed(memoryview(chunk))]
-    assert [len(segment.data) for segment in segments] == cuts
+    offsets = np.cumsum([0, *map(len, chunks)]).tolist()
+    segments = [each for at in order for each in encoding.feed(offsets[at], chunks[at].data)]
+    assert encoding.arrived
+    assert sorted(len(segment.data) for segment in segments) == cuts
     for segment in segments:
         segment.embeddings.copy_(encoders.encode("audio", [segment.data])[0])
     torch.testing.assert_close(encoding.embeddings, whole, atol=1e-4, rtol=0)

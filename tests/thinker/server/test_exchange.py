@@ -13,7 +13,17 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from omnipipe.pod import tracing
 from omnipipe.protocol import wire
 from omnipipe.protocol.errors import StartError
-from omnipipe.protocol.exchange import Accepted, Busy, Data, End, Failed, Need, Offer, Started
+from omnipipe.protocol.exchange import (
+    MOST_GAPS,
+    Accepted,
+    Busy,
+    Data,
+    End,
+    Failed,
+    Need,
+    Offer,
+    Started,
+)
 from omnipipe.protocol.prompt import Medium, Prompt, Sampling, Span
 from omnipipe.thinker.server import exchange
 from testbed.stack import free_port
@@ -100,8 +110,8 @@ async def test_wrong_data_fails_its_request_and_caches_nothing():
     question = picture()
     key, data = key_of(question), question.data[key_of(question)]
     wrong = {
-        "more data came": Data(key, memoryview(data + b"!")),
-        "not asked for": Data(b"z" * 32, memoryview(data)),
+        "more data came": Data(key, 0, memoryview(data + b"!")),
+        "not asked for": Data(b"z" * 32, 0, memoryview(data)),
         "Offer came in place of Data": Offer("", "", "", TEXT.prompt, Sampling(1)),
     }
     async with local() as here:
@@ -113,10 +123,23 @@ async def test_wrong_data_fails_its_request_and_caches_nothing():
         assert here.holds_nothing()
 
 
+@pytest.mark.parametrize(
+    ("offsets", "cause"),
+    [((0, 0), "came twice"), ((8, 5), "came twice"), (range(8, 8 * MOST_GAPS + 1, 8), "gaps")],
+)
+async def test_data_that_overlaps_or_is_too_scattered_fails_its_request(offsets, cause):
+    question = picture()
+    async with local() as here, here.wire.offer(question) as call:
+        for offset in offsets:
+            await call.send(key_of(question), offset, offset + 4)
+        assert cause in (await call.receive()).message
+        assert here.holds_nothing()
+
+
 async def test_a_failure_reaches_a_peer_that_is_still_sending():
     question = picture(1024)
     async with local() as here, here.wire.offer(question) as call:
-        await call.connection.send(Data(b"z" * 32, memoryview(b"")))
+        await call.connection.send(Data(b"z" * 32, 0, memoryview(b"")))
         await call.send_missing()
         assert "not asked for" in (await call.receive()).message
 

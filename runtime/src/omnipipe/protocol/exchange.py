@@ -17,6 +17,9 @@ from msgspec import Meta, Struct
 
 from omnipipe.protocol.prompt import Index, Key, Outputs, Prompt, Sampling
 
+MOST_GAPS = 17
+"""Each worker that decodes a part of a video leaves a gap, and the parts not begun leave one."""
+
 
 class WireMessage(Struct, frozen=True, tag=True, omit_defaults=True):
     pass
@@ -50,9 +53,10 @@ class Hello(WireMessage, frozen=True):
 
 
 class Data(WireMessage, frozen=True):
-    """The next bytes of a medium. Each medium's come in order; different media interleave."""
+    """Bytes of a medium. Each comes once, in any order that leaves at most MOST_GAPS gaps."""
 
     key: Key
+    offset: Annotated[int, Meta(ge=0)]
     chunk: memoryview
 
 

@@ -5,11 +5,13 @@ that many bytes of MessagePack.
 """
 
 import asyncio
-from typing import Generic, TypeVar
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
-from omnipipe.protocol.exchange import Hello, Offer, ToPreprocessor, ToThinker, WireMessage
+from omnipipe.protocol.exchange import Data, Hello, Offer, ToPreprocessor, ToThinker, WireMessage
 
 VERSION = 2
 MAGIC = b"\x89OMNI"
@@ -19,6 +21,7 @@ PREAMBLE = MAGIC + bytes([VERSION])
 MAX_MESSAGE_BYTES = 32 * 1024**2
 DATA_CHUNK_BYTES = 1024**2
 _HEADER_BYTES = 4
+_EMPTY_BINARY, _LONG_BINARY = b"\xc4\0", b"\xc6"
 
 M = TypeVar("M", bound=WireMessage)
 
@@ -38,11 +41,22 @@ def encode(message: WireMessage) -> bytearray:
     return frame
 
 
-def decode(body: bytes, decoder: msgspec.msgpack.Decoder[M]) -> M:
+def head_of(data: Data) -> bytes:
+    """What precedes the chunk in its message, so that the chunk can be sent without a copy."""
+    fields = _encoder.encode(Data(data.key, data.offset, memoryview(b"")))
+    head = fields.removesuffix(_EMPTY_BINARY) + _LONG_BINARY + len(data.chunk).to_bytes(4)
+    return (len(head) + len(data.chunk)).to_bytes(_HEADER_BYTES) + head
+
+
+def decode(body: bytes | memoryview, decoder: msgspec.msgpack.Decoder[M]) -> M:
     try:
         return decoder.decode(body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise WireError(f"malformed message: {error}") from error
+
+
+class Reader(Protocol):
+    async def readexactly(self, count: int, /) -> bytes | memoryview: ...
 
 
 class Connection(Generic[M]):
@@ -50,13 +64,15 @@ class Connection(Generic[M]):
 
     def __init__(
         self,
-        reader: asyncio.StreamReader,
+        reader: Reader,
         writer: asyncio.StreamWriter,
         decoder: msgspec.msgpack.Decoder[M],
     ) -> None:
         self._reader = reader
         self._writer = writer
         self._decoder = decoder
+        self._turns = asyncio.Lock()
+        self._torn = False
 
     async def receive(self) -> M:
         try:
@@ -72,6 +88,21 @@ class Connection(Generic[M]):
             raise WireError("the connection closed")
         self._writer.write(encode(message))
         await self._writer.drain()
+
+    @contextlib.asynccontextmanager
+    async def lent(self) -> AsyncIterator[int]:
+        """The socket's descriptor, for another process to write whole messages to, in its turn.
+
+        A turn that fails may leave half a message. The next sender's bytes would complete that, and
+        be cached as another medium's pixels, so there is no next turn.
+        """
+        async with self._turns:
+            if self._torn or self._writer.is_closing():
+                raise WireError("the connection closed")
+            assert not self._writer.transport.get_write_buffer_size()
+            self._torn = True
+            yield self._writer.get_extra_info("socket").fileno()
+            self._torn = False
 
     async def open_with(self, message: Offer | Hello) -> None:
         """In one write with the preamble, which wakes the thinker once."""

@@ -1,6 +1,7 @@
 """Video: what a file shows, and its frames at planned times."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import groupby, repeat
 
 import av
@@ -8,7 +9,7 @@ import av
 from omnipipe.media.ffmpeg.containers import audio_track, is_still, packet_bytes, packets
 from omnipipe.media.ffmpeg.scaling import PartScaler
 from omnipipe.media.fitting import padded
-from omnipipe.media.orientation import Pixels, orientation_of
+from omnipipe.media.orientation import Orientation, Pixels, orientation_of
 from omnipipe.media.probes import Source, VideoProbe
 from omnipipe.media.refusals import allowed_shortfall, check_duration, invalid
 from omnipipe.media.targets import VideoTarget
@@ -17,6 +18,9 @@ from omnipipe.media.video.excerpts import scan, survey, window
 from omnipipe.media.video.seeking import Player, find_frames, open_player
 from omnipipe.media.video.timeline import Timeline, VideoScan
 from omnipipe.protocol.settings import MediaLimits
+
+Finder = Callable[[Sequence[int]], Iterator[av.VideoFrame]]
+"""Gives the frames of the packets with these numbers."""
 
 # References, frames waiting for their turn, and the decoder's tables for each.
 FRAMES_HELD = {"h264": 24, "hevc": 24, "vvc": 24}
@@ -73,12 +77,22 @@ def timeline_of(source: Source, limits: MediaLimits, excerpt: Excerpt | None = N
 def decode(source: Source, target: VideoTarget, limits: MediaLimits) -> Iterator[Pixels]:
     timeline = timeline_of(source, limits, target.excerpt)
     check_reach(target, timeline.seconds)
-    runs = [(number, len(list(run))) for number, run in groupby(timeline.on_show(target.times))]
-    frames = find_frames(source, timeline, [number for number, _ in runs], limits)
+    find = partial(find_frames, source, timeline, limits=limits)
+    yield from fitted(find, timeline.on_show(target.times), target)
+
+
+def fitted(
+    find: Finder,
+    numbers: Sequence[int],
+    target: VideoTarget,
+    orientation: Orientation | None = None,
+) -> Iterator[Pixels]:
+    """The frames of these packets, which may repeat. By default all are turned as the first."""
+    runs = [(number, len(list(run))) for number, run in groupby(numbers)]
     fit, scale = target.fit, None
-    for frame, (_, repeats) in zip(frames, runs, strict=True):
+    for frame, (_, repeats) in zip(find([number for number, _ in runs]), runs, strict=False):
+        orientation = orientation or orientation_of(frame)
         if scale is None:
-            orientation = orientation_of(frame)
             size = orientation.size(*fit.inner(target.width, target.height))
             scale = PartScaler(*size, target.filter, orientation.stored(fit.crop))
         yield from repeat(padded(orientation.upright(scale(frame)), fit), repeats)

@@ -172,17 +172,26 @@ def find_frames(
 ) -> Iterator[av.VideoFrame]:
     """The frame of each of these packets, which are distinct and in the order shown."""
     found = 0
-    if timeline.stamped:
-        with open_player(source, limits, timeline.sought) as player:
-            for frame in _skimming(player, timeline, numbers):
-                if frame.pts != numbers[found]:
-                    break
-                yield frame
-                if (found := found + 1) == len(numbers):
-                    return
+    for frame in skim_frames(source, timeline, numbers, limits):
+        yield frame
+        found += 1
+    if found == len(numbers):
+        return
     # The file's index or flags have misled us, or a frame is damaged: leave nothing out.
     with open_player(source, limits, timeline.sought) as player:
         yield from _playing(player, timeline, numbers[found:])
+
+
+def skim_frames(
+    source: Source, timeline: Timeline, numbers: Sequence[int], limits: MediaLimits
+) -> Iterator[av.VideoFrame]:
+    """As `find_frames`, up to the first frame that decoding from its keyframe does not give."""
+    if timeline.stamped:
+        with open_player(source, limits, timeline.sought) as player:
+            for number, frame in zip(numbers, _skimming(player, timeline, numbers), strict=False):
+                if frame.pts != number:
+                    return
+                yield frame
 
 
 def _skimming(
@@ -192,6 +201,10 @@ def _skimming(
     wanted = set(numbers)
     skippable = player.decoder.name in SKIPPABLE
     _expect_reordering(player, timeline)
+    if skippable and timeline.keyframes[timeline.entry(min(wanted))] > 1:
+        # Only the first packet names the encoder, some of whose faults the decoder must copy.
+        player.decoder.skip_frame = "ALL"
+        player.decode(player.read())
     for number in sorted(wanted):
         entry = timeline.entry(number)
         if timeline.keyframes[entry] > player.next:

@@ -13,7 +13,6 @@ from omnipipe.preprocessor.tracker import RequestTracker
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.exchange import (
     Arrays,
-    Data,
     End,
     Failed,
     Need,
@@ -96,10 +95,11 @@ async def generating(
 
 
 async def _hand_over(assignment: Assignment, supply: Supply, tracker: RequestTracker) -> Started:
-    async def send_data(data: Data) -> None:
+    @contextlib.asynccontextmanager
+    async def outlet(_: int) -> AsyncIterator[int]:
         try:
-            async with asyncio.timeout(STALL_SECONDS):
-                await assignment.connection.send(data)
+            async with assignment.connection.lent() as descriptor, asyncio.timeout(STALL_SECONDS):
+                yield descriptor
         except TimeoutError:
             raise TimeoutError(f"it took no data for {STALL_SECONDS:g} s") from None
 
@@ -108,7 +108,7 @@ async def _hand_over(assignment: Assignment, supply: Supply, tracker: RequestTra
             raise _NoWorkerError
         # A thinker that hangs up may have said why, which the loop below will read.
         with tracker.stage("decode"), contextlib.suppress(ConnectionError):
-            await supply.start(keys, send_data)
+            await supply.start(keys, outlet)
 
     try:
         async with asyncio.TaskGroup() as senders:

@@ -5,22 +5,21 @@ can be sent at once. So a request that waits for a worker holds nothing on any t
 """
 
 import asyncio
+import contextlib
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from omnipipe.pod import tasks
 from omnipipe.preprocessor.stats import Stats
+from omnipipe.preprocessor.workers import sending
 from omnipipe.preprocessor.workers.media_reader import DecodeJob
-from omnipipe.preprocessor.workers.pool import Pool, Reservation
+from omnipipe.preprocessor.workers.pool import Outlet, Pool, Reservation
 from omnipipe.preprocessor.workers.scheduler import Cost
+from omnipipe.preprocessor.workers.sharing import releasing, send_in_parts, share
 from omnipipe.protocol.errors import blaming
-from omnipipe.protocol.exchange import Data
 from omnipipe.protocol.prompt import Kind
-
-Send = Callable[[Data], Awaitable[None]]
 
 
 @dataclass(frozen=True)
@@ -77,46 +76,34 @@ class Supply:
             self._reservation.release()
         self._reservation, self.sendable = None, ()
 
-    def start(self, keys: Iterable[bytes], send: Send) -> "asyncio.Task[None]":
+    def start(self, keys: Iterable[bytes], outlet: Outlet) -> "asyncio.Task[None]":
         """Decode and send these media. The task takes the reservation over."""
         reservation, self._reservation, self.sendable = self._reservation, None, ()
         assert reservation
-        return _releasing(asyncio.create_task(self._send(keys, reservation, send)), reservation)
+        sharing = share(
+            deque(keys),
+            partial(self._decode, outlet),
+            reservation,
+            lambda key: self._pool.try_reserve(self._cost([key])),
+        )
+        return releasing(asyncio.create_task(sharing), reservation)
 
-    async def _send(self, keys: Iterable[bytes], reserved: Reservation, send: Send) -> None:
-        """The reserved worker takes the media in turn. Workers that nobody waits for help it."""
-        pending = deque(keys)
+    async def _decode(self, outlet: Outlet, key: bytes, reservation: Reservation) -> None:
+        medium, pool, offset = self._media[key], self._pool, 0
 
-        def find_help() -> None:
-            while pending and (spare := self._pool.try_reserve(self._cost([pending[0]]))):
-                _releasing(group.create_task(help_with(pending.popleft(), spare)), spare)
-
-        async def help_with(key: bytes, spare: Reservation) -> None:
-            await self._decode(key, spare, send)
-            spare.release()
-            find_help()
-
-        try:
-            async with asyncio.TaskGroup() as group:
-                while pending:
-                    key = pending.popleft()
-                    find_help()
-                    await self._decode(key, reserved, send)
-                reserved.release()
-        except ExceptionGroup as failures:
-            raise tasks.first_of(failures) from None
-
-    async def _decode(self, key: bytes, reservation: Reservation, send: Send) -> None:
-        medium = self._media[key]
-
-        async def forward(chunk: bytes) -> None:
-            await send(Data(key, memoryview(chunk)))
-            self._stats.wire_bytes.labels(medium.kind).inc(len(chunk))
+        @contextlib.asynccontextmanager
+        async def counted(size: int) -> AsyncIterator[int]:
+            async with outlet(size) as descriptor:
+                self._stats.wire_bytes.labels(medium.kind).inc(size)
+                yield descriptor
 
         with blaming(medium.place):
+            if await send_in_parts(pool, medium.jobs[0], key, reservation, counted):
+                return
             for job in medium.jobs:
-                call = partial(job.decode, await job.file.source())
-                await self._pool.stream(call, reservation, forward)
+                decode = partial(job.decode, await job.file.source())
+                call = partial(sending.in_order, decode, key, offset)
+                offset += await pool.stream(call, reservation, counted, pool.clock())
 
     def _is_fetched(self, key: bytes) -> bool:
         return all(job.file.is_fetched for job in self._media[key].jobs)
@@ -124,9 +111,3 @@ class Supply:
     def _cost(self, keys: Iterable[bytes]) -> Cost:
         costs = [job.cost for key in keys for job in self._media[key].jobs]
         return Cost(sum(cost.seconds for cost in costs), max(cost.memory for cost in costs))
-
-
-def _releasing(task: "asyncio.Task[None]", reservation: Reservation) -> "asyncio.Task[None]":
-    """A task that is cancelled before it starts would run no `finally` of its own."""
-    task.add_done_callback(lambda _: reservation.release())
-    return task

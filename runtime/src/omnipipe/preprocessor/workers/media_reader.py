@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
+
+from numpy.typing import NDArray
 
 from omnipipe.media import reading
 from omnipipe.media.audio.landmarks import excerpt_of
@@ -15,11 +17,13 @@ from omnipipe.media.probes import AudioProbe, ImageProbe, Probe, Source, VideoPr
 from omnipipe.media.reading import Content, SourceProbe
 from omnipipe.media.targets import AudioTarget, ImageTarget, Target, VideoTarget
 from omnipipe.media.time_range import ALL, TimeRange
+from omnipipe.media.video import parts
 from omnipipe.pod.lru import LRUCache
 from omnipipe.preprocessor.fetch.files import File
 from omnipipe.preprocessor.stats import Stats
 from omnipipe.preprocessor.workers.pool import Pool
 from omnipipe.preprocessor.workers.scheduler import Cost
+from omnipipe.preprocessor.workers.sending import GATHERED_BYTES
 from omnipipe.protocol.settings import MediaLimits
 from omnipipe.protocol.units import MiB
 
@@ -28,6 +32,9 @@ _Key = tuple[bytes, Content, TimeRange]
 
 _REMEMBERED_PROBES = 65_536
 _PROBE_MEMORY = 32 * MiB
+_DIVISIBLE_SECONDS = 0.25
+_DIVISIBLE_FRAMES = 1_000_000
+"""A divided video's timeline passes through this process, at 16 bytes a frame."""
 
 # Rough speeds of one core. They only tell brief jobs from long ones and weigh the backlog.
 _SCANNED_BYTES_A_SECOND = 100e6
@@ -39,9 +46,11 @@ _SOUND_SECONDS_A_SECOND = 300
 @dataclass(frozen=True)
 class DecodeJob:
     file: File
-    decode: Callable[[Source], Iterator[object]]
-    """Runs in a worker, and yields arrays."""
+    decode: Callable[[Source], Iterator[NDArray[Any]]]
+    """Runs in a worker."""
     cost: Cost
+    divide: Callable[..., parts.Division | None] | None = None
+    """For a video that may be worth several workers. It takes the source, and `workers`."""
 
 
 class MediaReader:
@@ -88,7 +97,16 @@ class MediaReader:
     ) -> DecodeJob:
         page = probe.page if isinstance(probe, ImageProbe) else None
         decode = partial(reading.decode, target=target, limits=self.limits, page=page)
-        return DecodeJob(file, decode, Cost(_seconds(probe, target), peak_memory(probe, target)))
+        cost = Cost(_seconds(probe, target), peak_memory(probe, target) + GATHERED_BYTES)
+        if (
+            isinstance(target, VideoTarget)
+            and isinstance(probe, VideoProbe)
+            and cost.seconds >= _DIVISIBLE_SECONDS
+            and probe.frames <= _DIVISIBLE_FRAMES
+        ):
+            divide = partial(parts.divide, target=target, limits=self.limits)
+            return DecodeJob(file, decode, cost, divide)
+        return DecodeJob(file, decode, cost)
 
     async def _run_within(
         self, call: Callable[[int, Source], T | int], file: File, seconds: float

@@ -1,13 +1,15 @@
 """Runs calls in worker processes. One that dies, overruns or is cancelled takes only its own."""
 
 import asyncio
+import contextlib
 import logging
 import multiprocessing
 import os
 import pickle
 import socket
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from typing import TypeVar
@@ -18,18 +20,21 @@ from omnipipe.preprocessor.workers import worker as child
 from omnipipe.preprocessor.workers.scheduler import Cost, PoolCapacity, load, startable
 from omnipipe.preprocessor.workers.worker import HEADER, MessageKind
 from omnipipe.protocol.errors import RequestError, over_limit
-from omnipipe.protocol.units import format_bytes
-from omnipipe.protocol.wire import DATA_CHUNK_BYTES
+from omnipipe.protocol.exchange import Data
+from omnipipe.protocol.units import MiB, format_bytes
+from omnipipe.protocol.wire import WireError
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Sink = Callable[[bytes], Awaitable[None]]
+Outlet = Callable[[int], AbstractAsyncContextManager[int]]
+"""Lends the descriptor of a thinker's connection, for sending so many bytes of media."""
 
 # Workers fork from a server that has imported these, so replacing one takes milliseconds.
 _PRELOADED = [
     "omnipipe.cli.main",  # multiprocessing runs the `omnipipe` script's imports in each worker
     "omnipipe.media.reading",
+    "omnipipe.media.video.parts",
     "omnipipe.preprocessor.api.routes",
     "omnipipe.preprocessor.output.strict_tools",
     child.__name__,
@@ -39,6 +44,7 @@ _PRELOADED = [
 @dataclass(frozen=True)
 class _Worker:
     process: BaseProcess
+    socket: socket.socket
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
 
@@ -57,6 +63,13 @@ def _end(process: BaseProcess) -> None:
     process.kill()
     loop = asyncio.get_running_loop()
     loop.add_reader(process.sentinel, reap)
+
+
+@dataclass
+class Clock:
+    """What is left of the time for one job. The parts of a video share it."""
+
+    seconds: float
 
 
 class Reservation(Waiter):
@@ -95,20 +108,36 @@ class Pool:
         while self._idle:
             self._idle.pop().kill()
 
+    @property
+    def idle_workers(self) -> int:
+        """Those that nobody waits for, less the process that is kept for brief jobs."""
+        return 0 if self._waiting else max(0, self.capacity.workers - len(self._running))
+
+    def clock(self) -> Clock:
+        return Clock(self._timeout)
+
     async def run(self, call: Callable[[], T], cost: Cost) -> T:
         reservation = await self.reserve(cost, time.monotonic())
         try:
-            result: T = pickle.loads(await self._call(call, None))
+            return await self.call(call, reservation, self.clock())
         finally:
             reservation.release()
+
+    async def call(self, call: Callable[[], T], reservation: Reservation, clock: Clock) -> T:
+        assert reservation.cost in self._running
+        result: T = pickle.loads((await self._call(call, clock, None))[0])
         return result
 
     async def stream(
-        self, call: Callable[[], Iterator[object]], reservation: Reservation, sink: Sink
-    ) -> None:
-        """Give `sink` the bytes of the arrays that `call` yields, as they come."""
+        self,
+        call: Callable[[], Iterator[Data]],
+        reservation: Reservation,
+        outlet: Outlet,
+        clock: Clock,
+    ) -> int:
+        """The worker sends what `call` yields, as it comes. Returns how many bytes of media."""
         assert reservation.cost in self._running
-        await self._call(call, sink)
+        return (await self._call(call, clock, outlet))[1]
 
     def check_fits(self, cost: Cost) -> None:
         if cost.memory > self.capacity.memory:
@@ -135,10 +164,18 @@ class Pool:
         reservation.release()
         return None
 
-    async def _call(self, call: Callable[[], object], sink: Sink | None) -> bytes:
-        worker = await self._take()
+    async def _call(
+        self, call: Callable[[], object], clock: Clock, outlet: Outlet | None
+    ) -> tuple[bytes, int]:
+        worker, sent = await self._take(), 0
         try:
-            kind, body = await self._exchange(worker, pickle.dumps(call), sink)
+            pickled = pickle.dumps(call)
+            worker.writer.writelines([HEADER.pack(MessageKind.CALL, len(pickled)), pickled])
+            kind, body = await self._timed(worker, clock)
+            while kind == MessageKind.READY and outlet:
+                await self._give_turn(worker, outlet(size := int.from_bytes(body)))
+                sent += size
+                kind, body = await self._timed(worker, clock)
         except BaseException:
             worker.kill()
             raise
@@ -148,20 +185,24 @@ class Pool:
         if kind == MessageKind.FAULT:
             log.error("a worker raised %s", body.decode())
             raise RequestError("the server failed to read this", "internal_error", 500)
-        return body
+        return body, sent
 
-    async def _exchange(self, worker: _Worker, call: bytes, sink: Sink | None) -> tuple[int, bytes]:
-        worker.writer.writelines([HEADER.pack(MessageKind.CALL, len(call)), call])
-        left = self._timeout  # time spent in `sink` is the thinker's, and does not count
-        while True:
-            began = time.monotonic()
-            kind, body = await self._receive(worker, left)
-            left -= time.monotonic() - began
-            if kind != MessageKind.CHUNK or sink is None:
-                return kind, body
-            await sink(body)
+    async def _give_turn(self, worker: _Worker, lent: AbstractAsyncContextManager[int]) -> None:
+        """This time is the thinker's, so the job's clock stands still."""
+        async with lent as descriptor:
+            with contextlib.suppress(OSError):  # the worker has died, as the next line reports
+                socket.send_fds(worker.socket, [b"\0"], [descriptor])
+            kind, failure = await self._receive(worker, None)
+            if kind != MessageKind.SENT or failure:
+                raise WireError(failure.decode())
 
-    async def _receive(self, worker: _Worker, seconds: float) -> tuple[int, bytes]:
+    async def _timed(self, worker: _Worker, clock: Clock) -> tuple[int, bytes]:
+        began = time.monotonic()
+        message = await self._receive(worker, clock.seconds)
+        clock.seconds -= time.monotonic() - began
+        return message
+
+    async def _receive(self, worker: _Worker, seconds: float | None) -> tuple[int, bytes]:
         try:
             async with asyncio.timeout(seconds):
                 kind, length = HEADER.unpack(await worker.reader.readexactly(HEADER.size))
@@ -203,14 +244,14 @@ class Pool:
 
     async def _spawn(self) -> _Worker:
         ours, theirs = socket.socketpair()
-        theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * DATA_CHUNK_BYTES)
+        theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * MiB)
         process = self._context.Process(target=child.serve, args=(theirs,))
         # Not in a thread: multiprocessing reaps children here, unsafely for two at once.
         with theirs:
             process.start()
         try:
-            reader, writer = await asyncio.open_unix_connection(sock=ours, limit=DATA_CHUNK_BYTES)
+            reader, writer = await asyncio.open_unix_connection(sock=ours, limit=MiB)
         except BaseException:
             _end(process)
             raise
-        return _Worker(process, reader, writer)
+        return _Worker(process, ours, reader, writer)

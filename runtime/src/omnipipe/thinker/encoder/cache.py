@@ -23,7 +23,10 @@ from omnipipe.thinker.errors import BusyError, NoRoomError, PromptError
 from omnipipe.thinker.server.validation import check_same
 
 ARRIVING_BYTES = 512 * MiB
-"""The most memory for segments that are still arriving. Each medium being sent has one."""
+"""No new media are accepted while the segments that are still arriving would take more than this.
+
+A medium being sent has one such segment, or two for each worker that decodes a part of it.
+"""
 
 
 @dataclass(eq=False)
@@ -53,10 +56,10 @@ class Claim:
         keys, self.unasked = tuple(self.unasked), []
         return keys
 
-    def feed(self, key: bytes, chunk: memoryview) -> list[Segment]:
+    def feed(self, key: bytes, offset: int, chunk: memoryview) -> list[Segment]:
         if key not in self.owed:
             raise PromptError(f"data came for the medium {key.hex()[:16]}, which was not asked for")
-        segments = self.encodings[key].feed(chunk)
+        segments = self.encodings[key].feed(offset, chunk)
         if self.encodings[key].arrived:
             self.owed.remove(key)
         return segments
@@ -122,8 +125,8 @@ class EmbeddingCache:
         if self.pinned_bytes + unpinned + kept_bytes > self._capacity:
             raise NoRoomError("the embedding cache is full of media in use")
         missing = [medium for medium in media if not self._held(medium.key)]
-        arriving = [each.medium for each in self._pinned.values() if not each.arrived]
-        buffers = sum(segment_bytes(medium, self._encoders) for medium in missing + arriving)
+        arriving = sum(each.buffer_bytes for each in self._pinned.values())
+        buffers = arriving + sum(segment_bytes(medium, self._encoders) for medium in missing)
         if missing and arriving and buffers > ARRIVING_BYTES:
             raise BusyError("too many media are arriving")
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from omnipipe.models.interfaces import Arrangement, Encoders, count_embeddings
+from omnipipe.protocol.exchange import MOST_GAPS
 from omnipipe.protocol.prompt import Medium
 from omnipipe.thinker.errors import PromptError
 
@@ -29,6 +31,14 @@ def segment_bytes(medium: Medium, encoders: Encoders) -> int:
     return medium.nbytes // medium.shape[0] * length
 
 
+@dataclass
+class _Arriving:
+    """A segment of which some bytes have come."""
+
+    content: NDArray[np.uint8]
+    missing: int
+
+
 class Encoding:
     def __init__(
         self,
@@ -44,33 +54,42 @@ class Encoding:
         self._encoders = encoders
         self._changed = changed
         self._segment_bytes = segment_bytes(medium, encoders)
-        self._buffer = self._unfilled = np.empty(0, np.uint8)
-        self._bytes_received = 0
-        self._num_cut = 0
+        # The last segment takes the remainder, as an encoder may treat a short one differently.
+        self._last = medium.nbytes // self._segment_bytes - 1
+        self._arriving: dict[int, _Arriving] = {}
+        self._gaps = [range(medium.nbytes)]
         self._num_encoded = 0
 
     @property
     def arrived(self) -> bool:
-        return self._bytes_received == self.medium.nbytes
+        return not self._gaps
+
+    @property
+    def buffer_bytes(self) -> int:
+        """The memory for segments that are still arriving."""
+        return 0 if self.arrived else max(len(self._arriving), 1) * self._segment_bytes
 
     @property
     def ready(self) -> bool:
         return self.arrived and self._num_encoded == len(self.embeddings)
 
-    def feed(self, chunk: memoryview) -> list[Segment]:
-        """Take the next bytes, and return the segments that they complete."""
-        if self._bytes_received + len(chunk) > self.medium.nbytes:
-            raise PromptError(f"more data came than {self.medium.kind} of {self.medium.shape} has")
+    def feed(self, offset: int, chunk: memoryview) -> list[Segment]:
+        """Take the bytes from `offset` on, and return the segments that they complete."""
+        self._fill_gap(offset, offset + len(chunk))
         segments = []
         while chunk:
-            if not len(self._unfilled):
-                self._buffer = self._unfilled = np.empty(self._next_segment_bytes(), np.uint8)
-            count = min(len(chunk), len(self._unfilled))
-            self._unfilled[:count] = np.frombuffer(chunk, np.uint8, count)
-            self._unfilled, chunk = self._unfilled[count:], chunk[count:]
-            self._bytes_received += count
-            if not len(self._unfilled):
-                segments.append(self._cut())
+            index = min(offset // self._segment_bytes, self._last)
+            start = index * self._segment_bytes
+            if index not in self._arriving:
+                size = self.medium.nbytes - start if index == self._last else self._segment_bytes
+                self._arriving[index] = _Arriving(np.empty(size, np.uint8), size)
+            segment = self._arriving[index]
+            place = segment.content[offset - start :][: len(chunk)]
+            place[:] = np.frombuffer(chunk, np.uint8, len(place))
+            offset, chunk = offset + len(place), chunk[len(place) :]
+            segment.missing -= len(place)
+            if not segment.missing:
+                segments.append(self._cut(index))
         if self.arrived:
             self._changed()
         return segments
@@ -85,17 +104,27 @@ class Encoding:
         self.abandoned = True
         self._changed()
 
-    def _next_segment_bytes(self) -> int:
-        # The last segment takes the remainder, as an encoder may treat a short one differently.
-        left = self.medium.nbytes - self._bytes_received
-        return left if left < 2 * self._segment_bytes else self._segment_bytes
+    def _fill_gap(self, start: int, stop: int) -> None:
+        """Few gaps mean few segments that are partly filled, which bounds their memory."""
+        medium = self.medium
+        if stop > medium.nbytes:
+            raise PromptError(f"more data came than {medium.kind} of {medium.shape} has")
+        if start == stop:
+            return
+        gap = next((gap for gap in self._gaps if start in gap and stop <= gap.stop), None)
+        if gap is None:
+            raise PromptError(f"some of the {medium.kind}'s bytes {start} to {stop} came twice")
+        self._gaps.remove(gap)
+        self._gaps += filter(None, (range(gap.start, start), range(stop, gap.stop)))
+        if len(self._gaps) > MOST_GAPS:
+            raise PromptError(f"the {medium.kind}'s data leaves more than {MOST_GAPS} gaps")
 
-    def _cut(self) -> Segment:
-        data = self._buffer.view(self.medium.dtype).reshape(-1, *self.medium.shape[1:])
-        self._buffer = self._unfilled = np.empty(0, np.uint8)
-        first = self._num_cut
-        arrangement = self.medium.arrangement if self.arrived else ()
-        self._num_cut += count_embeddings(self._encoders, self.medium.kind, data.shape, arrangement)
+    def _cut(self, index: int) -> Segment:
+        medium, encoders = self.medium, self._encoders
+        data = self._arriving.pop(index).content.view(medium.dtype).reshape(-1, *medium.shape[1:])
+        arrangement = medium.arrangement if index == self._last else ()
+        count = count_embeddings(encoders, medium.kind, data.shape, arrangement)
+        first = len(self.embeddings) - count if index == self._last else index * count
         return Segment(
-            self, torch.from_numpy(data), self.embeddings[first : self._num_cut], arrangement
+            self, torch.from_numpy(data), self.embeddings[first : first + count], arrangement
         )

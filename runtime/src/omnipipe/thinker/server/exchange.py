@@ -35,6 +35,7 @@ from omnipipe.thinker.encoder.cache import Claim
 from omnipipe.thinker.engines.interface import Job
 from omnipipe.thinker.errors import AdapterError, BusyError, EngineError, NoRoomError, PromptError
 from omnipipe.thinker.server.extra_outputs import ExtraOutputs
+from omnipipe.thinker.server.socket_reader import SocketReader
 from omnipipe.thinker.server.state import ThinkerState
 from omnipipe.thinker.server.validation import validate
 from omnipipe.thinker.server.workload import Needs, Slot
@@ -53,7 +54,7 @@ _REQUEST_ID_LENGTH = 128
 
 class Exchange:
     def __init__(
-        self, thinker: ThinkerState, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self, thinker: ThinkerState, reader: SocketReader, writer: asyncio.StreamWriter
     ) -> None:
         self._thinker = thinker
         self._reader = reader
@@ -189,7 +190,7 @@ class Exchange:
                 self._expect_data(claim)
                 data = await self._receive(Data)
                 self._silence.reschedule(None)
-                self._thinker.encoders.add(claim, claim.feed(data.key, data.chunk))
+                self._thinker.encoders.add(claim, claim.feed(data.key, data.offset, data.chunk))
                 await self._thinker.encoders.room(claim)
 
     async def _answer(
@@ -266,8 +267,7 @@ class Exchange:
             async with asyncio.timeout(LINGER_SECONDS):
                 if not self._writer.is_closing():
                     self._writer.write_eof()
-                while await self._reader.read(wire.DATA_CHUNK_BYTES):
-                    pass
+                await self._reader.discard()
 
     def _log_end(self, offer: Offer, last: WireMessage | None, seconds: float) -> None:
         if isinstance(last, Busy | NotCached):  # not an end: the request will be offered again

@@ -11,6 +11,7 @@ from omnipipe.pod.keepalive import keep_alive
 from omnipipe.pod.listen import BACKLOG, listen
 from omnipipe.protocol import wire
 from omnipipe.thinker.server import exchange, health
+from omnipipe.thinker.server.socket_reader import SocketReader
 from omnipipe.thinker.server.state import ThinkerState
 
 Factory = Callable[[], asyncio.Protocol]
@@ -30,13 +31,15 @@ async def listening(thinker: ThinkerState) -> AsyncIterator[int]:
     await runner.setup()
     http = cast(Factory, runner.server)
 
-    def begin(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        task = asyncio.create_task(exchange.Exchange(thinker, reader, writer).run())
-        exchanges.add(task)
-        task.add_done_callback(exchanges.discard)
+    def work(transport: asyncio.Transport, head: bytes) -> None:
+        def begin(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            reader = SocketReader(transport, head)
+            task = asyncio.create_task(exchange.Exchange(thinker, reader, writer).run())
+            exchanges.add(task)
+            task.add_done_callback(exchanges.discard)
+            task.add_done_callback(lambda _: reader.close())
 
-    def work() -> asyncio.Protocol:
-        return asyncio.StreamReaderProtocol(asyncio.StreamReader(wire.DATA_CHUNK_BYTES), begin)
+        _hand_over(transport, asyncio.StreamReaderProtocol(asyncio.StreamReader(), begin))
 
     with contextlib.ExitStack() as ports:
         try:
@@ -64,13 +67,15 @@ async def _open(ports: contextlib.ExitStack, factory: Factory, host: str, port: 
 class _Sorter(asyncio.Protocol):
     """Holds a new connection until its first bytes show which protocol should have it."""
 
-    def __init__(self, work: Factory, http: Factory | None) -> None:
+    def __init__(
+        self, work: Callable[[asyncio.Transport, bytes], None], http: Factory | None
+    ) -> None:
         self._work = work
         self._http = http
         self._head = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = transport
+        self._transport = cast(asyncio.Transport, transport)
         loop = asyncio.get_running_loop()
         self._deadline = loop.call_later(exchange.OFFER_SECONDS, transport.close)
 
@@ -82,10 +87,15 @@ class _Sorter(asyncio.Protocol):
         if wire.MAGIC.startswith(self._head):
             return
         self._deadline.cancel()
-        if not (factory := self._work if self._head.startswith(wire.MAGIC) else self._http):
+        if self._head.startswith(wire.MAGIC):
+            self._work(self._transport, self._head)
+        elif self._http:
+            _hand_over(self._transport, self._http()).data_received(self._head)
+        else:
             self._transport.close()
-            return
-        protocol = factory()
-        self._transport.set_protocol(protocol)
-        protocol.connection_made(self._transport)
-        protocol.data_received(self._head)
+
+
+def _hand_over(transport: asyncio.Transport, protocol: asyncio.Protocol) -> asyncio.Protocol:
+    transport.set_protocol(protocol)
+    protocol.connection_made(transport)
+    return protocol

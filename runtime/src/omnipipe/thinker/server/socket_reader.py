@@ -1,0 +1,68 @@
+"""Reading a connection with one copy and few wake-ups, where asyncio's streams make four copies."""
+
+import asyncio
+import contextlib
+import os
+import socket
+
+import numpy as np
+
+from omnipipe.protocol.units import MiB
+
+_WAKE_BYTES = MiB // 2
+"""Of a longer message, the kernel gathers this much before it wakes the loop."""
+
+
+class SocketReader:
+    """Takes reading over from a transport, which goes on writing. `head` is what that has read."""
+
+    def __init__(self, transport: asyncio.Transport, head: bytes) -> None:
+        transport.pause_reading()
+        # The loop watches no descriptor that a transport owns.
+        self._socket = socket.socket(fileno=os.dup(transport.get_extra_info("socket").fileno()))
+        self._socket.setblocking(False)
+        self._head = memoryview(head)
+        self._wake_bytes = 1
+        self._ended = False
+
+    async def readexactly(self, count: int) -> memoryview:
+        # Unlike a bytearray, this takes no memory until the bytes come.
+        content = np.empty(count, np.uint8).data
+        filled = min(count, len(self._head))
+        content[:filled], self._head = self._head[:filled], self._head[filled:]
+        if filled < count:
+            await asyncio.sleep(0)  # or a quick sender would hold up every other stream
+        while filled < count:
+            try:
+                received = self._socket.recv_into(content[filled:])
+            except BlockingIOError:
+                await self._readable(min(count - filled, _WAKE_BYTES))
+                continue
+            if not received:
+                self._ended = True
+                raise asyncio.IncompleteReadError(b"", count)
+            filled += received
+        return content
+
+    async def discard(self) -> None:
+        """All that comes until the peer hangs up."""
+        with contextlib.suppress(asyncio.IncompleteReadError):
+            while True:
+                await self.readexactly(_WAKE_BYTES)
+
+    def at_eof(self) -> bool:
+        return self._ended
+
+    def close(self) -> None:
+        self._socket.close()
+
+    async def _readable(self, count: int) -> None:
+        if count != self._wake_bytes:
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, count)
+            self._wake_bytes = count
+        loop, ready = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(self._socket.fileno(), ready.set)
+        try:
+            await ready.wait()
+        finally:
+            loop.remove_reader(self._socket.fileno())
