@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from omnipipe.media.ffmpeg.containers import is_indexed
+from omnipipe.media.ffmpeg.containers import is_indexed, open_container
 from omnipipe.media.image.opening import open_picture
 from omnipipe.media.orientation import Orientation, Pixels, orientation_of
 from omnipipe.media.probes import Source
@@ -20,7 +20,7 @@ from omnipipe.media.refusals import blaming_the_file
 from omnipipe.media.targets import VideoTarget
 from omnipipe.media.video.ffmpeg_decoder import Finder, check_reach, fitted, timeline_of
 from omnipipe.media.video.pillow_decoder import is_for_ffmpeg
-from omnipipe.media.video.seeking import find_frames, open_player, skim_frames
+from omnipipe.media.video.seeking import find_frames, skim_frames
 from omnipipe.media.video.timeline import Numbers, Timeline
 from omnipipe.protocol.settings import MediaLimits
 
@@ -75,10 +75,11 @@ def divide(
         timeline = timeline_of(source, limits, target.excerpt)
         check_reach(target, timeline.seconds)
         numbers = timeline.on_show(target.times)
-        # Some files tell how they are turned in their first frame alone.
-        orientation = orientation_of(next(find_frames(source, timeline, numbers[:1], limits)))
-        with open_player(source, limits) as player:
-            pixels, indexed = player.track.width * player.track.height, is_indexed(player.container)
+        first = next(find_frames(source, timeline, numbers[:1], limits))
+        with open_container(source) as container:
+            indexed = is_indexed(container)
+    # Some files tell how they are turned in their first frame alone.
+    orientation, pixels = orientation_of(first), first.width * first.height
     starts, frames = stretches(timeline, numbers)
     per_packet = _PIXELS_AN_INDEX_ENTRY if indexed else _PIXELS_A_PACKET_READ
     start = _PIXELS_TO_OPEN + _FRAMES_TO_START * pixels + per_packet * len(timeline.times)
