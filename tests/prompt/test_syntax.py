@@ -41,6 +41,9 @@ class Shouted(PlainText):
     def open_answer(self, prompt_end, inputs):
         return prompt_end + "CALL ", "CALL "
 
+    def template_arguments(self, call):
+        return call.arguments
+
     def spelling(self, call):
         return f"CALL {call.name}"
 

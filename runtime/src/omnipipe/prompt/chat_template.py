@@ -3,7 +3,6 @@
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import NoReturn
 
 from jinja2 import TemplateError, UndefinedError, nodes
@@ -15,7 +14,7 @@ from msgspec import Struct
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.prompt.conversation import Attachment, TemplateInputs, ToolCall, Turn
 from omnipipe.prompt.replacement import MediaProcessor
-from omnipipe.prompt.role_order import alternating, as_one_text
+from omnipipe.prompt.role_order import alternating, as_one_text, system_first
 from omnipipe.prompt.tokenizer import PromptTokenizer, any_of
 from omnipipe.protocol.errors import RequestError, StartError, StartFailure
 
@@ -58,6 +57,9 @@ class ChatTemplate:
             role for role, text in said.items() if parts[0] in text and parts[1] not in text
         }
         self._alternates = not self._tried([question, question], False)
+        late = self._tried([question, Turn("system", parts[:1]), question], False)
+        self._takes_late_system = parts[0] in late
+        self._needs_user = not self._tried([Turn("assistant", parts[:1])], False)
         self.takes_tools = self._writes_calls()
 
     def render(
@@ -69,7 +71,7 @@ class ChatTemplate:
         """
         try:
             text = self._text(self._acceptable(turns), inputs, self._takes_strings)
-        except (TypeError, UndefinedError):  # Python's words would tell the client nothing
+        except (TypeError, UndefinedError, RecursionError):  # their words would tell nothing
             raise _unrenderable(turns) from None
         except TemplateError as error:
             message = f"the model's chat template refuses this conversation: {error}"
@@ -89,6 +91,11 @@ class ChatTemplate:
         system = self._takes_system_alone if alone else self._takes_system
         if self._alternates or (not system and any(turn.role == "system" for turn in turns)):
             turns = alternating(turns, system=system)
+        elif not self._takes_late_system:
+            turns = system_first(turns)
+        if self._needs_user and all(turn.role != "user" for turn in turns):
+            at = sum(turn.role == "system" for turn in turns[:1])
+            turns = [*turns[:at], Turn("user", ()), *turns[at:]]
         return [as_one_text(turn) if turn.role in self._cut_roles else turn for turn in turns]
 
     def _text(self, turns: Sequence[Turn], inputs: TemplateInputs, strings: bool) -> str:
@@ -126,9 +133,13 @@ class ChatTemplate:
         if turn.reasoning:
             message["reasoning_content"] = self._tokenizer.guard(turn.reasoning)
         if turn.calls:
-            calls = [{"type": "function", "function": asdict(call)} for call in turn.calls]
-            message["tool_calls"] = self._guarded(calls)
+            message["tool_calls"] = self._guarded([self._call(call) for call in turn.calls])
         return message
+
+    def _call(self, call: ToolCall) -> dict[str, object]:
+        syntax = self._processor.capabilities.syntax
+        arguments = syntax.template_arguments(call) if syntax else call.arguments
+        return {"type": "function", "function": {"name": call.name, "arguments": arguments}}
 
     def _guarded(self, value: object) -> object:
         if isinstance(value, dict):

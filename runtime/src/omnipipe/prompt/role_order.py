@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from omnipipe.prompt.conversation import Attachment, Turn
 
@@ -25,6 +26,13 @@ def alternating(turns: Sequence[Turn], *, system: bool) -> list[Turn]:
             groups.append([Turn("user", ())])
         groups.append([turn])
     return [_joined(group) for group in groups]
+
+
+def system_first(turns: Sequence[Turn]) -> list[Turn]:
+    """The system turns at the start become one, and any other becomes the user's words."""
+    leading = list(takewhile(lambda turn: turn.role == "system", turns))
+    rest = [replace(t, role="user") if t.role == "system" else t for t in turns[len(leading) :]]
+    return [_joined(leading), *rest] if leading else rest
 
 
 def as_one_text(turn: Turn) -> Turn:

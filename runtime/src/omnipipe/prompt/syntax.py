@@ -1,9 +1,12 @@
 """The interface behind which a model family keeps its syntax for reasoning and tool calls."""
 
+import contextlib
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 from omnipipe.prompt.conversation import TemplateInputs, ToolCall
+from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.prompt import Grammar
 
 Calls = Literal["none", "one", "many"]
@@ -57,6 +60,9 @@ class OutputSyntax(Protocol):
     def left_open(self, said: str) -> str:
         """The mark that is still open at the end of an answer that the client has begun."""
 
+    def template_arguments(self, call: ToolCall) -> object:
+        """An earlier call's arguments as a chat template in this syntax takes them."""
+
     def spelling(self, call: ToolCall) -> str:
         """Text that a chat template in this syntax writes for the call."""
 
@@ -65,6 +71,17 @@ class OutputSyntax(Protocol):
 
     def calls_or_json(self, tools: ToolSchemas, schema: str, calls: Calls) -> Grammar:
         """A grammar for an answer that either calls tools or is JSON that fits `schema`."""
+
+
+def arguments_as_mapping(call: ToolCall) -> dict[str, Any]:
+    """For a template that writes the arguments one by one."""
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(arguments := json.loads(call.arguments), dict):
+            return arguments
+    raise RequestError(
+        f"the arguments of an earlier call of {call.name[:128]!r} are not a JSON object, "
+        "which the model's chat template needs; mend that call or leave it out"
+    )
 
 
 class PlainText:

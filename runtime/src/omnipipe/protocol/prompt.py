@@ -96,11 +96,20 @@ class Ebnf(Struct, frozen=True, tag=True):
     text: str
 
 
+class CallBody(Struct, frozen=True, tag=True):
+    """A tool call in a model's own syntax, where that is not JSON."""
+
+    rules: str
+    """Lark that has a rule named `body`."""
+    schemas: tuple[str, ...] = ()
+    """JSON Schemas, as JSON, which the rules name `json_0`, `json_1` and so on."""
+
+
 class CallsOrJson(Struct, frozen=True, tag=True):
-    """The answer is JSON that fits `schema`, or else tool calls. Both schemas are JSON text."""
+    """The answer is JSON that fits `schema`, or else tool calls. Schemas are JSON text."""
 
     schema: str
-    call_schema: str
+    call_schema: str | CallBody
     """What stands between `opening` and `closing` in each call."""
     opening: str
     closing: str
@@ -108,7 +117,7 @@ class CallsOrJson(Struct, frozen=True, tag=True):
     """The text between two calls. None allows only one call."""
 
 
-Grammar = Regex | Choice | Ebnf | CallsOrJson
+Grammar = Regex | Choice | Ebnf | CallBody | CallsOrJson
 
 
 class Sampling(Struct, frozen=True):

@@ -14,11 +14,12 @@ Text that is not a well-formed call stays content.
 
 import json
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 from omnipipe.prompt.conversation import TemplateInputs, ToolCall
 from omnipipe.prompt.syntax import Calls, OutputParser, ParsedText, ToolCallDelta, ToolSchemas
-from omnipipe.protocol.prompt import CallsOrJson
+from omnipipe.protocol.prompt import CallBody, CallsOrJson
 
 THINK, END_THINK = "<think>", "</think>"
 CALL, END_CALL = "<tool_call>", "</tool_call>"
@@ -44,10 +45,13 @@ class QwenSyntax:
     def left_open(self, said: str) -> str:
         return THINK if said.lstrip().startswith(THINK) and END_THINK not in said else ""
 
+    def template_arguments(self, call: ToolCall) -> object:
+        return call.arguments
+
     def spelling(self, call: ToolCall) -> str:
         return f'{CALL}\n{{"name": "{call.name}", "arguments": {call.arguments}}}'
 
-    def forced_call(self, tools: ToolSchemas) -> str:
+    def forced_call(self, tools: ToolSchemas) -> str | CallBody:
         calls, definitions = [], {}
         for index, (name, arguments) in enumerate(tools.items()):
             home = f"#/$defs/tool{index}"
@@ -63,8 +67,11 @@ class QwenSyntax:
         return CallsOrJson(schema, self.forced_call(tools), f"{CALL}\n", f"\n{END_CALL}", separator)
 
 
-class QwenParser:
-    """A state machine. Each state consumes held text, and returns True if it changed the state."""
+class MarkParser(ABC):
+    """Sorts text by Qwen's marks, and leaves the inside of a call to a subclass.
+
+    It is a state machine. Each state consumes held text, and returns True if it changed the state.
+    """
 
     def __init__(self, reasoning: bool, calls: Calls, opening: str = "") -> None:
         self.done = False
@@ -74,8 +81,6 @@ class QwenParser:
         self._last = False
         self._after_mark = False
         self._number = -1
-        self._depth = 0
-        self._quoted = self._escaped = False
 
     def add(self, parsed: ParsedText, text: str, last: bool = False) -> None:
         self._held += text
@@ -86,10 +91,6 @@ class QwenParser:
     @property
     def in_reasoning(self) -> bool:
         return self._state == self._reasoning
-
-    @property
-    def in_arguments(self) -> bool:
-        return self._state == self._arguments
 
     def _start(self, _: ParsedText) -> bool:
         text = self._held.lstrip()
@@ -118,9 +119,49 @@ class QwenParser:
         self._state = self._call
         return True
 
+    @abstractmethod
+    def _call(self, parsed: ParsedText) -> bool:
+        """The state in which the held text is a call, from the line breaks before its mark."""
+
+    def _begin_call(self, parsed: ParsedText, name: str, arguments: str) -> None:
+        self._number += 1
+        parsed.calls.append(ToolCallDelta(self._number, name, arguments))
+
+    def _end_call(self, rest: str) -> bool:
+        self.done = self._calls == "one"
+        return self._past_mark(rest, self._content)
+
+    def _past_mark(self, rest: str, state: Callable[[ParsedText], bool]) -> bool:
+        self._held, self._state, self._after_mark = rest, state, True
+        return True
+
+    def _skip_breaks(self) -> None:
+        if self._after_mark:
+            self._held = self._held.lstrip("\n")
+            self._after_mark = not self._held
+
+    def _take_until(self, mark: str) -> str:
+        """The text that surely comes before `mark` and the line breaks that lead to it."""
+        text, found, _ = self._held.partition(mark)
+        if not found and (at := text.rfind("<")) >= 0 and mark.startswith(text[at:]):
+            text = text[:at]
+        text = self._held if self._last and not found else text.rstrip("\n")
+        self._held = self._held[len(text) :]
+        return text
+
+
+class QwenParser(MarkParser):
+    _depth = 0
+    _quoted = _escaped = False
+
+    @property
+    def in_arguments(self) -> bool:
+        return self._state == self._arguments
+
     def _call(self, parsed: ParsedText) -> bool:
         if head := _HEAD.match(self._held):
             self._begin_call(parsed, head[1], "")
+            self._depth = 0
             self._held, self._state = self._held[head.end() :], self._arguments
             return True
         text, found, rest = self._held.partition(END_CALL)
@@ -162,33 +203,6 @@ class QwenParser:
                 if not self._depth:
                     return at + 1
         return None
-
-    def _begin_call(self, parsed: ParsedText, name: str, arguments: str) -> None:
-        self._number += 1
-        self._depth = 0
-        parsed.calls.append(ToolCallDelta(self._number, name, arguments))
-
-    def _end_call(self, rest: str) -> bool:
-        self.done = self._calls == "one"
-        return self._past_mark(rest, self._content)
-
-    def _past_mark(self, rest: str, state: Callable[[ParsedText], bool]) -> bool:
-        self._held, self._state, self._after_mark = rest, state, True
-        return True
-
-    def _skip_breaks(self) -> None:
-        if self._after_mark:
-            self._held = self._held.lstrip("\n")
-            self._after_mark = not self._held
-
-    def _take_until(self, mark: str) -> str:
-        """The text that surely comes before `mark` and the line breaks that lead to it."""
-        text, found, _ = self._held.partition(mark)
-        if not found and (at := text.rfind("<")) >= 0 and mark.startswith(text[at:]):
-            text = text[:at]
-        text = self._held if self._last and not found else text.rstrip("\n")
-        self._held = self._held[len(text) :]
-        return text
 
 
 def _moved(value: object, home: str) -> object:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.prompt import sentencepiece
 from omnipipe.prompt.tokenizer import PromptTokenizer, TokenizerReader
-from omnipipe.protocol.prompt import CallsOrJson, Choice, Ebnf, Grammar, Regex, Sampling
+from omnipipe.protocol.prompt import CallBody, CallsOrJson, Choice, Ebnf, Grammar, Regex, Sampling
 from omnipipe.thinker.grammar.trial import LIMITS, translated
 
 DEAD_END = "the answer cannot go on within the"
@@ -19,6 +19,7 @@ _NOUNS = {
     Regex: "regex",
     Choice: "list of choices",
     Ebnf: "grammar",
+    CallBody: "schema of a tool",
     CallsOrJson: "schema of the answer or of a tool",
 }
 

@@ -38,6 +38,8 @@ def translated(source: bytes, added_tokens: Mapping[str, int]) -> str:
             return LLMatcher.grammar_from_lark(f"start: {' | '.join(map(_json, options))}")
         case {"type": "Ebnf", "text": text}:
             return grammar_from("ebnf", text)
+        case {"type": "CallBody"} as call:
+            return LLMatcher.grammar_from_lark(f"start: body\n{_body(call)}")
         case calls_or_json:
             return LLMatcher.grammar_from_lark(_calls_or_json(calls_or_json, added_tokens))
 
@@ -51,8 +53,15 @@ def _calls_or_json(fields: Mapping[str, Any], added_tokens: Mapping[str, int]) -
         f"start: answer | call {more}\n"
         f"call: {opening} body {closing}\n"
         f"answer: %json {_styled(fields['schema'])}\n"
-        f"body: %json {_styled(fields['call_schema'])}\n"
+        f"{_body(fields['call_schema'])}\n"
     )
+
+
+def _body(call: str | Mapping[str, Any]) -> str:
+    if isinstance(call, str):
+        return f"body: %json {_styled(call)}"
+    schemas = (f"json_{n}: %json {_styled(schema)}" for n, schema in enumerate(call["schemas"]))
+    return "\n".join((call["rules"], *schemas))
 
 
 def _literal(text: str, added_tokens: Mapping[str, int]) -> str:

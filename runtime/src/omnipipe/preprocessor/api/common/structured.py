@@ -8,7 +8,7 @@ from pydantic import Field, PlainValidator, TypeAdapter
 
 from omnipipe.preprocessor.api.common.schema import MAX_CHOICES, JsonSchema, Strict
 from omnipipe.protocol.errors import RequestError
-from omnipipe.protocol.prompt import Choice, Ebnf, Grammar, Regex
+from omnipipe.protocol.prompt import CallBody, Choice, Ebnf, Grammar, Regex
 from omnipipe.protocol.units import MiB
 
 MAX_CONSTRAINT_CHARACTERS = 1 * MiB
@@ -108,8 +108,10 @@ def _characters(rule: str | Grammar) -> int:
             return len(text)
         case Choice(options):
             return sum(map(len, options))
+        case CallBody(rules, schemas):
+            return len(rules) + sum(map(len, schemas))
         case _:
-            return len(rule.schema) + len(rule.call_schema)
+            return len(rule.schema) + _characters(rule.call_schema)
 
 
 def _given(fields: SGLangConstraints) -> Iterator[tuple[str, str | Grammar]]:
