@@ -14,11 +14,11 @@ Text that is not a well-formed call stays content.
 
 import json
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from omnipipe.models.common.mark_parser import MarkParser
 from omnipipe.prompt.conversation import TemplateInputs, ToolCall
-from omnipipe.prompt.syntax import Calls, OutputParser, ParsedText, ToolCallDelta, ToolSchemas
+from omnipipe.prompt.syntax import Calls, OutputParser, ParsedText, ToolSchemas
 from omnipipe.protocol.prompt import CallBody, CallsOrJson
 
 THINK, END_THINK = "<think>", "</think>"
@@ -67,90 +67,9 @@ class QwenSyntax:
         return CallsOrJson(schema, self.forced_call(tools), f"{CALL}\n", f"\n{END_CALL}", separator)
 
 
-class MarkParser(ABC):
-    """Sorts text by Qwen's marks, and leaves the inside of a call to a subclass.
-
-    It is a state machine. Each state consumes held text, and returns True if it changed the state.
-    """
-
-    def __init__(self, reasoning: bool, calls: Calls, opening: str = "") -> None:
-        self.done = False
-        self._calls = calls
-        self._held = opening
-        self._state: Callable[[ParsedText], bool] = self._start if reasoning else self._content
-        self._last = False
-        self._after_mark = False
-        self._number = -1
-
-    def add(self, parsed: ParsedText, text: str, last: bool = False) -> None:
-        self._held += text
-        self._last = last
-        while not self.done and self._state(parsed):
-            pass
-
-    @property
-    def in_reasoning(self) -> bool:
-        return self._state == self._reasoning
-
-    def _start(self, _: ParsedText) -> bool:
-        text = self._held.lstrip()
-        if text.startswith(THINK):
-            return self._past_mark(text.removeprefix(THINK), self._reasoning)
-        if THINK.startswith(text) and not self._last:
-            return False
-        self._state = self._content
-        return True
-
-    def _reasoning(self, parsed: ParsedText) -> bool:
-        self._skip_breaks()
-        parsed.reasoning += self._take_until(END_THINK)
-        _, found, rest = self._held.partition(END_THINK)
-        return bool(found) and self._past_mark(rest, self._content)
-
-    def _content(self, parsed: ParsedText) -> bool:
-        self._skip_breaks()
-        if self._calls == "none":
-            parsed.text += self._held
-            self._held = ""
-            return False
-        parsed.text += self._take_until(CALL)
-        if CALL not in self._held:
-            return False
-        self._state = self._call
-        return True
-
-    @abstractmethod
-    def _call(self, parsed: ParsedText) -> bool:
-        """The state in which the held text is a call, from the line breaks before its mark."""
-
-    def _begin_call(self, parsed: ParsedText, name: str, arguments: str) -> None:
-        self._number += 1
-        parsed.calls.append(ToolCallDelta(self._number, name, arguments))
-
-    def _end_call(self, rest: str) -> bool:
-        self.done = self._calls == "one"
-        return self._past_mark(rest, self._content)
-
-    def _past_mark(self, rest: str, state: Callable[[ParsedText], bool]) -> bool:
-        self._held, self._state, self._after_mark = rest, state, True
-        return True
-
-    def _skip_breaks(self) -> None:
-        if self._after_mark:
-            self._held = self._held.lstrip("\n")
-            self._after_mark = not self._held
-
-    def _take_until(self, mark: str) -> str:
-        """The text that surely comes before `mark` and the line breaks that lead to it."""
-        text, found, _ = self._held.partition(mark)
-        if not found and (at := text.rfind("<")) >= 0 and mark.startswith(text[at:]):
-            text = text[:at]
-        text = self._held if self._last and not found else text.rstrip("\n")
-        self._held = self._held[len(text) :]
-        return text
-
-
 class QwenParser(MarkParser):
+    think, end_think, call, end_call = THINK, END_THINK, CALL, END_CALL
+    strays = "} \t\r\n"
     _depth = 0
     _quoted = _escaped = False
 
@@ -176,18 +95,11 @@ class QwenParser(MarkParser):
 
     def _arguments(self, parsed: ParsedText) -> bool:
         end = self._end_of_arguments()
-        if text := self._held[:end]:
-            parsed.calls.append(ToolCallDelta(self._number, "", text))
+        self._send(parsed, text := self._held[:end])
         self._held = self._held[len(text) :]
         if end is not None:
             self._state = self._closing
         return end is not None
-
-    def _closing(self, _: ParsedText) -> bool:
-        self._held = self._held.lstrip("} \t\r\n")
-        if self._held.startswith(END_CALL):
-            return self._end_call(self._held.removeprefix(END_CALL))
-        return not END_CALL.startswith(self._held) and self._end_call(self._held)
 
     def _end_of_arguments(self) -> int | None:
         for at, character in enumerate(self._held):
