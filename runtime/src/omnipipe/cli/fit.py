@@ -32,6 +32,7 @@ _LABELS: dict[Part, str] = {
     "talker_reserve": "talker's KV and activations",
     "cuda": "driver and CUDA contexts",
     "slack": "engine's activations and graphs",
+    "states": "linear attention's states",
     "kv_cache": "KV cache",
 }
 

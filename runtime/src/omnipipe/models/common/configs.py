@@ -34,6 +34,8 @@ class Dimensions:
     """Whether sliding-window layers have heads of another size, and so a KV pool of their own."""
     cross_attention: bool = False
     """Whether media's embeddings are cross-attention states, and not part of the text."""
+    recurrent: bool = False
+    """Whether some layers keep a state for each sequence, in the place of KV for each token."""
     fractional: bool = False
     """Whether positions can fall between whole numbers, which SGLang's own rotary cannot take."""
 

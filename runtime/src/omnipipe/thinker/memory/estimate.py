@@ -5,7 +5,7 @@ every GPU the same number of tokens, so what is left on the first decides for al
 """
 
 from argparse import Namespace
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -20,6 +20,7 @@ from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.protocol.units import GiB, MiB
 from omnipipe.thinker.engines.arguments import EngineArgumentParser
+from omnipipe.thinker.memory.states import StatePool
 from omnipipe.thinker.memory.weights import FP8, Weights, packing_of
 
 LEAST_TOKENS = 4096
@@ -54,6 +55,7 @@ Part = Literal[
     "talker_reserve",
     "cuda",
     "slack",
+    "states",
     "kv_cache",
 ]
 
@@ -149,6 +151,8 @@ def memory_arguments(settings: ThinkerSettings) -> Namespace:
     parser = EngineArgumentParser("sglang", allow_abbrev=False)
     for name in ("--chunked-prefill-size", "--max-running-requests", "--max-total-tokens"):
         parser.add_argument(name, type=_count)
+    parser.add_argument("--max-mamba-cache-size", type=int)
+    parser.add_argument("--mamba-ssm-dtype")
     parser.add_argument("--mem-fraction-static", type=float)
     parser.add_argument("--cpu-offload-gb", type=int, default=0)
     parser.add_argument("--kv-cache-dtype", default="auto")
@@ -217,9 +221,15 @@ class _MemoryPlanner:
         slack = self._slack(
             batches, left, free=left + first["language_model"] + first.get("adapters", 0)
         )
-        tokens = max((left - slack) // self._token_bytes(), 0)
+        engine: dict[Part, int] = {"slack": slack}
+        if state := self._model.footprint.decoder.state:
+            pool = StatePool.of(state, given, self._gpus, self._itemsize, self._sglang)
+            is_set = given.max_running_requests or settings.max_requests
+            requests = pool.requests(batches.requests, None if is_set else left - slack)
+            batches, engine["states"] = replace(batches, requests=requests), pool.nbytes(requests)
+        tokens = max((left - sum(engine.values())) // self._token_bytes(), 0)
         tokens = min(tokens, given.max_total_tokens or tokens)
-        engine: dict[Part, int] = {"slack": slack, "kv_cache": tokens * self._token_bytes()}
+        engine["kv_cache"] = tokens * self._token_bytes()
         gpus = [first | engine, *[rank | engine] * (self._gpus - 1)]
         if talker and settings.speech_gpus:
             gpus.append(talker | {"cuda": DRIVER_BYTES + CONTEXT_BYTES})

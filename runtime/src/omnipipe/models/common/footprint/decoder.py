@@ -20,6 +20,16 @@ LLAMA = {
 
 
 @dataclass(frozen=True)
+class StateFootprint:
+    """What linear attention keeps of one sequence, however long, over all layers and heads."""
+
+    recurrent_values: int
+    convolution_values: int
+    """The last few inputs, in the model's own precision."""
+    recurrent_dtype: str
+
+
+@dataclass(frozen=True)
 class DecoderFootprint:
     prefixes: tuple[str, ...]
     """What a checkpoint, or its list of unquantised modules, may put before `layers.0`."""
@@ -37,6 +47,7 @@ class DecoderFootprint:
     """Parts of the names of tensors that SGLang holds unquantised, whatever the checkpoint has."""
     never_split: tuple[str, ...] = ()
     """Parts of the names of matrices that every GPU holds whole."""
+    state: StateFootprint | None = None
 
     def splits_over(self, gpus: int) -> bool:
         """Whether tensor parallelism can give each of this many GPUs whole heads."""

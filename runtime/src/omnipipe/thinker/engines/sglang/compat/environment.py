@@ -37,6 +37,8 @@ def prepare(config: EngineConfig, architecture: str) -> None:
         "NCCL_SOCKET_IFNAME": "lo",
         # The tokens that have logits at once, for prompt log-probabilities. Its 2,048 take GiBs.
         "SGLANG_LOGPROB_CHUNK_SIZE": "128",
+        # Linear attention keeps its last few inputs, by default in bfloat16 whatever the model's.
+        "SGLANG_MAMBA_CONV_DTYPE": config.hardware.dtype_name,
     }
     if not config.hardware.gpus:
         # Compiling would need a C++ compiler, and stall the first request that has a penalty.
