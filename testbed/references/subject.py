@@ -42,6 +42,8 @@ class Subject:
     """Shorter than an image. On a CPU, each of SGLang's chunks costs as much as all before it."""
     prefix_cache: bool = True
     """Whether SGLang reuses its prefixes. If not, it must never do so."""
+    recurrent: bool = False
+    """Whether SGLang can resume it only where it kept a state, as at the end of a chunk."""
     engine_args: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """By engine."""
 

@@ -112,7 +112,8 @@ def test_they_hold_after_a_prefix_hit(examination, stage, subject, engine):
     first, *_, last = prompt.media
     for answer, medium in zip(answers, (first, last), strict=True):
         if engine == "sglang" and subject.prefix_cache:
-            assert answer.cached_tokens >= medium.spans[-1].start + medium.spans[-1].length
+            end = medium.spans[-1].start + medium.spans[-1].length
+            assert answer.cached_tokens >= end - (end % subject.chunk if subject.recurrent else 0)
         else:
             assert answer.cached_tokens == 0
 

@@ -84,9 +84,8 @@ def test_the_language_model_has_exactly_the_counted_parameters_and_kv(both_sizes
     for checkpoint in both_sizes:
         decoder, language = family.footprint(checkpoint).decoder, on_meta(build, checkpoint)
         assert sum(map(math.prod, decoder.shapes.values())) == count_parameters(language)
-        caches = [
-            (layer.self_attn.k_proj, layer.self_attn.v_proj) for layer in language.model.layers
-        ]
+        attention = [each.self_attn for each in language.model.layers if hasattr(each, "self_attn")]
+        caches = [(each.k_proj, each.v_proj) for each in attention]
         assert decoder.kv_values == sum(k.out_features + v.out_features for k, v in caches)
 
 

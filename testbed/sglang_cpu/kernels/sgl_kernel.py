@@ -1,8 +1,12 @@
 """Stands in for SGLang's compiled kernels, whose CPU build is not on PyPI.
 
 On a processor without AMX, SGLang imports a few of them by name and then computes with plain torch.
+Only its Qwen3.5 calls some, which `linear_attention` has.
 """
 
+import sys
+
+import linear_attention
 import torch
 
 
@@ -20,11 +24,8 @@ def __getattr__(name):
     return _Absent(name)
 
 
-# SGLang's own server, which is the benchmarks' peer, also looks these up as torch operators.
-_OPERATORS = (
-    "fused_qk_gemma_rmsnorm_cpu",
-    "fused_qk_gemma_rmsnorm_with_gate_cpu",
-    "fused_qkvzba_split_reshape_cat_contiguous_cpu",
-    "fused_sigmoid_mul_cpu",
-)
-vars(torch.ops.sgl_kernel).update({name: _Absent(name) for name in _OPERATORS})
+# SGLang looks some up as torch operators, and imports others from a submodule.
+_OPERATORS = {name: each for name, each in vars(linear_attention).items() if name.endswith("_cpu")}
+_OPERATORS["fused_qk_gemma_rmsnorm_cpu"] = _Absent("fused_qk_gemma_rmsnorm_cpu")
+vars(torch.ops.sgl_kernel).update(_OPERATORS)
+sys.modules[f"{__name__}.mamba"] = linear_attention

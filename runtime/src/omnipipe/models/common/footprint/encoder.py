@@ -128,12 +128,14 @@ def has_processor_config(checkpoint: Checkpoint) -> bool:
     return any(checkpoint.folder.glob("*processor_config.json"))
 
 
-def deepstack_encoder(checkpoint: Checkpoint, path: str, published_pixels: int) -> EncoderFootprint:
+def deepstack_encoder(
+    checkpoint: Checkpoint, path: str, published_pixels: int, **defaults: object
+) -> EncoderFootprint:
     """Qwen3's vision encoder with a merger for each tap. Deepstack's normalise merged patches.
 
     `published_pixels` is the family's picture limit, for a folder that has only config.json.
     """
-    vit = read_section(checkpoint, path, PatchVit)
+    vit = read_section(checkpoint, path, PatchVit, **defaults)
     norms = 2 * vit.hidden_size * (1 + (vit.taps - 1) * vit.spatial_merge_size**2)
     parameters = vit.trunk + vit.taps * vit.merger(vit.hidden_size) + norms
     own = has_processor_config(checkpoint)

@@ -1,4 +1,4 @@
-"""Qwen3's vision encoder, which gives an embedding with deepstack for each merged patch."""
+"""Qwen3's vision encoder, which gives an embedding for each merged patch, with any deepstack."""
 
 import math
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ class PatchEncoders:
 
     def width(self, kind: Kind) -> int:
         hidden_size: int = self.vision.config.out_hidden_size
-        return hidden_size * (1 + len(self.vision.deepstack_visual_indexes))
+        return hidden_size * (1 + len(getattr(self.vision, "deepstack_visual_indexes", ())))
 
     def num_embeddings(self, kind: Kind, shape: tuple[int, ...]) -> int:
         side, group = self._config.merged_patch_size, self.split_multiple(kind)
@@ -86,7 +86,7 @@ class PatchEncoders:
             cu_seqlens=one_sequence(len(patches)),
             attend=grouped_windows([h * w for frames, h, w in grids for _ in range(frames)]),
         )
-        return [output.pooler_output, *output.deepstack_features]
+        return [output.pooler_output, *output.get("deepstack_features", ())]
 
     def _patches(self, pixels: Tensor, group: int) -> Tensor:
         """Cut uint8 pixels into patches of (frame, y, x), in the order that they are merged."""

@@ -11,7 +11,7 @@ import contextlib
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -31,7 +31,6 @@ from omnipipe.models.common.weights.stored import StoredWeight, StoredWeights
 from omnipipe.models.family import Family
 
 _FUSED = {"qkv_proj": ["q_proj", "k_proj", "v_proj"], "gate_up_proj": ["gate_proj", "up_proj"]}
-_FUSED_NAMES = {part: whole for whole, parts in _FUSED.items() for part in parts}
 _LAYER = re.compile(r"layers\.\d+\..*")
 # Parameters that SGLang computes after loading, or reads only if the checkpoint has them.
 _OPTIONAL = ("k_scale", "v_scale", "g_idx", "g_idx_sort_indices", "weight_shape")
@@ -104,12 +103,12 @@ class WeightLoader:
         """Put our choice before that of SGLang's config, which goes by the names in its lists."""
         model_class, choose = self._family.sglang_model_class(), quant_config.get_quant_method
         layers: defaultdict[str, list[StoredWeight]] = defaultdict(list)
-        decoder = ""
+        decoder, fused = "", _FUSED | getattr(model_class, "packed_modules_mapping", {})
         for name, weight in self._stored.weights.items():
             found = _LAYER.search(name)
             if found and model_class.names.in_causal_model(name) and name in self._shapes:
                 decoder = name[: found.start()]
-                for layer in _layer_names(found[0]):
+                for layer in _layer_names(found[0], fused):
                     layers[layer].append(weight)
 
         def get_quant_method(layer: nn.Module, prefix: str) -> object:
@@ -129,11 +128,11 @@ class WeightLoader:
                 self._packed.update(each.name for each in weights)
             return method
 
-        quant_config.update_packed_modules_mapping(_FUSED)
+        quant_config.update_packed_modules_mapping(fused)
         quant_config.get_quant_method = get_quant_method
 
 
-def _layer_names(weight_name: str) -> set[str]:
+def _layer_names(weight_name: str, fused: Mapping[str, list[str]]) -> set[str]:
     """The names that SGLang may give the layer that holds this weight."""
     before, experts, _ = weight_name.partition(".experts.")
     if experts:
@@ -141,7 +140,8 @@ def _layer_names(weight_name: str) -> set[str]:
     if not weight_name.endswith(".weight"):
         return set()
     owner, _, last = weight_name.removesuffix(".weight").rpartition(".")
-    return {f"{owner}.{last}", f"{owner}.{_FUSED_NAMES.get(last, last)}"}
+    wholes = (whole for whole, parts in fused.items() if last in parts)
+    return {f"{owner}.{name}" for name in (last, *wholes)}
 
 
 class _Tracked(Tensor):
