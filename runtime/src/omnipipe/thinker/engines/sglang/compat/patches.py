@@ -6,16 +6,19 @@ from typing import Any
 import torch
 from sglang.srt.layers import qk_norm
 from sglang.srt.layers.logits_processor import LogitsProcessorOutput
+from sglang.srt.lora import lora_manager
 from sglang.srt.managers import scheduler
 from sglang.srt.model_executor import model_runner
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 from sglang.srt.sampling.sampling_pipeline import SamplingPipeline
 
 from omnipipe.thinker.engines.sglang.compat.grammar import ConstraintManager
+from omnipipe.thinker.engines.sglang.compat.lora import FusedAdapter
 
 
 def install() -> None:
     scheduler.GrammarManager = ConstraintManager
+    lora_manager.LoRAAdapter = FusedAdapter
     model_runner.SamplingPipeline = _RawLogprobs
     # This kernel takes only 16 bits, which SGLang would find out by failing to build it.
     can_fuse = qk_norm.can_use_fused_inplace_qknorm

@@ -8,10 +8,12 @@ from sglang.srt.layers.logits_processor import LogitsProcessorOutput
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 from torch import Tensor
 
+from omnipipe.models.common.footprint.adaptable import Adaptable
 from omnipipe.models.common.sglang_model import SGLangModel, Step, Weights
 from omnipipe.models.registry import FAMILIES
 from omnipipe.thinker.engines import hidden_states, injection
 from omnipipe.thinker.engines.sglang.compat import cross_attention, hidden_state_hook
+from omnipipe.thinker.engines.sglang.compat.lora import LoraLayers
 from omnipipe.thinker.engines.sglang.compat.multimodal_inputs import CAPTURED, INJECTED, windows
 from omnipipe.thinker.engines.sglang.compat.rotary import FractionalRotary
 from omnipipe.thinker.engines.sglang.compat.weights import WeightLoader
@@ -31,6 +33,18 @@ class Runner(FamilyModel):
         self._loader = loader
         fractional = self.mrope and not _config.round_positions
         self.rotary = FractionalRotary(self) if fractional else None
+        if _config.serves_adapters:
+            footprint = FAMILIES[_config.family].footprint(_config.checkpoint)
+            self.lora_layers = LoraLayers(self, Adaptable.of(footprint.decoder))
+
+    def should_apply_lora(self, path: str) -> bool:
+        return path in self.lora_layers.by_path
+
+    def get_hidden_dim(self, name: str, layer: int) -> tuple[int, int]:
+        return self.lora_layers.sizes(name, layer)
+
+    def get_stacked_multiply(self, name: str) -> int:
+        return self.lora_layers.slices(name)
 
     def load_weights(self, weights: Weights) -> None:
         self._loader.load(self, weights)
