@@ -32,6 +32,10 @@ class TransformersDecoder:
         embeddings: Tensor = self.model.embed_tokens(token_ids.to(self.head.device))
         return embeddings
 
+    def module(self, name: str) -> nn.Module:
+        layer: nn.Module = self.model.get_submodule(name)
+        return layer
+
     def new_cache(self) -> Cache:
         return DynamicCache(config=self.model.config)
 

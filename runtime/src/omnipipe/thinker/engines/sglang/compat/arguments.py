@@ -15,6 +15,7 @@ from omnipipe.thinker.engines.sglang.compat.environment import CONTEXT_MARGIN
 
 _GPU_REQUESTS = 128
 _CPU_REQUESTS = 16
+_LORA_IN_TORCH = "--lora-backend=torch_native"
 _WHOLE_WINDOW_POOL = "--swa-full-tokens-ratio=1"
 _MUST_STAY_UNSET = (
     "trust_remote_code",
@@ -25,6 +26,12 @@ _MUST_STAY_UNSET = (
     "language_only",
     "base_gpu_id",
     "config",
+    "enable_lora",
+    "lora_paths",
+    "lora_target_modules",
+    "max_lora_rank",
+    "max_device_loras",
+    "max_host_loras",  # it would evict an adapter that it cannot load again
     "cuda_graph_config",  # it would win over --cuda-graph-backend-prefill
 )
 
@@ -59,9 +66,14 @@ def command_line(config: EngineConfig, given: list[str]) -> Namespace:
     if changed := sorted(name for name in locked if getattr(chosen, name) != ours[name]):
         flag = "--" + changed[0].replace("_", "-")
         parser.error(
-            f"{flag} cannot be changed here; the model, its context length, --dtype and --gpus "
-            "are the thinker's own settings, and docs/reference/engines.md lists the rest"
+            f"{flag} cannot be changed here; the model, its context length, its adapters, --dtype "
+            "and --gpus are the thinker's own settings, and docs/reference/engines.md lists the rest"
         )
+    if config.settings.serves_adapters:
+        chosen.enable_lora = True
+        chosen.max_lora_rank = config.settings.max_adapter_rank
+        chosen.max_device_loras = config.settings.max_batch_adapters + 1  # the base takes one
+        chosen.lora_target_modules = sorted({each.name for each in config.adaptable().fused})
     if quantisation_of(config.checkpoint):
         packed = config.packed_quantisation()
         overrides = json.loads(chosen.json_model_override_args) | {
@@ -115,6 +127,9 @@ def _defaults(config: EngineConfig) -> list[str]:
     defaults = ["--enable-metrics", "--sleep-on-idle", f"--max-running-requests={requests}"]
     if config.dimensions.window_pool:  # as `omnipipe fit` counts it
         defaults.append(_WHOLE_WINDOW_POOL)
+    if config.settings.serves_adapters:
+        # Without it, the adapters in a busy batch would keep any other out for ever.
+        defaults += ["--lora-drain-wait-threshold=2", *([] if gpus else [_LORA_IN_TORCH])]
     if gpus:
         # For Qwen3-VL on Hopper it would put 22 decode steps before each waiting prefill.
         defaults.append("--prefill-decode-interval=0")
