@@ -114,7 +114,7 @@ async def test_two_adapters_and_the_base_give_pefts_logprobs_in_one_batch_after_
         await until(lambda: thinker.metrics()("omnipipe_engine_requests") == 4)
     answers = await asyncio.gather(*asked, blocker)
     for name, answer in zip(names, answers, strict=False):
-        print(name, check(oracle, folders.get(name), second, answer))
+        check(oracle, folders.get(name), second, answer)
         for other in set(names) - {name}:
             with pytest.raises(DisagreementError):
                 check(oracle, folders.get(other), second, answer)
