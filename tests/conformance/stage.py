@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from testbed import sglang_cpu, tiny
+from testbed import adapters, sglang_cpu, tiny
 from testbed.needs import ROOT
 from testbed.stack import Tier, ended, eventually, free_port
 
@@ -42,11 +42,13 @@ class Zygote:
 
 
 class Thinker:
-    def __init__(self, zygote, subject, engine, port):
+    def __init__(self, zygote, subject, engine, port, adapter_list):
         given = [f"--chunked-prefill-size={subject.chunk}"] if engine in subject.chunked else []
         given += [*(_SGLANG if engine == "sglang" else ()), *subject.engine_args.get(engine, ())]
         command = ["thinker", str(tiny.checkpoint(subject.checkpoint)), f"--port={port}"]
         command += [f"--engine={engine}", "--gpus=0", *(f"--engine-args={each}" for each in given)]
+        self.serves_adapters = engine != "sglang" or bool(os.environ.get("ADAPTERS"))
+        command += [f"--adapters-file={adapter_list}"] if self.serves_adapters else []
         self._log = tempfile.NamedTemporaryFile(suffix="-thinker.log")  # noqa: SIM115
         self._process = zygote.fork(self._log.name, command)
         self._http = httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=300)
@@ -77,6 +79,9 @@ class Stage:
 
     def __init__(self):
         self._zygotes = {}
+        self._folder = tempfile.TemporaryDirectory()
+        self._adapter_list = Path(self._folder.name, "adapters.json")
+        adapters.write_list(self._adapter_list, {})
         self._subject = self._preprocessor = self.engine = self.thinker = None
 
     def show(self, subject, engine):
@@ -86,17 +91,30 @@ class Stage:
             self._clear()
             self._port = free_port()
             flags = (f"--thinkers=127.0.0.1:{self._port}", *_PREPROCESSOR)
+            flags += (f"--adapters-file={self._adapter_list}",)
             self._preprocessor = Tier("preprocessor", tiny.checkpoint(subject.checkpoint), *flags)
             self._preprocessor.__enter__()
             self._subject, self.client, self.model = subject, self._preprocessor.client, "tiny"
         if engine != self.engine:
             self._stop_thinker()
-            self.thinker = Thinker(self._zygotes[engine], subject, engine, self._port)
+            self.thinker = Thinker(
+                self._zygotes[engine], subject, engine, self._port, self._adapter_list
+            )
             self.engine = engine
         eventually(self.thinker.ready, 480, "the thinker to be ready")
 
+    @contextlib.contextmanager
+    def serving(self, name, adapter):
+        adapters.write_list(self._adapter_list, {name: adapter})
+        try:
+            eventually(lambda: self._preprocessor.metrics()("omnipipe_adapter_info", adapter=name))
+            yield
+        finally:
+            adapters.write_list(self._adapter_list, {})
+
     def close(self):
         self._clear()
+        self._folder.cleanup()
         for zygote in self._zygotes.values():
             zygote.close()
 
