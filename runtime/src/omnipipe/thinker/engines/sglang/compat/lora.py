@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 from sglang.srt.layers.linear import LinearBase, QKVParallelLinear
-from sglang.srt.layers.utils import get_layer_id
+from sglang.srt.layers.utils.common import get_layer_id
 from sglang.srt.lora.layers import unwrap_lora_layer
 from sglang.srt.lora.lora import LoRAAdapter
 from torch import Tensor, nn
