@@ -67,7 +67,8 @@ def command_line(config: EngineConfig, given: list[str]) -> Namespace:
         flag = "--" + changed[0].replace("_", "-")
         parser.error(
             f"{flag} cannot be changed here; the model, its context length, its adapters, --dtype "
-            "and --gpus are the thinker's own settings, and docs/reference/engines.md lists the rest"
+            "and --gpus are the thinker's own settings, and docs/reference/engines.md lists the "
+            "rest"
         )
     if config.settings.serves_adapters:
         chosen.enable_lora = True
