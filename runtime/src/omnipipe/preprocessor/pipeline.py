@@ -183,6 +183,7 @@ class Pipeline:
             parser,
             continues=bool(request.raw_prompts) or inputs.begins == "continuing",
             min_tokens=job.sampling.min_tokens,
+            parsed_tokens=self.planner.capabilities.parsed_tokens,
         )
         detokenizer.expect(request.outputs, plan.prompt.num_embeddings)
         return detokenizer

@@ -29,6 +29,8 @@ class Capabilities:
     """How the chunks of its own outputs are joined, by the output's key."""
     markup: tuple[str, ...] = ()
     """Tokens that clients write and read, though its tokenizer marks them as control tokens."""
+    parsed_tokens: tuple[str, ...] = ()
+    """Control tokens that its syntax's parser reads. Unlike `markup`, no client can write them."""
     preamble: str = ""
     """Text that its reference processor puts before the chat template's."""
 

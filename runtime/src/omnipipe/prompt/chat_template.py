@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from jinja2 import TemplateError, UndefinedError, nodes
 from jinja2.ext import Extension
@@ -14,7 +14,7 @@ from msgspec import Struct
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.prompt.conversation import Attachment, TemplateInputs, ToolCall, Turn
 from omnipipe.prompt.replacement import MediaProcessor
-from omnipipe.prompt.role_order import alternating, as_one_text, system_first
+from omnipipe.prompt.role_order import alternating, as_one_text, system_first, without_stray_results
 from omnipipe.prompt.tokenizer import PromptTokenizer, any_of
 from omnipipe.protocol.errors import RequestError, StartError, StartFailure
 
@@ -61,6 +61,8 @@ class ChatTemplate:
         self._takes_late_system = parts[0] in late
         self._needs_user = not self._tried([Turn("assistant", parts[:1])], False)
         self.takes_tools = self._writes_calls()
+        stray = self._tried([question, Turn("tool", parts[:1])], self._takes_strings)
+        self._drops_stray_results = self.takes_tools and parts[0] not in stray
 
     def render(
         self, turns: Sequence[Turn], attachments: Sequence[Attachment], inputs: TemplateInputs
@@ -87,6 +89,8 @@ class ChatTemplate:
 
     def _acceptable(self, turns: Sequence[Turn]) -> Sequence[Turn]:
         """Clients send roles in any order, which Gemma's and Mistral's templates refuse."""
+        if self._drops_stray_results:
+            turns = without_stray_results(turns)
         alone = all(turn.role == "system" for turn in turns)
         system = self._takes_system_alone if alone else self._takes_system
         if self._alternates or (not system and any(turn.role == "system" for turn in turns)):
@@ -108,6 +112,7 @@ class ChatTemplate:
             self._message(turn, strings and (len(turn.parts) < 2 or bool(inputs.tools)))
             for turn in turns
         ]
+        _link_results(messages)
         given["add_generation_prompt"] = inputs.begins not in ("continuing", "closed")
         if inputs.begins != "continuing":
             return self._template.render(messages=messages, **given)
@@ -176,6 +181,18 @@ class ChatTemplate:
         # A video that has an image's placeholder stands where the template would put an image.
         spellings = self._processor.placeholders
         return {"type": "image" if spellings[part.kind] == spellings.get("image") else part.kind}
+
+
+def _link_results(messages: Sequence[dict[str, Any]]) -> None:
+    """Results are in the order of their calls. Gemma 4's template finds a result's call by id."""
+    unanswered: list[dict[str, object]] = []
+    for index, message in enumerate(messages):
+        if message["role"] != "tool":
+            unanswered = message.get("tool_calls", [])[::-1]
+            for number, call in enumerate(unanswered):
+                call["id"] = f"call_{index}_{number}"
+        elif unanswered:
+            message["tool_call_id"] = unanswered.pop()["id"]
 
 
 def _unrenderable(turns: Sequence[Turn]) -> RequestError:

@@ -35,6 +35,15 @@ def system_first(turns: Sequence[Turn]) -> list[Turn]:
     return [_joined(leading), *rest] if leading else rest
 
 
+def without_stray_results(turns: Sequence[Turn]) -> list[Turn]:
+    """A tool's result that follows no call becomes the user's words."""
+    kept, called = [], False
+    for turn in turns:
+        called = called if turn.role == "tool" else bool(turn.calls)
+        kept.append(replace(turn, role="user") if turn.role == "tool" and not called else turn)
+    return kept
+
+
 def as_one_text(turn: Turn) -> Turn:
     """For a template that reads only a turn's first part."""
     texts = [part for part in turn.parts if isinstance(part, str)]

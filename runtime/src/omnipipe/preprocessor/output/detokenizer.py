@@ -67,6 +67,10 @@ class TokenBytes:
         """Empty for the tokens that pad a model's vocabulary beyond its tokenizer's."""
         return self._tokenizer.id_to_token(token_id) or ""
 
+    def id_of(self, spelling: str) -> int | None:
+        token_id: int | None = self._tokenizer.token_to_id(spelling)
+        return token_id
+
     def bytes_of(self, token_id: int) -> bytes:
         if token_id not in self._bytes:
             spelling = self.spelling_of(token_id)
@@ -102,10 +106,12 @@ class Detokenizer:
         parser: OutputParser | None = None,
         continues: bool = False,
         min_tokens: int = 0,
+        parsed_tokens: Sequence[str] = (),
     ) -> None:
         """An answer that `continues` its prompt's text keeps the space before its first word.
 
-        Stop strings in its first `min_tokens` tokens do not end it.
+        Stop strings in its first `min_tokens` tokens do not end it. `parsed_tokens` are control
+        tokens that the parser gets all the same, if it is to find reasoning or calls.
         """
         self._drops_space = vocabulary.drops_first_space and not continues
         self._vocabulary = vocabulary
@@ -113,7 +119,9 @@ class Detokenizer:
         self._stop = () if min_tokens else stop
         self._tokens_before_stop = min_tokens
         self._shows_stop = options.stop
-        self._unseen_control = () if options.control_tokens else vocabulary.control
+        self._unseen_control = frozenset() if options.control_tokens else vocabulary.control
+        if parsed_tokens and (options.reasoning or options.calls != "none"):
+            self._unseen_control -= set(map(vocabulary.id_of, parsed_tokens))
         self._unseen_stops = () if options.stop else stop_token_ids
         self._parser = parser or PlainText()
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")

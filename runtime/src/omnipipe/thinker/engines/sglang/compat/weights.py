@@ -136,7 +136,7 @@ def _layer_names(weight_name: str, fused: Mapping[str, list[str]]) -> set[str]:
     """The names that SGLang may give the layer that holds this weight."""
     before, experts, _ = weight_name.partition(".experts.")
     if experts:
-        return {f"{before}.experts"}
+        return {f"{before}.experts", f"{before}.moe.experts"}
     if not weight_name.endswith(".weight"):
         return set()
     owner, _, last = weight_name.removesuffix(".weight").rpartition(".")
