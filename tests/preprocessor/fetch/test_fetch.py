@@ -11,6 +11,7 @@ import pytest
 from testbed import needs, samples
 from tests.checkpoint.s3 import s3_server
 from tests.preprocessor.asking import answered, first_logprob, new_picture, part, post, refused
+from tests.preprocessor.fetch.test_ranges import clip, film
 from tests.preprocessor.origin import Origin
 
 pytestmark = pytest.mark.slow
@@ -168,6 +169,8 @@ def test_presigned_urls_of_a_real_store_work_until_they_are_altered(trusting):
         assert first_logprob(trusting, part("image", url)) == first_logprob(
             trusting, part("image", url)
         )
+        video = s3.presign("long.mp4", film())  # over this server's limit, unless read by ranges
+        answered(post(trusting, clip(video)))
         altered = post(trusting, part("image", url.replace(".png", ".jpg")))
         assert "HTTP status 403" in refused(altered, 400, "fetch_failed")
 

@@ -6,7 +6,27 @@ from msgspec import Struct
 
 from omnipipe.media.time_range import ALL, Excerpt, TimeRange
 
-Source = bytes | Path
+
+class Piece(Struct, frozen=True):
+    """The bytes from `start` to before `end` of a whole file, kept from `stored_at` in another."""
+
+    start: int
+    end: int
+    stored_at: int
+
+
+class PartialFile(Struct, frozen=True):
+    """The pieces that have been fetched of a file of `size` bytes."""
+
+    path: Path
+    size: int
+    pieces: tuple[Piece, ...]
+
+    def piece_at(self, offset: int) -> Piece | None:
+        return next((piece for piece in self.pieces if piece.start <= offset < piece.end), None)
+
+
+Source = bytes | Path | PartialFile
 """A file's content, in memory or spooled to disk. A path's name says nothing of the format."""
 
 

@@ -1,5 +1,6 @@
 """Probing and decoding any source. All of it blocks, and bad input raises only RequestError."""
 
+from collections import deque
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -28,7 +29,7 @@ from omnipipe.media.orientation import Pixels
 from omnipipe.media.probes import AudioProbe, ImageProbe, PdfProbe, Source, VideoProbe
 from omnipipe.media.refusals import blaming_the_file, invalid
 from omnipipe.media.signatures import is_pdf, misplaced_pdf
-from omnipipe.media.sources import open_source, size_of
+from omnipipe.media.sources import MissingBytesError, open_source, size_of
 from omnipipe.media.targets import AudioTarget, ImageTarget, VideoTarget
 from omnipipe.media.time_range import ALL, TimeRange, bad_range
 from omnipipe.media.video import ffmpeg_decoder as video
@@ -144,6 +145,18 @@ def loudness(source: Source, probe: AudioProbe, limits: MediaLimits) -> Samples:
     """The RMS of each `audio.loudness.STEP` of the sound, or of the part, that was probed."""
     target = AudioTarget(RATE, round(probe.seconds * RATE), 0, excerpt=probe.excerpt)
     return levels(_blocks(source, target, limits))
+
+
+def read_through_sound(source: Source, probe: VideoProbe, limits: MediaLimits) -> None:
+    """Reads what decoding a video's sound will read, which the probe has passed over."""
+    length = round(probe.audio_seconds * RATE)
+    target = AudioTarget(RATE, length, 0, with_video=True, excerpt=probe.excerpt)
+    try:
+        deque(_blocks(source, target, limits), 0)
+    except MissingBytesError:
+        raise
+    except RequestError:  # damage counts only if the sound is asked for
+        return
 
 
 def samples(source: Source, target: AudioTarget, limits: MediaLimits) -> Samples:

@@ -50,10 +50,13 @@ class RequestMedia:
 
         async def fetch(source: _Source) -> None:
             ref, index = source
+            # A sound is scanned whole for any part of it, and a frame has no parts.
+            part = ALL if ref.kind == "audio" or ref.as_frames else ref.time_range
             with blaming(ref.place_of(index)):
-                self._files[source] = await self._fetcher.fetch(ref.origins[index], slot, allowance)
+                file = await self._fetcher.fetch(ref.origins[index], slot, allowance, part)
+            self._files[source] = file
             if ref.kind:
-                self._stats.source_bytes.labels(ref.kind).inc(self._files[source].size)
+                self._stats.source_bytes.labels(ref.kind).inc(file.size)
 
         await tasks.each(fetch, self._new, _FETCHES_AT_ONCE)
 

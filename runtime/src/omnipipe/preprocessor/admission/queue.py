@@ -18,7 +18,6 @@ from typing import NoReturn
 
 from blake3 import blake3
 
-from omnipipe.media.probes import Source
 from omnipipe.preprocessor.admission.fairness import key_name
 from omnipipe.preprocessor.admission.scratch import Scratch
 from omnipipe.preprocessor.stats import Stats
@@ -32,7 +31,7 @@ IN_MEMORY_BYTES = 1 * MiB
 
 @dataclass(frozen=True)
 class Stored:
-    source: Source
+    source: bytes | Path
     digest: bytes
     size: int
 

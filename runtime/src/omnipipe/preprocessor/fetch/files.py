@@ -1,34 +1,38 @@
 """The fetch stage: each source's bytes and their hash, within the request's limits."""
 
 import asyncio
-import contextlib
 import os
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
+import aiohttp
 from yarl import URL
 
 from omnipipe.media.probes import Source
+from omnipipe.media.time_range import ALL, TimeRange
 from omnipipe.pod.lru import LRUCache
 from omnipipe.preprocessor.admission.queue import QueueSlot, Stored
+from omnipipe.preprocessor.fetch import ranges
 from omnipipe.preprocessor.fetch.folders import Folders
+from omnipipe.preprocessor.fetch.limits import Allowance, TimeAllowance
+from omnipipe.preprocessor.fetch.ranges import Memory, RangedFile, Version
 from omnipipe.preprocessor.fetch.sources import LocalPath, Url
-from omnipipe.preprocessor.fetch.web import Web
-from omnipipe.protocol.errors import RequestError, over_limit
+from omnipipe.preprocessor.fetch.web import Web, changed, failed
 from omnipipe.protocol.settings import MediaLimits
-from omnipipe.protocol.units import MiB, format_bytes
+from omnipipe.protocol.units import MiB
 
 Origin = Stored | Url | LocalPath
 
 _REMEMBERED_URLS = 4096
 
 
-class File:
+class WholeFile:
     """A source's content. One that its origin says is unchanged is downloaded only when needed."""
 
     def __init__(self, digest: bytes, size: int, load: Stored | Callable[[], Awaitable[Stored]]):
         self.digest = digest
-        self.size = size
+        self.size = self.bytes_to_read = size
         self._content = load
         self._loading = asyncio.Lock()
 
@@ -41,41 +45,19 @@ class File:
             if not isinstance(self._content, Stored):
                 self._content = await self._content()
         if self._content.digest != self.digest:
-            message = "the URL's content changed during the request; send it again"
-            raise RequestError(message, "source_changed", 409)
+            raise changed()
         return self._content.source
+
+
+File = WholeFile | RangedFile
 
 
 @dataclass(frozen=True)
 class _Seen:
-    etag: str
-    digest: bytes
-    size: int
-
-
-class Allowance:
-    """Counts one request's media against its limit."""
-
-    def __init__(self, limits: MediaLimits) -> None:
-        self._limit = limits.max_media_bytes
-        self._used = 0
-
-    def check(self, count: int) -> None:
-        if self._used + count > self._limit:
-            found = f"the request's media come to {format_bytes(self._used + count)} or more"
-            raise over_limit(found, format_bytes(self._limit), "max_media_bytes", 413)
-
-    def use(self, count: int) -> None:
-        self.check(count)
-        self._used += count
-
-    def refund(self, count: int) -> None:
-        self._used -= count
-
-    async def counting(self, chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
-        async for chunk in chunks:
-            self.use(len(chunk))
-            yield chunk
+    version: Version
+    digest: bytes | None
+    """Of the content, if all of it was downloaded."""
+    takes_ranges: bool
 
 
 class Fetcher:
@@ -84,11 +66,15 @@ class Fetcher:
         self._folders = folders
         self._limits = limits
         self._seen: LRUCache[URL, _Seen | None] = LRUCache(_REMEMBERED_URLS)
+        self._reads: LRUCache[tuple[bytes, TimeRange], Memory] = LRUCache(_REMEMBERED_URLS)
 
     def allowance(self) -> Allowance:
         return Allowance(self._limits)
 
-    async def fetch(self, origin: Origin, slot: QueueSlot, allowance: Allowance) -> File:
+    async def fetch(
+        self, origin: Origin, slot: QueueSlot, allowance: Allowance, part: TimeRange = ALL
+    ) -> File:
+        """`part` is the time range of a video, for which some of a large file may be enough."""
         match origin:
             case Stored():
                 allowance.use(origin.size)
@@ -97,44 +83,70 @@ class Fetcher:
             case LocalPath():
                 stored = await self._copy(origin, slot, allowance)
             case Url():
-                found = await self._download(origin, slot, allowance, revalidate=True)
-                if isinstance(found, _Seen):
-                    return self._unchanged(origin, found, slot, allowance)
-                stored = found
-        return File(stored.digest, stored.size, stored)
+                return await self._fetch_url(origin, slot, allowance, part)
+        return WholeFile(stored.digest, stored.size, stored)
 
-    def _unchanged(self, url: Url, seen: _Seen, slot: QueueSlot, allowance: Allowance) -> File:
-        async def load() -> Stored:
-            allowance.refund(seen.size)
-            stored = await self._download(url, slot, allowance, revalidate=False)
-            assert isinstance(stored, Stored)
-            return stored
-
-        allowance.use(seen.size)
-        return File(seen.digest, seen.size, load)
-
-    async def _download(
-        self, url: Url, slot: QueueSlot, allowance: Allowance, revalidate: bool
-    ) -> Stored | _Seen:
+    async def _fetch_url(
+        self, url: Url, slot: QueueSlot, allowance: Allowance, part: TimeRange
+    ) -> File:
+        time, in_part = TimeAllowance(self._limits), part != ALL
         last_hop: URL
         seen: _Seen | None = None
 
         def etag_of(hop: URL) -> str | None:
             nonlocal last_hop, seen
-            last_hop, seen = hop, self._seen.get(hop) if revalidate else None
-            return seen.etag if seen else None
+            last_hop, seen = hop, self._seen.get(hop)
+            return seen.version.etag if seen and (in_part or seen.digest) else None
 
-        async with self._in_time(), self._web.get(url.text, etag_of) as response:
+        def ranged(version: Version) -> RangedFile:
+            if (memory := self._reads.get((version.digest, part))) is None:
+                memory = Memory(
+                    [ranges.span_for(0, [], version.size)],
+                    partial(self._seen.put, version.url, None),
+                )
+                self._reads.put((version.digest, part), memory)
+            return RangedFile(version, memory, self._web, slot, allowance, time)
+
+        async def load_after_all(size: int) -> Stored:
+            allowance.refund(size)
+            return await self._download(url, slot, allowance, TimeAllowance(self._limits))
+
+        stored = None
+        async with time.spending(), self._web.get(url.text, etag_of, in_part) as response:
             if seen and response.status == 304:
-                return seen
-            allowance.check(response.content_length or 0)
-            stored = await slot.store(allowance.counting(response.content.iter_any()))
-        # Only a strong tag promises the same bytes; a date is too coarse to.
-        etag = response.headers.get("ETag", "")
-        if etag.startswith('"') and etag.isascii():
-            self._seen.put(last_hop, _Seen(etag, stored.digest, stored.size))
-        elif self._seen.get(last_hop):  # a 304 to the old tag must not bring the old bytes back
-            self._seen.put(last_hop, None)
+                if in_part and seen.takes_ranges:
+                    return ranged(seen.version)
+                assert seen.digest
+                allowance.use(size := seen.version.size)
+                return WholeFile(seen.digest, size, partial(load_after_all, size))
+            if in_part and (start := _start_of_ranges(response, last_hop)):
+                self._seen.put(last_hop, _Seen(start[0], None, takes_ranges=True))
+                await (file := ranged(start[0])).keep_start(response, start[1])
+                return file
+            if _is_whole(response):
+                stored = await self._store(response, last_hop, slot, allowance)
+        stored = stored or await self._download(url, slot, allowance, time)
+        return WholeFile(stored.digest, stored.size, stored)
+
+    async def _download(
+        self, url: Url, slot: QueueSlot, allowance: Allowance, time: TimeAllowance
+    ) -> Stored:
+        hops: list[URL] = []
+        async with time.spending(), self._web.get(url.text, hops.append) as response:
+            return await self._store(response, hops[-1], slot, allowance)
+
+    async def _store(
+        self, response: aiohttp.ClientResponse, url: URL, slot: QueueSlot, allowance: Allowance
+    ) -> Stored:
+        allowance.check(response.content_length or 0)
+        stored = await slot.store(allowance.counting(response.content.iter_any()))
+        if (found := ranges.content_range(response)) and stored.size != found[1]:
+            raise failed(f"the download from {url.host} broke off")
+        if etag := _strong_etag(response):
+            takes_ranges = _start_of_ranges(response, url) is not None
+            self._seen.put(url, _Seen(Version(url, etag, stored.size), stored.digest, takes_ranges))
+        elif self._seen.get(url):  # a 304 to the old tag must not bring the old bytes back
+            self._seen.put(url, None)
         return stored
 
     async def _copy(self, path: LocalPath, slot: QueueSlot, allowance: Allowance) -> Stored:
@@ -144,16 +156,32 @@ class Fetcher:
             while chunk := await asyncio.to_thread(file.read, MiB):
                 yield chunk
 
-        async with self._in_time():
+        async with TimeAllowance(self._limits).spending():
             with await asyncio.to_thread(self._folders.open, path.text) as file:
                 allowance.check(os.fstat(file.fileno()).st_size)
                 return await slot.store(allowance.counting(chunks()))
 
-    @contextlib.asynccontextmanager
-    async def _in_time(self) -> AsyncIterator[None]:
-        try:
-            async with asyncio.timeout(self._limits.fetch_timeout):
-                yield
-        except TimeoutError:
-            limit = f"{self._limits.fetch_timeout:g} s"
-            raise over_limit("fetching took too long", limit, "fetch_timeout") from None
+
+def _strong_etag(response: aiohttp.ClientResponse) -> str | None:
+    """Only a strong tag promises the same bytes; a date is too coarse to."""
+    etag = response.headers.get("ETag", "")
+    return etag if etag.startswith('"') and etag.isascii() else None
+
+
+def _is_whole(response: aiohttp.ClientResponse) -> bool:
+    found = ranges.content_range(response)
+    return response.status == 200 or (
+        response.status == 206 and found is not None and found[0] == (0, found[1])
+    )
+
+
+def _start_of_ranges(response: aiohttp.ClientResponse, url: URL) -> tuple[Version, int] | None:
+    """If the file is best read by ranges: its version, and how much of its start this holds."""
+    offered = response.status == 200 and response.headers.get("Accept-Ranges") == "bytes"
+    etag, found = _strong_etag(response), ranges.content_range(response)
+    if not (etag and found and (offered or response.status == 206)):
+        return None
+    (start, end), size = found
+    return (
+        (Version(url, etag, size), end) if not start and size >= ranges.LEAST_FILE_BYTES else None
+    )

@@ -47,26 +47,52 @@ class Web:
 
     @contextlib.asynccontextmanager
     async def get(
-        self, text: str, etag_of: Callable[[URL], str | None]
+        self, text: str, etag_of: Callable[[URL], str | None], as_range: bool = False
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """The response at the end of any redirects: 200, or 304 if `etag_of` gave a current tag."""
+        """The response at the end of any redirects: 200, or 304 if `etag_of` gave a current tag.
+
+        `as_range` asks for the whole file as a range, so the status may be 206 or 416 as well.
+        """
         for _ in range(_MAX_REDIRECTS + 1):
             url = _verbatim(text)
-            etag = etag_of(url)
+            headers, accepted = {}, [200]
+            if etag := etag_of(url):
+                headers["If-None-Match"] = etag
+                accepted.append(304)
+            if as_range:
+                headers["Range"] = "bytes=0-"
+                accepted += (206, 416)
             try:
-                async with await self._request(url, etag) as response:
+                async with await self._request(url, headers) as response:
                     if response.status in _REDIRECTS and "Location" in response.headers:
                         text = _resolve(text, response.headers["Location"])
                         continue
-                    if response.status != 200 and not (response.status == 304 and etag):
-                        raise _failed(f"{url.host} answered with HTTP status {response.status}")
+                    if response.status not in accepted:
+                        raise _bad_status(url, response.status)
                     yield response
                     return
             except (aiohttp.ClientError, ValueError) as error:
                 raise _explained(error, url) from None
-        raise _failed(f"the URL redirects more than {_MAX_REDIRECTS} times")
+        raise failed(f"the URL redirects more than {_MAX_REDIRECTS} times")
 
-    async def _request(self, url: URL, etag: str | None) -> aiohttp.ClientResponse:
+    @contextlib.asynccontextmanager
+    async def get_range(
+        self, url: URL, etag: str, start: int, end: int
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """From the URL at which `get` ended: 200 or 206, or a status that tells of a change.
+
+        A redirect is such a status, since it leads to another file whatever that file's tag.
+        """
+        headers = {"Range": f"bytes={start}-{end - 1}", "If-Match": etag}
+        try:
+            async with await self._request(url, headers) as response:
+                if response.status not in (200, 206, 412, 416, *_REDIRECTS):
+                    raise _bad_status(url, response.status)
+                yield response
+        except (aiohttp.ClientError, ValueError) as error:
+            raise _explained(error, url) from None
+
+    async def _request(self, url: URL, headers: dict[str, str]) -> aiohttp.ClientResponse:
         host = url.raw_host or ""
         listed, proxy = self._allowed.lists(host), self._proxy_for(url)
         if proxy and not listed:
@@ -74,7 +100,6 @@ class Web:
         if not listed and as_address(host) and not self._allowed.permits(host):
             raise _forbidden(f"{host} is {_NOT_PUBLIC}")
         session = self._trusting if listed else self._guarded
-        headers = {"If-None-Match": etag} if etag else {}
         return await session.get(url, headers=headers, proxy=proxy, allow_redirects=False)
 
     def _socket(self, destination: aiohttp.AddrInfoType) -> socket.socket:
@@ -142,27 +167,36 @@ def _explained(error: Exception, url: URL) -> RequestError:
     """aiohttp's own messages quote whole URLs, with any credentials."""
     match error:
         case aiohttp.ClientConnectorCertificateError():
-            return _failed(f"the TLS certificate of {url.host} is not trusted")
+            return failed(f"the TLS certificate of {url.host} is not trusted")
         case aiohttp.ClientConnectorDNSError():
-            return _failed(f"the name {error.host} does not resolve")
+            return failed(f"the name {error.host} does not resolve")
         case aiohttp.ClientConnectorError() if _NOT_PUBLIC in str(error.os_error):
             return _forbidden(f"{url.host} leads to what is {_NOT_PUBLIC}")
         case aiohttp.ClientProxyConnectionError():
-            return _failed("the server's proxy cannot be reached")
+            return failed("the server's proxy cannot be reached")
         case aiohttp.ClientHttpProxyError():
-            return _failed(f"the proxy answered for {url.host} with HTTP status {error.status}")
+            return failed(f"the proxy answered for {url.host} with HTTP status {error.status}")
         case aiohttp.ClientConnectorError():
-            return _failed(f"cannot connect to {url.host} on port {url.port}")
+            return failed(f"cannot connect to {url.host} on port {url.port}")
         case aiohttp.ClientResponseError() if f"more than {_HEADER_BYTES} bytes" in error.message:
-            return _failed(f"{url.host} sent a header that is over the limit of {_HEADER_KIB} KiB")
+            return failed(f"{url.host} sent a header that is over the limit of {_HEADER_KIB} KiB")
         case aiohttp.ClientResponseError() if "Too many headers" in error.message:
-            return _failed(f"{url.host} sent more headers than the limit of {_MOST_HEADERS}")
+            return failed(f"{url.host} sent more headers than the limit of {_MOST_HEADERS}")
         case aiohttp.ClientPayloadError():
-            return _failed(f"the download from {url.host} broke off")
-    return _failed(f"the request to {url.host} failed ({type(error).__name__})")
+            return failed(f"the download from {url.host} broke off")
+    return failed(f"the request to {url.host} failed ({type(error).__name__})")
 
 
-def _failed(message: str) -> RequestError:
+def _bad_status(url: URL, status: int) -> RequestError:
+    return failed(f"{url.host} answered with HTTP status {status}")
+
+
+def changed() -> RequestError:
+    message = "the URL's content changed during the request; send it again"
+    return RequestError(message, "source_changed", 409)
+
+
+def failed(message: str) -> RequestError:
     return RequestError(message, "fetch_failed")
 
 

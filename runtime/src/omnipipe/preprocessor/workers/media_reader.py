@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -15,11 +16,13 @@ from omnipipe.media.audio.mixing import Samples
 from omnipipe.media.cost import FIXED, peak_memory
 from omnipipe.media.probes import AudioProbe, ImageProbe, Probe, Source, VideoProbe
 from omnipipe.media.reading import Content, SourceProbe
+from omnipipe.media.sources import MissingBytesError
 from omnipipe.media.targets import AudioTarget, ImageTarget, Target, VideoTarget
 from omnipipe.media.time_range import ALL, TimeRange
 from omnipipe.media.video import parts
 from omnipipe.pod.lru import LRUCache
 from omnipipe.preprocessor.fetch.files import File
+from omnipipe.preprocessor.fetch.ranges import RangedFile
 from omnipipe.preprocessor.stats import Stats
 from omnipipe.preprocessor.workers.pool import Pool
 from omnipipe.preprocessor.workers.scheduler import Cost
@@ -66,7 +69,7 @@ class MediaReader:
 
     async def kind_of(self, file: File) -> Content:
         if (kind := self._kinds.get(file.digest)) is None:
-            kind = await self._run_within(reading.kind_within, file, 0)
+            kind = await self._run_within(reading.kind_within, file, inf)
             self._kinds.put(file.digest, kind)
         return kind
 
@@ -83,14 +86,16 @@ class MediaReader:
                 call = partial(
                     reading.probe_within, kind=kind, limits=self.limits, time_range=time_range
                 )
-                probe = await self._run_within(call, file, file.size / _SCANNED_BYTES_A_SECOND)
+                probe = await self._run_within(call, file, _SCANNED_BYTES_A_SECOND)
+                if isinstance(file, RangedFile) and isinstance(probe, VideoProbe):
+                    await self._fetch_sound(file, probe)
                 self._probes.put(key, probe)
             return probe
 
     async def loudness(self, file: File, probe: AudioProbe) -> Samples:
-        call = partial(reading.loudness, await file.source(), probe, self.limits)
+        call = partial(reading.loudness, probe=probe, limits=self.limits)
         cost = Cost(probe.seconds / _SOUND_SECONDS_A_SECOND, FIXED + probe.decoder_bytes)
-        return await self._pool.run(call, cost)
+        return await self._run(call, file, cost)
 
     def decode_job(
         self, file: File, probe: Probe, target: ImageTarget | VideoTarget | AudioTarget
@@ -109,14 +114,29 @@ class MediaReader:
         return DecodeJob(file, decode, cost)
 
     async def _run_within(
-        self, call: Callable[[int, Source], T | int], file: File, seconds: float
+        self, call: Callable[[int, Source], T | int], file: File, bytes_a_second: float
     ) -> T:
         """A worker may answer with the memory that it needs, and is then asked again with that."""
-        source = await file.source()
         answer: T | int = _PROBE_MEMORY
         while isinstance(answer, int):
-            answer = await self._pool.run(partial(call, answer, source), Cost(seconds, answer))
+            cost = Cost(file.bytes_to_read / bytes_a_second, answer)
+            answer = await self._run(partial(call, answer), file, cost)
         return answer
+
+    async def _fetch_sound(self, file: RangedFile, probe: VideoProbe) -> None:
+        """Now, so that no thinker is kept waiting when a decoder finds it missing."""
+        if probe.has_audio:
+            cost = Cost(probe.audio_seconds / _SOUND_SECONDS_A_SECOND, FIXED + probe.decoder_bytes)
+            call = partial(reading.read_through_sound, probe=probe, limits=self.limits)
+            await self._run(call, file, cost)
+
+    async def _run(self, call: Callable[[Source], T], file: File, cost: Cost) -> T:
+        while True:
+            try:
+                return await self._pool.run(partial(call, await file.source()), cost)
+            except MissingBytesError as missing:
+                assert isinstance(file, RangedFile)
+                file.expect(missing.offset)
 
 
 def _seconds(probe: Probe, target: Target) -> float:

@@ -7,6 +7,7 @@ from typing import TypeVar
 from msgspec import structs
 
 from omnipipe.media.probes import Source
+from omnipipe.media.sources import open_source
 from omnipipe.preprocessor.api.common import schema
 from omnipipe.preprocessor.api.common.served_model import ServedModel
 from omnipipe.preprocessor.api.common.validation import B, shortened, unsupported, validate
@@ -40,7 +41,7 @@ VLLM_SPELLINGS = {
 def read(body: Source, model: type[B]) -> B:
     if isinstance(body, bytes):
         return validate(body, model)
-    with body.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+    with open_source(body) as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
         return validate(content, model)
 
 

@@ -5,6 +5,7 @@ import re
 import uuid
 import wave
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Literal
 
 from blake3 import blake3
@@ -32,7 +33,7 @@ class Sources:
 
     def __init__(self, served: ServedModel, body: Source) -> None:
         self._served = served
-        self._folder = None if isinstance(body, bytes) else body.parent
+        self._folder = body.parent if isinstance(body, Path) else None
         self._count = 0
 
     def media_ref(

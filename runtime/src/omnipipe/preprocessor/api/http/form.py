@@ -7,6 +7,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from omnipipe.media.probes import Source
+from omnipipe.media.sources import open_source
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.units import MiB
 
@@ -50,7 +51,7 @@ def read_form(body: Source, content_type: str) -> list[tuple[str, bytes]]:
                 "on_end": lambda: ended.append(True),
             },
         )
-        with io.BytesIO(body) if isinstance(body, bytes) else body.open("rb") as file:
+        with open_source(body) as file:
             while chunk := file.read(MiB):
                 parser.write(chunk)
     except FormParserError as error:
