@@ -62,8 +62,8 @@ def looped(paths: list[Path], times: int, muxer: str = "mp4") -> bytes:
     return file.getvalue()
 
 
-def with_sound(times: int, muxer: str) -> bytes:
-    return looped([path_of("20s-pictures.mp4"), path_of("20s-sound.m4a")], times, muxer)
+def with_sound(times: int, muxer: str, clip: str = "20s") -> bytes:
+    return looped([path_of(f"{clip}-pictures.mp4"), path_of(f"{clip}-sound.m4a")], times, muxer)
 
 
 def stereo_mp3(seconds: int) -> bytes:
@@ -86,6 +86,13 @@ RECIPES: dict[str, Callable[[], bytes]] = {
     "2h.mp4": lambda: with_sound(360, "mp4"),
     "20s.mkv": lambda: with_sound(1, "matroska"),
     "2h.mkv": lambda: with_sound(360, "matroska"),
+    # A gigabyte is 29 minutes of these.
+    "4s-pictures.mp4": lambda: panning(4, b="5M", minrate="5M", maxrate="5M", bufsize="2M", g="60"),
+    "4s-sound.m4a": lambda: samples.sound(
+        samples.noise_samples(4, 0, 48000)[: 187 * 1024], 48000, "ipod"
+    ),
+    "1gb.mp4": lambda: with_sound(440, "mp4", "4s"),
+    "1gb.mkv": lambda: with_sound(440, "matroska", "4s"),
     "60s.mp3": lambda: stereo_mp3(60),
 }
 
