@@ -1,0 +1,64 @@
+"""The whole preprocessor's CPU for a photo in a `data:` URL, beside the reference's preprocessing."""
+
+import asyncio
+import statistics
+import tempfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from benchmarks.media import reference
+from benchmarks.media.speed import cpu_ms
+from benchmarks.rows import Row, table
+from benchmarks.serving import checkpoint, workloads
+from benchmarks.serving.client import Endpoint
+from benchmarks.serving.processes import cpu_seconds, cpu_seconds_of
+from testbed.stack import Stack
+
+_ROUNDS = 7
+_PHOTOS = 12
+_NAME = "a 1.2 MP JPEG in a `data:` URL"
+
+
+def measure() -> list[Row]:
+    import torch
+
+    torch.set_num_threads(1)  # threads that wait would be charged to the reference
+    with tempfile.TemporaryDirectory() as folder:
+        checkpoint.write(model := Path(folder))
+        with Stack(model, thinker=["--engine=transformers", "--gpus=0"]) as stack:
+            _, *runs = (_round(stack, model / "photo.jpg") for _ in range(_ROUNDS + 1))
+    whole, main, theirs = zip(*runs, strict=True)
+    workers = [both - own for both, own in zip(whole, main, strict=True)]
+    return [
+        Row(f"the whole preprocessor's CPU, {_NAME}", "ms", whole, 4, theirs, reference.NAME),
+        Row("of which the main process: HTTP, parsing, planning and the reply", "ms", main, None),
+        Row("of which the workers: probing, decoding and sending", "ms", workers, None),
+    ]
+
+
+def _round(stack: Stack, file: Path) -> tuple[float, float, float]:
+    """Milliseconds for each photo: in all, in the main process, and in the reference."""
+    photos = [workloads.jpeg() for _ in range(_PHOTOS)]
+    theirs = []
+    for photo in photos:
+        file.write_bytes(photo)
+        theirs.append(cpu_ms(partial(reference.prepare, file, "image")))
+    return *served_ms(stack, photos), statistics.mean(theirs)
+
+
+def served_ms(stack: Stack, photos: Sequence[bytes]) -> tuple[float, float]:
+    def clocks() -> tuple[float, float]:
+        return cpu_seconds(stack.preprocessor), cpu_seconds_of(stack.preprocessor.process.pid)
+
+    endpoint = Endpoint(f"{stack.url}/v1", stack.model)
+    parts = (workloads.part("image", "image/jpeg", photo) for photo in photos)
+    bodies = [endpoint.body(next(workloads.turns(1, part)), 1) for part in parts]
+    before = clocks()
+    asyncio.run(endpoint.converse([bodies], 1))
+    whole, main = (1000 * (a - b) / len(photos) for a, b in zip(clocks(), before, strict=True))
+    return whole, main
+
+
+if __name__ == "__main__":
+    print(table(measure()))
