@@ -1,4 +1,4 @@
-"""The whole preprocessor's CPU for a photo in a `data:` URL, beside the reference's preprocessing."""
+"""The whole preprocessor's CPU for a photo in a `data:` URL, beside the reference."""
 
 import asyncio
 import statistics

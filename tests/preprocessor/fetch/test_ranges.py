@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import random
 import re
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -79,8 +80,14 @@ def trusting(start):
 
 @pytest.fixture(scope="module")
 def strict(start):
-    with start("--allowed-hosts=127.0.0.1", "--max-media-bytes=3Mi", "--fetch-timeout=3") as front:
-        yield front
+    """It also remembers the pieces of only one range, where it would take thousands to forget."""
+    script = (
+        "from omnipipe.preprocessor.fetch import files; files._REMEMBERED_URLS = 1\n"
+        "from omnipipe.cli.main import main; main()"
+    )
+    flags = "--allowed-hosts=127.0.0.1", "--max-media-bytes=3Mi", "--fetch-timeout=3"
+    with start(*flags, program=(sys.executable, "-c", script)) as preprocessor:
+        yield preprocessor
 
 
 def clip(source, start=100, end=104):
@@ -238,6 +245,18 @@ def test_a_later_range_that_fails_names_its_part_and_no_secret(trusting, origin,
     assert cause in message
     assert "hush" not in message + trusting.log()
     assert all(headers["Authorization"] for _, headers in origin.requests)
+
+
+@slow
+def test_a_decoder_that_lacks_a_piece_starts_again_with_it(strict, trusting, origin):
+    page = Page(film())
+    url = origin.serve("/", page)
+    for start in (100, 200):
+        answered(post(strict, clip(url, start, start + 4)))
+    probes = strict.metrics()("omnipipe_probe_cache_lookups_total", result="miss")
+    wanted = first_logprob(trusting, clip(film()), video_fps=1)
+    assert first_logprob(strict, clip(url), video_fps=1) == pytest.approx(wanted, abs=1e-5)
+    assert strict.metrics()("omnipipe_probe_cache_lookups_total", result="miss") == probes
 
 
 @slow

@@ -13,7 +13,7 @@ from omnipipe.media.targets import FramesTarget
 from omnipipe.media.time_range import ALL, TimeRange
 from omnipipe.pod import tasks
 from omnipipe.preprocessor.admission.queue import QueueSlot, Stored
-from omnipipe.preprocessor.fetch.files import Fetcher, File
+from omnipipe.preprocessor.fetch.files import Fetcher, File, WholeFile
 from omnipipe.preprocessor.request import MediaRef, Request, RequestMessage
 from omnipipe.preprocessor.routing.supply import MediumJobs
 from omnipipe.preprocessor.stats import Stats
@@ -41,7 +41,7 @@ class RequestMedia:
         self._probes: dict[_Source, SourceProbe] = {}
         for ref in request.media_refs:
             if ref.probe and isinstance(held := ref.origins[0], Stored):
-                self._files[ref, 0] = File(held.digest, held.size, held)
+                self._files[ref, 0] = WholeFile(held.digest, held.size, held)
                 self._probes[ref, 0] = ref.probe
         self._new = [source for source in self._sources if source not in self._probes]
 

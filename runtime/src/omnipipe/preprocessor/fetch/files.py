@@ -1,8 +1,9 @@
 """The fetch stage: each source's bytes and their hash, within the request's limits."""
 
 import asyncio
+import contextlib
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,6 +11,7 @@ import aiohttp
 from yarl import URL
 
 from omnipipe.media.probes import Source
+from omnipipe.media.sources import MissingBytesError
 from omnipipe.media.time_range import ALL, TimeRange
 from omnipipe.pod.lru import LRUCache
 from omnipipe.preprocessor.admission.queue import QueueSlot, Stored
@@ -50,6 +52,17 @@ class WholeFile:
 
 
 File = WholeFile | RangedFile
+
+
+@contextlib.contextmanager
+def expecting_more(file: File) -> Iterator[None]:
+    """If a job in the block lacks a piece of the file, the file's next `source` will have it."""
+    try:
+        yield
+    except MissingBytesError as missing:
+        assert isinstance(file, RangedFile)
+        file.expect(missing.offset)
+        raise
 
 
 @dataclass(frozen=True)

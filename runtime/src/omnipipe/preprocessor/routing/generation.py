@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Sequence
 
+from omnipipe.media.sources import MissingBytesError
 from omnipipe.pod import tasks
 from omnipipe.preprocessor.routing.affinity import Address
 from omnipipe.preprocessor.routing.router import Assignment, Router, refusal
@@ -76,8 +77,8 @@ async def generating(
             try:
                 started = await _hand_over(assignment, supply, tracker)
                 first = await _output(assignment)
-            except _NoWorkerError:
-                continue  # so that it waits for a worker without holding the thinker's slot
+            except (_NoWorkerError, MissingBytesError):
+                continue  # so that it waits for a worker or a download without the thinker's slot
             except OSError as error:
                 log.warning("thinker %s failed before any token: %s", assignment.thinker, error)
                 router.suspect(assignment.thinker)

@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from omnipipe.preprocessor.fetch.files import expecting_more
 from omnipipe.preprocessor.stats import Stats
 from omnipipe.preprocessor.workers import sending
 from omnipipe.preprocessor.workers.media_reader import DecodeJob
@@ -97,7 +98,7 @@ class Supply:
                 self._stats.wire_bytes.labels(medium.kind).inc(size)
                 yield descriptor
 
-        with blaming(medium.place):
+        with blaming(medium.place), expecting_more(medium.jobs[0].file):
             if await send_in_parts(pool, medium.jobs[0], key, reservation, counted):
                 return
             for job in medium.jobs:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from math import inf
@@ -21,7 +22,7 @@ from omnipipe.media.targets import AudioTarget, ImageTarget, Target, VideoTarget
 from omnipipe.media.time_range import ALL, TimeRange
 from omnipipe.media.video import parts
 from omnipipe.pod.lru import LRUCache
-from omnipipe.preprocessor.fetch.files import File
+from omnipipe.preprocessor.fetch.files import File, expecting_more
 from omnipipe.preprocessor.fetch.ranges import RangedFile
 from omnipipe.preprocessor.stats import Stats
 from omnipipe.preprocessor.workers.pool import Pool
@@ -132,11 +133,8 @@ class MediaReader:
 
     async def _run(self, call: Callable[[Source], T], file: File, cost: Cost) -> T:
         while True:
-            try:
+            with suppress(MissingBytesError), expecting_more(file):
                 return await self._pool.run(partial(call, await file.source()), cost)
-            except MissingBytesError as missing:
-                assert isinstance(file, RangedFile)
-                file.expect(missing.offset)
 
 
 def _seconds(probe: Probe, target: Target) -> float:

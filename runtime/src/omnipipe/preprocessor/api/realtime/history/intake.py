@@ -17,7 +17,7 @@ from omnipipe.preprocessor.api.realtime.history.items import (
     file_of,
 )
 from omnipipe.preprocessor.api.realtime.server_events import new_id
-from omnipipe.preprocessor.fetch.files import File
+from omnipipe.preprocessor.fetch.files import WholeFile
 from omnipipe.preprocessor.fetch.sources import parse_source
 from omnipipe.preprocessor.pipeline import Pipeline
 from omnipipe.preprocessor.request import MediaRef
@@ -115,7 +115,7 @@ class Intake:
             raise RequestError("in a call, an image_url must be a data: URL", "invalid_source")
         file = await self._files.store(content)
         self._pipeline.stats.source_bytes.labels("image").inc(file.size)
-        probe = await self._pipeline.reader.probe(File(file.digest, file.size, file), "image")
+        probe = await self._pipeline.reader.probe(WholeFile(file.digest, file.size, file), "image")
         assert isinstance(probe, ImageProbe)
         medium = MediaRef(place, "image", (file,), detail=part.detail, probe=probe)
         return Part("input_image", medium=medium)
