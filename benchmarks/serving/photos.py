@@ -1,6 +1,7 @@
 """The whole preprocessor's CPU for a photo in a `data:` URL, beside the reference."""
 
 import asyncio
+import os
 import statistics
 import tempfile
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.media import reference
+from benchmarks.media.inputs import path_of
 from benchmarks.media.speed import cpu_ms
 from benchmarks.rows import Row, table
 from benchmarks.serving import checkpoint, workloads
@@ -39,12 +41,18 @@ def measure() -> list[Row]:
 
 def _round(stack: Stack, file: Path) -> tuple[float, float, float]:
     """Milliseconds for each photo: in all, in the main process, and in the reference."""
-    photos = [workloads.jpeg() for _ in range(_PHOTOS)]
+    photos = [new_photo() for _ in range(_PHOTOS)]
     theirs = []
     for photo in photos:
         file.write_bytes(photo)
         theirs.append(cpu_ms(partial(reference.prepare, file, "image")))
     return *served_ms(stack, photos), statistics.mean(theirs)
+
+
+def new_photo() -> bytes:
+    """The media benchmark's photo, with a comment that no cache has seen."""
+    photo = path_of("1.2mp.jpg").read_bytes()
+    return photo[:2] + b"\xff\xfe\x00\x12" + os.urandom(16) + photo[2:]
 
 
 def served_ms(stack: Stack, photos: Sequence[bytes]) -> tuple[float, float]:

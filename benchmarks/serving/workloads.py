@@ -24,14 +24,10 @@ _chance = random.Random()
 
 
 def photo(**settings: str) -> Json:
-    return part("image", "image/jpeg", jpeg(), **settings)
-
-
-def jpeg() -> bytes:
     width, height = PHOTO_SIZE
     left, top = _chance.randrange(width), _chance.randrange(height)
     view = _backdrop(width, height).crop((left, top, left + width, top + height))
-    return bytes(samples.encoded(view, "JPEG", quality=90))
+    return part("image", "image/jpeg", samples.encoded(view, "JPEG", quality=90), **settings)
 
 
 def video(seconds: int = VIDEO_SECONDS) -> Json:

@@ -134,10 +134,10 @@ class Pipeline:
             for_errors = request.prompt_param, request.length_advice
             make = partial(self.planner.plan, turns, *lengths, request.template_inputs, *for_errors)
         make = partial(make, must_fit=request.n > 0)
-        if attachments or not request.is_short:
-            plan = await asyncio.get_running_loop().run_in_executor(self._planning, make)
-        else:
+        if request.is_short and [each.kind for each in attachments] in ([], ["image"]):
             plan = make()
+        else:
+            plan = await asyncio.get_running_loop().run_in_executor(self._planning, make)
         if request.n:
             self._count(plan)
         return plan

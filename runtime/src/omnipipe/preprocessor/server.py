@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 from collections.abc import Iterator
@@ -111,6 +112,7 @@ async def _serve(
     chores = [asyncio.create_task(watch) for watch in watches]
     try:
         await pool.start()
+        gc.freeze()  # or each full collection would walk every module, and stall every stream
         await _listen(settings, lifecycle)
     finally:
         for chore in chores:

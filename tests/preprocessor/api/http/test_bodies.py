@@ -40,6 +40,13 @@ def test_only_bodies_of_few_values_are_parsed_on_the_event_loop():
         assert not parse_cost.is_light(encoded(messages=[value] * 50_000))
 
 
+@pytest.mark.parametrize("gap", [0, 1, 4093, 4094, 4095, 4096, 20_000])
+def test_marks_are_counted_once_wherever_they_lie(gap):
+    text = (b'\\"' + b"A" * gap) * 5 + b'"\\\\"'
+    for mark in (b'"', b'\\"', b","):
+        assert parse_cost._count(text, mark) == text.count(mark)
+
+
 @pytest.mark.parametrize("model", [schema.ChatRequest, GenerateRequest])
 def test_no_list_reports_more_than_its_first_fault(model):
     many = [1.5] * 500

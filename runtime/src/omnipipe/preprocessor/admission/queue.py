@@ -102,24 +102,26 @@ class QueueSlot:
         self.bytes += count
         self._queue.bytes += count
 
-    async def store(self, chunks: AsyncIterable[bytes]) -> Stored:
-        """Keep and hash what arrives."""
-        hasher, pending, size = blake3(), bytearray(), 0
+    async def store(self, chunks: AsyncIterable[bytes], hashed: bool = True) -> Stored:
+        """Keep what arrives. Unless it is `hashed`, its digest is empty."""
+        hasher, pending, size, spilled = blake3() if hashed else None, list[bytes](), 0, 0
         file: Path | None = None
         async for chunk in chunks:
             self.hold(len(chunk))
             size += len(chunk)
-            pending += chunk
+            pending.append(chunk)
             self._arriving += len(chunk)
             if self._arriving > IN_MEMORY_BYTES:  # of all the request's downloads together
                 file = await self._spill(pending, hasher, file)
-                self._arriving -= len(pending)
-                pending = bytearray()
-        self._arriving -= len(pending)
+                self._arriving -= size - spilled
+                pending, spilled = [], size
+        self._arriving -= size - spilled
         if file is None and self._in_memory + size <= IN_MEMORY_BYTES:
             self._in_memory += size
-            return Stored(bytes(pending), hasher.update(pending).digest(), size)
-        return Stored(await self._spill(pending, hasher, file), hasher.digest(), size)
+            content = b"".join(pending)
+            return Stored(content, hasher.update(content).digest() if hasher else b"", size)
+        file = await self._spill(pending, hasher, file)
+        return Stored(file, hasher.digest() if hasher else b"", size)
 
     async def drop(self, stored: Stored) -> None:
         if isinstance(stored.source, Path):
@@ -144,11 +146,13 @@ class QueueSlot:
         await self._evicted.wait()
         raise _eviction()
 
-    async def _spill(self, content: bytearray, hasher: blake3, file: Path | None) -> Path:
+    async def _spill(self, chunks: list[bytes], hasher: blake3 | None, file: Path | None) -> Path:
         def append(file: Path) -> Path:
-            hasher.update(content)
+            if hasher:
+                for chunk in chunks:
+                    hasher.update(chunk)
             with file.open("ab") as stream:
-                stream.write(content)
+                stream.writelines(chunks)
             return file
 
         try:

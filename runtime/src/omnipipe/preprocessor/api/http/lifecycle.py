@@ -129,7 +129,8 @@ class Lifecycle:
         hold: Callable[[int], None],
     ) -> Reply:
         with tracker.stage("fetch"):
-            body = await slot.store(client.body(self.served.media.limits.max_body_bytes))
+            chunks = client.body(self.served.media.limits.max_body_bytes)
+            body = await slot.store(chunks, hashed=False)
         answering = self._answer(route, body, client, slot, tracker, hold)
         return await tasks.first(answering, client.hang_up())
 

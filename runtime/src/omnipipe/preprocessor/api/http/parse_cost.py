@@ -14,6 +14,7 @@ _NUMBERS_A_VALUE = 16
 _VALUE_BYTES = 2048
 _VALUES_A_SECOND = 200e3
 _BYTES_A_SECOND = 200e6
+_COUNTED_AT_ONCE = 4096
 _WIDE_ESCAPE = re.compile(rb"\\u(?!00[0-7])")
 
 
@@ -49,11 +50,19 @@ def cost_of_json(body: bytes | Path) -> Cost:
 
 
 def _values(text: bytes) -> int:
-    def count(mark: bytes) -> int:
-        return text.count(mark) if mark[:1] in text else 0  # `in` is far quicker over base64
+    strings = (_count(text, b'"') - _count(text, b'\\"')) // 2
+    return (
+        strings + _count(text, b"{") + _count(text, b"[") + _count(text, b",") // _NUMBERS_A_VALUE
+    )
 
-    strings = (count(b'"') - count(b'\\"')) // 2
-    return strings + count(b"{") + count(b"[") + count(b",") // _NUMBERS_A_VALUE
+
+def _count(text: bytes, mark: bytes) -> int:
+    """`find` passes over base64 far quicker than `count`, which is kept for the rest."""
+    found = at = 0
+    while (at := text.find(mark[:1], at)) >= 0:
+        found += text.count(mark, at, at + _COUNTED_AT_ONCE + len(mark) - 1)
+        at += _COUNTED_AT_ONCE
+    return found
 
 
 def _is_wide(text: bytes) -> bool:
