@@ -1,4 +1,7 @@
-"""A test that takes `subject` runs for every subject; `engine` and `make_chat` multiply it."""
+"""A test that takes `subject` runs for every subject; `engine` and `make_chat` multiply it.
+
+A module that has `FAMILY` gets only that family's subjects.
+"""
 
 import contextlib
 
@@ -14,11 +17,13 @@ SUBJECTS = list(discovered())
 def pytest_generate_tests(metafunc):
     names = [name for name in ("subject", "engine", "make_chat") if name in metafunc.fixturenames]
     if "subject" in names:
-        metafunc.parametrize(names, list(_cases(names)))
+        metafunc.parametrize(names, list(_cases(names, getattr(metafunc.module, "FAMILY", None))))
 
 
-def _cases(names):
+def _cases(names, only):
     for family, subject in SUBJECTS:
+        if only not in (None, family):
+            continue
         engines = subject.engines if "engine" in names else [None]
         chats = subject.all_chats if "make_chat" in names else {None: None}
         checkpoint = subject.checkpoint

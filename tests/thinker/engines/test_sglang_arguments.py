@@ -66,6 +66,8 @@ def parsed(tmp_path_factory):
     gemma = ("auto", str(tiny.checkpoint("gemma3")))
     cases["gemma"] = (1, [], *gemma)
     cases["gemma in chunks"] = (1, ["--chunked-prefill-size=4096"], *gemma)
+    pools = {"states": [], "states for 5": GIVEN, "12 states": ["--max-mamba-cache-size=12"]}
+    cases |= {k: (1, v, "auto", str(tiny.checkpoint("qwen3_5"))) for k, v in pools.items()}
     cases |= {argument: (1, [argument]) for argument in REFUSED}
     fp8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "ignored_layers": ["lm_head"]}
     configs = fp8, fp8, {"quant_method": "gptq", "sym": False}
@@ -118,6 +120,14 @@ def test_gemma_3_runs_without_chunks_or_a_prefix_cache(parsed):
     assert [parsed["gemma"][field] for field in fields] == [-1, True]
     assert [parsed["gpus"][field] for field in fields] == [None, False]
     assert "inside an image" in parsed["gemma in chunks"]["message"]
+
+
+def test_the_pool_of_states_and_the_running_requests_follow_each_other(parsed):
+    fields = ("max_running_requests", "max_mamba_cache_size")
+    names = ("states", "states for 5", "12 states", "gpus")
+    found = [tuple(parsed[name][field] for field in fields) for name in names]
+    assert found == [(128, 640), (5, 25), (2, 12), (128, None)]
+    assert not parsed["states"]["disable_overlap_schedule"]
 
 
 def test_a_valid_graph_config_is_refused_as_fixed(parsed):

@@ -10,6 +10,7 @@ from omnipipe.models.gemma3.family import FAMILY as GEMMA3
 from omnipipe.models.janus.family import FAMILY as JANUS
 from omnipipe.models.llava.family import FAMILY as LLAVA
 from omnipipe.models.moss_vl.family import FAMILY as MOSS_VL
+from omnipipe.models.qwen3_5.family import FAMILY as QWEN3_5
 from omnipipe.models.qwen3_omni.family import FAMILY as QWEN3_OMNI
 from omnipipe.models.qwen3_vl.family import FAMILY as QWEN3_VL
 from omnipipe.models.smolvlm.family import FAMILY as SMOLVLM
@@ -18,7 +19,17 @@ from omnipipe.protocol.errors import StartError, StartFailure
 
 FAMILIES = {
     family.name: family
-    for family in (QWEN3_OMNI, QWEN3_VL, SMOLVLM, GEMMA3, LLAVA, JANUS, DEEPSEEK_VL2, MOSS_VL)
+    for family in (
+        QWEN3_OMNI,
+        QWEN3_VL,
+        QWEN3_5,
+        SMOLVLM,
+        GEMMA3,
+        LLAVA,
+        JANUS,
+        DEEPSEEK_VL2,
+        MOSS_VL,
+    )
 }
 
 _ADVICE = {

@@ -11,6 +11,7 @@ from omnipipe.models.common.weights.quantisation import Quantisation, quantisati
 from omnipipe.thinker.engines.arguments import EngineArgumentParser
 from omnipipe.thinker.engines.interface import EngineConfig
 from omnipipe.thinker.engines.sglang import cross_attention
+from omnipipe.thinker.engines.sglang.compat import states
 from omnipipe.thinker.engines.sglang.compat.environment import CONTEXT_MARGIN
 
 _GPU_REQUESTS = 128
@@ -75,6 +76,8 @@ def command_line(config: EngineConfig, given: list[str]) -> Namespace:
         chosen.max_lora_rank = config.settings.max_adapter_rank
         chosen.max_device_loras = config.settings.max_batch_adapters + 1  # the base takes one
         chosen.lora_target_modules = sorted({each.name for each in config.adaptable().fused})
+    if config.dimensions.recurrent:
+        states.size_pool(chosen)
     if quantisation_of(config.checkpoint):
         packed = config.packed_quantisation()
         overrides = json.loads(chosen.json_model_override_args) | {
@@ -131,6 +134,8 @@ def _defaults(config: EngineConfig) -> list[str]:
     if config.settings.serves_adapters:
         # Without it, the adapters in a busy batch would keep any other out for ever.
         defaults += ["--lora-drain-wait-threshold=2", *([] if gpus else [_LORA_IN_TORCH])]
+    if config.dimensions.recurrent:
+        defaults += states.defaults(on_gpu=bool(gpus))
     if gpus:
         # For Qwen3-VL on Hopper it would put 22 decode steps before each waiting prefill.
         defaults.append("--prefill-decode-interval=0")

@@ -46,7 +46,7 @@ def capturing(
         signature = inspect.signature(layer.forward)
         if "capture_output" in signature.parameters:
             return arguments, options | {"capture_output": take}
-        if _COLLECTOR in signature.parameters:
+        if _COLLECTOR in (*signature.parameters, *options):
             return arguments, options | {_COLLECTOR: SimpleNamespace(capture=take)}
         given = signature.bind(*arguments, **options).arguments
         hidden, residual = given["hidden_states"], given.get("residual")
