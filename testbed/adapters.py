@@ -93,7 +93,7 @@ def _train(folder):
     answer = processor.tokenizer(f" {ANSWER}<end_of_utterance>", return_tensors="pt").input_ids
     ids = torch.cat([inputs.input_ids, answer], 1)
     with torch.no_grad():  # the encoder is not trained, so it runs once
-        seen = model.model(**inputs).image_hidden_states
+        seen = model.model.get_image_features(inputs.pixel_values).pooler_output
         embeddings = model.get_input_embeddings()(ids[:, :-1])
         embeddings[ids[:, :-1] == model.config.image_token_id] = seen.flatten(0, 1)
 
