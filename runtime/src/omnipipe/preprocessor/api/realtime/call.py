@@ -96,7 +96,7 @@ class Call:
             served, planner = lifecycle.served.named(session.model), lifecycle.pipeline.planner
             return await asyncio.to_thread(set_up, session, served, planner, self._state.id)
         except RequestError as error:
-            param = f"{place}.{error.param}".rstrip(".")
+            param = f"{place}.{error.param}".rstrip(".").replace("].function.", "].")
             raise RequestError(error.message, error.code, error.status, param) from None
 
     async def _create_item(self, event: client.ItemCreate) -> None:
