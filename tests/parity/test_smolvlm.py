@@ -14,6 +14,7 @@ from omnipipe.checkpoint import obtain
 from omnipipe.models.registry import planner_for
 from omnipipe.protocol.settings import DEFAULT_MODEL, ModelSettings
 from testbed import samples, sglang_cpu
+from testbed.caller import Caller
 from testbed.planning import published
 from testbed.references import chats
 from testbed.references.chats import TOLERANCE, Chat, footage, photo
@@ -169,6 +170,17 @@ def test_a_large_word_on_a_pdfs_second_page_is_read(on_transformers):
         content = documents.pdf(documents.page(), documents.word_page(word))
         part = {"type": "file", "file": {"filename": "a.pdf", "file_data": data_url(content)}}
         assert word.lower() in answer_about(on_transformers, part, "What word is written?")
+
+
+def test_a_call_with_a_camera_names_what_the_newest_frame_shows(on_transformers):
+    scenes = {"cat": "cat", "coffee": "coffee", "motorcycle": "motorcycle"}
+    with Caller(on_transformers.url, temperature=0, max_output_tokens=TOKENS) as caller:
+        for name, word in scenes.items():
+            caller.show(samples.photo(name, (320, 240)))
+            caller.write("What is in this image?")
+            text = caller.respond().text.lower()
+            print(repr(text))
+            assert [each for each in scenes.values() if each in text] == [word]
 
 
 SIGHTING = {

@@ -1,13 +1,18 @@
 """No text that a client sends reaches a log or a trace.
 
-The fields come from the OpenAPI document, so a new route or field is covered as it is added.
+The fields come from the OpenAPI document and from the types of a call's events, so a new route or
+field is covered as it is added.
 """
 
 import json
 
 import pytest
+from websockets.exceptions import InvalidStatus
 
+from omnipipe.preprocessor.api.realtime.client_events import BY_TYPE
 from testbed import samples
+from testbed.caller import Caller, frame
+from testbed.samples.speech import silence, spoken
 from testbed.stack import Stack, eventually
 from tests.preprocessor.asking import ROUTE, body, part
 
@@ -72,6 +77,38 @@ class Planter:
         return schema.get("const") or schema.get("enum", [plain])[0]
 
 
+def plant_in_a_call(server, url):
+    """The types of the events in which the marker came back."""
+    for options in ({"model": MARKER}, {"options": {"origin": f"https://{MARKER}.example"}}):
+        with pytest.raises(InvalidStatus):
+            Caller(server, **options)
+    hearing = {"transcription": {"prompt": MARKER}}
+    audio = {"input": hearing, "output": {"max_frames": 1}}
+    with Caller(server, key=MARKER, instructions=MARKER, audio=audio) as caller:
+        caller.write(MARKER, id=MARKER)
+        caller.stream(spoken("stop") + silence(0.8))
+        caller.until("conversation.item.input_audio_transcription.completed")
+        caller.socket.send(MARKER)
+        caller.socket.send(MARKER.encode())
+        caller.send("conversation.item.create", item=frame(MARKER.encode()))
+        for kind, event in BY_TYPE.items():
+            schema = event.model_json_schema()
+            planter = Planter({"components": {"schemas": schema.get("$defs", {})}}, url)
+            for fields in planter.planted(schema):
+                # The planter's own values for what a session must have would all be refused.
+                for name in {"session", "response"} & fields.keys():
+                    given = fields[name].items()
+                    fields[name] = {key: value for key, value in given if MARKER in f"{key}{value}"}
+                caller.socket.send(json.dumps(fields))
+                if kind == "response.create":
+                    caller.send("response.cancel")
+        caller.send("response.cancel", response_id=MARKER, event_id="the last")
+        while caller.read().get("error", {}).get("event_id") != "the last":
+            pass
+        caller.socket.close(1000, MARKER)
+    return {event["type"] for event in caller.events if MARKER in json.dumps(event)}
+
+
 def test_a_marker_in_any_text_field_of_any_route_reaches_no_log_or_trace(
     tiny_omni, collector, origin
 ):
@@ -108,6 +145,9 @@ def test_a_marker_in_any_text_field_of_any_route_reaches_no_log_or_trace(
         http.post(f"{ROUTE}?{MARKER}", content=MARKER, headers={"Authorization": MARKER})
         for path in (f"/{MARKER}", f"/v1/models/{MARKER}"):
             http.get(path)
+
+        echoed = plant_in_a_call(stack.url, url)
+        assert {"error", "session.updated", "conversation.item.added", "response.done"} <= echoed
 
         last = "0af7651916cd43dd8448eb211c80319c"
         trace = {"traceparent": f"00-{last}-b7ad6b7169203331-01"}

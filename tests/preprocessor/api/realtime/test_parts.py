@@ -1,6 +1,8 @@
 """The pure parts of a call: formats, turn detection, truncation and the window on the history."""
 
+import asyncio
 import io
+import json
 
 import av
 import numpy as np
@@ -9,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from omnipipe.preprocessor.admission.queue import Stored
-from omnipipe.preprocessor.api.realtime import audio
+from omnipipe.preprocessor.api.realtime import audio, outbox
+from omnipipe.preprocessor.api.realtime import server_events as events
 from omnipipe.preprocessor.api.realtime.history.conversation import Conversation
 from omnipipe.preprocessor.api.realtime.history.items import Item, Part, heard_of
 from omnipipe.preprocessor.api.realtime.history.window import Size, to_drop
@@ -160,3 +163,27 @@ def test_an_item_can_follow_one_that_was_dropped():
     conversation.check_place("new", "c")
     conversation.insert(item("user", name="new"), "c")
     assert [each.id for each in conversation.items] == ["a", "new", "d"]
+
+
+async def test_a_cancelled_responses_sound_leaves_the_outbox_and_nothing_else_does():
+    sent = []
+
+    async def send(message):
+        sent.append(json.loads(message.get("text", "{}")).get("item_id"))
+
+    box = outbox.Outbox(send, 1000)
+    for response, name in (("old", "on its way"), ("old", "late"), ("other", "kept")):
+        box.send(events.AudioDelta(response, 0, name, b"sound"))
+    box.send(events.AudioDone("old", 0, "done"))
+    box.drop_audio("old")
+    await box.close(outbox.CallEnded("idle"))
+    assert sent == ["on its way", "kept", "done", None]
+
+
+async def test_a_caller_who_stops_reading_ends_the_call_however_little_waits(monkeypatch):
+    monkeypatch.setattr(outbox, "STALL_SECONDS", 0.01)
+    box = outbox.Outbox(lambda _: asyncio.Event().wait(), 1000)
+    box.send(events.AudioCleared())
+    with pytest.raises(outbox.CallEnded) as ended:
+        await box.deliver()
+    assert ended.value.reason == "unread" and "has read no event" in str(ended.value.error)

@@ -33,7 +33,9 @@ class Call:
         self._expires_at = int(time.time() + limits.max_call_duration)
         self.responder = Responder(state)
         self.transcripts = Transcripts(state, self.responder)
-        self.turns = Turns(state, self.responder, self.transcripts, limits.max_call_bytes)
+        self.turns = Turns(
+            state, self.responder, self.transcripts, limits.max_call_bytes, self._tidy
+        )
         self.last_event = time.monotonic()
 
     async def read(self, receive: Receive) -> NoReturn:
@@ -49,7 +51,7 @@ class Call:
                 await self._handle(client.event_of(fields, self._state.setup.session))
             except RequestError as error:
                 self._state.outbox.error(error, event_id)
-            self._files.tidy(self._media_in_use)
+            self._tidy()
             await asyncio.sleep(0)  # events that have already come would let no other call run
         raise CallEnded("hung_up")
 
@@ -152,6 +154,9 @@ class Call:
         ]
         identity = {"id": self._state.id, "object": "realtime.session"}
         return shown | identity | {"expires_at": self._expires_at}
+
+    def _tidy(self) -> None:
+        self._files.tidy(self._media_in_use)
 
     def _media_in_use(self) -> Iterator[MediaRef]:
         for item in filter(None, [*self._state.conversation.items, self.turns.paused]):

@@ -25,6 +25,10 @@ class Signal(NamedTuple):
     start_ms: int
     end_ms: int
 
+    @property
+    def length_ms(self) -> int:
+        return self.end_ms - self.start_ms
+
 
 def hear(
     state: Hearing, rules: ServerVad, probability: float, now_ms: int

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 
 from omnipipe.preprocessor.api.realtime import audio
 from omnipipe.preprocessor.api.realtime import server_events as events
@@ -21,12 +22,21 @@ _SLICE_MS = 256
 _QUIET_MS = 30_000
 """How much audio without speech is kept, as padding or for a commit by the client."""
 _TIMEOUT_TURN_MS = 1000
+_HEAD_START_MS = 60_000
+"""A longer turn gets no head start, since each of its pauses would encode all of it again."""
 
 
 class Turns:
     def __init__(
-        self, call: CallState, responder: Responder, transcripts: Transcripts, limit: int
+        self,
+        call: CallState,
+        responder: Responder,
+        transcripts: Transcripts,
+        limit: int,
+        tidy: Callable[[], None],
     ) -> None:
+        """`tidy` removes unused files, of which every pause in a turn leaves one."""
+        self._tidy = tidy
         self._call = call
         self._responder = responder
         self._transcripts = transcripts
@@ -118,7 +128,7 @@ class Turns:
                 self._call.outbox.send(events.SpeechStarted(self._item_id, signal.start_ms))
                 if rules.interrupt_response:
                     self._responder.interrupt()
-            case "paused" if rules.create_response:
+            case "paused" if rules.create_response and signal.length_ms <= _HEAD_START_MS:
                 with contextlib.suppress(RequestError):
                     self.paused = await self._turn(signal.start_ms, signal.end_ms)
                 self.renew_head_start()
@@ -152,6 +162,7 @@ class Turns:
             self._responder.answer_turn(interrupting=False)
 
     async def _turn(self, start_ms: int, end_ms: int | None = None) -> Item:
+        self._tidy()
         pcm = self._buffer.between(start_ms, end_ms)
         return await self._call.intake.turn(self._item_id, pcm, self._buffer.encoding)
 
