@@ -231,7 +231,7 @@ def _adapters() -> list[Panel]:
         by_model("Tokens by model, each second", "short", metrics.MODEL_TOKENS, "kind"),
         graph(
             "Adapters by state",
-            "Adapters that are loading, ready or refused, counted on each thinker.",
+            "Counted on each pod. A preprocessor lists an adapter, and a thinker loads it.",
             "short",
             {"{{state}}": f"{states} or on () {none}"},
         ),

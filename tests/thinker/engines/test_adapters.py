@@ -13,7 +13,7 @@ from testbed.stack import Tier, eventually
 from tests.thinker.client import until
 from tests.thinker.conftest import ENGINES
 from tests.thinker.oracle import DisagreementError, audio, image, video
-from tests.thinker.process import TOKEN, ThinkerProcess
+from tests.thinker.process import RETRACTING, TOKEN, ThinkerProcess
 from tests.thinker.speech_oracle import chat, spoken
 
 pytestmark = pytest.mark.slow
@@ -78,7 +78,9 @@ def listing(request, folders, tmp_path_factory):
     adapters.write_list(file, folders)
     flags = [f"--adapters-file={file}", "--max-adapter-rank=8", "--max-batch-adapters=2"]
     flags += ["--context-length=4096", "--max-requests=16", "--speech"]
-    with ThinkerProcess(request.param, "--chunked-prefill-size=64", flags=flags) as thinker:
+    arguments = ["--chunked-prefill-size=64"]
+    arguments += ["--enable-mixed-chunk"] if request.param == "sglang" else []
+    with ThinkerProcess(request.param, *arguments, flags=flags, env=RETRACTING) as thinker:
         assert thinker.metrics()("omnipipe_adapter_info", state="ready") == len(CONFIGS)
         yield Listing(thinker, file, folders)
 

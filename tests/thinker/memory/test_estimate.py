@@ -203,6 +203,21 @@ def test_every_tiny_checkpoint_fits_a_small_card(name):
     assert fit(ModelSize.of(at(tiny.checkpoint(name))), 16, speech=True).fits
 
 
+def test_adapters_take_their_slots_from_the_kv_cache(models):
+    model, adapters = next(iter(models.values())), {"adapters_file": "list"}
+    # For each of 48 layers, the inputs and outputs of three fused matrices and of the fourth.
+    slot = 48 * (3 * 2048 + 5120 + 4096 + 2048) * 64 * 2
+    plain, adapted = fit(model, 141), fit(model, 141, **adapters)
+    assert "adapters" not in plain.gpus[0]
+    assert adapted.gpus[0]["adapters"] == 5 * slot
+    lost = plain.gpus[0]["kv_cache"] - adapted.gpus[0]["kv_cache"]
+    assert lost == pytest.approx(5 * slot, rel=0.001)
+    small = fit(model, 141, max_adapter_rank=16, max_batch_adapters=1, **adapters)
+    assert small.gpus[0]["adapters"] == 2 * slot // 4
+    halves = [gpu["adapters"] for gpu in fit(model, 141, gpus=2, **adapters).gpus]
+    assert halves == [5 * 48 * (3 * 2048 + 2560 + 2048 + 2048) * 64 * 2] * 2
+
+
 def run_fit(*arguments):
     without_torch = (
         "import sys; sys.modules['torch'] = None; import omnipipe.cli.main as m; m.main()"
@@ -217,5 +232,6 @@ def test_the_command_needs_only_configs_and_no_torch(models, folder):
     assert (report["fits"], report["kv_tokens"]) == (True, expected.kv_tokens)
     assert report["parts"] == expected.gpus[0]
     assert "It does not fit" in run_fit(folder, "--gpu-memory=8Gi").stdout
+    assert "LoRA adapters" in run_fit(folder, "--gpu-memory=80Gi", "--adapters=a=/a").stdout
     refused = run_fit(folder, "--gpu-memory=80")
     assert (refused.returncode, "such as 80Gi" in refused.stderr) == (2, True)

@@ -150,7 +150,7 @@ START_PHASE_SECONDS = Metric(
 )
 ADAPTER_INFO = Metric(
     "omnipipe_adapter_info",
-    "Each adapter on this thinker's list, and whether it is loading, ready or refused.",
+    "Each adapter on this process's list, and its state there.",
     dict.fromkeys(("adapter", "entry", "state", "reason", "message", "commit"), ()),
 )
 OFFERS = Metric(

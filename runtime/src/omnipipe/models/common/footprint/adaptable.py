@@ -16,6 +16,8 @@ _FUSED = {
     "gate_up_proj": ("mlp", ("gate_proj", "up_proj")),
     "down_proj": ("mlp", ("down_proj",)),
 }
+_LATENT = "self_attn.kv_b_proj.weight"
+"""A layer with latent attention has it, and SGLang then has no `qkv_proj`."""
 _LAYER = re.compile(r"layers\.(\d+)\.")
 
 
@@ -46,6 +48,8 @@ class Adaptable:
                 slices = [f"layers.{layer}.{owner}.{part}" for part in parts]
                 found = {s: shape for s in slices if (shape := decoder.shapes.get(f"{s}.weight"))}
                 if not found or (has_experts and owner == "mlp"):
+                    continue
+                if name == "qkv_proj" and f"layers.{layer}.{_LATENT}" in decoder.shapes:
                     continue
                 if name == "qkv_proj" and slices[2] not in found:
                     slices[2] = slices[1]  # such a layer makes its values with its keys' matrix

@@ -10,7 +10,7 @@ from omnipipe.media.probes import Source
 from omnipipe.media.sources import open_source
 from omnipipe.preprocessor.api.common import schema
 from omnipipe.preprocessor.api.common.served_model import ServedModel
-from omnipipe.preprocessor.api.common.validation import B, shortened, unsupported, validate
+from omnipipe.preprocessor.api.common.validation import B, unsupported, validate
 from omnipipe.preprocessor.output.detokenizer import DetokenizerOptions
 from omnipipe.preprocessor.request import Request
 from omnipipe.prompt.conversation import RawPrompt
@@ -112,12 +112,6 @@ def check_frame_sampling(fields: schema.MediaFields, request: Request) -> None:
             does = "a list of frames is shown whole" if samples else "a file is always sampled"
             why = f"it cannot be honoured for {ref.place}: {does}. Leave it out"
             raise unsupported("mm_processor_kwargs.do_sample_frames", why)
-
-
-def check_model(name: str, served: ServedModel) -> None:
-    if name != served.name:
-        message = f"{shortened(name)!r} is not served here; the model is {served.name!r}"
-        raise RequestError(message, "model_not_found", 404, "model")
 
 
 def options(request: schema.MediaFields, served: ServedModel) -> MediaOptions:
