@@ -99,7 +99,8 @@ class Pipeline:
         offer = self._offer(request, job, tracker.request_id)
         detokenizer, calls = self._detokenizer(request, job), StrictCalls(request.strict_tools)
         with tracker.sibling() if job.index else contextlib.nullcontext(tracker) as own:
-            async with generating(self.router, offer, supply, own, pinned) as generation:
+            starting = generating(self.router, offer, supply, own, pinned, request.affinity)
+            async with starting as generation:
                 if offer.sampling.prompt_logprobs is not None:
                     logprobs = await read_prompt_logprobs(offer, generation.next)
                     reply.score_prompt(job.index, logprobs)

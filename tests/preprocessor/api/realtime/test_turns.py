@@ -1,6 +1,7 @@
 """Turns, interruptions, tools and long calls, with a thinker that says what the test wants."""
 
 import base64
+import contextlib
 import json
 from itertools import pairwise
 
@@ -9,10 +10,11 @@ import pytest
 
 from omnipipe.preprocessor.api.realtime import audio
 from testbed import samples
-from testbed.caller import MANUAL, b64, message
+from testbed.caller import MANUAL, Caller, b64, message
 from testbed.samples.speech import silence, spoken
 from testbed.stack import eventually
-from tests.preprocessor.api.realtime.scripts import CONTEXT, WEATHER, calling
+from tests.preprocessor.api.realtime.scripts import CONTEXT, WEATHER, Script, calling
+from tests.preprocessor.scripted import Scripted
 
 pytestmark = pytest.mark.slow
 
@@ -266,3 +268,19 @@ def test_a_long_call_drops_its_past_in_rare_large_steps(limited, script, scratch
     assert "Stay." in script.prompt() and "first words" not in script.prompt()
     eventually(lambda: not list(scratch.rglob("sess_*")))
     assert limited.metrics()("omnipipe_queue_bytes") == 0
+
+
+def test_a_call_stays_with_one_thinker_whatever_its_first_medium(start):
+    with contextlib.ExitStack() as stack:
+        thinkers = [stack.enter_context(contextlib.closing(Scripted())) for _ in range(3)]
+        scripts = [Script(thinker) for thinker in thinkers]
+        for script in scripts:
+            script.says("Yes.")
+        others = [f"--thinkers={thinker.address}" for thinker in thinkers[1:]]
+        tier = stack.enter_context(start(*others, "--workers=1", thinkers=thinkers[0].address))
+        caller = stack.enter_context(Caller(tier.url, output_modalities=["text"]))
+        for turn in range(12):
+            audio = message({"type": "input_audio", "audio": b64(spoken("stop", take=turn))})
+            caller.add(audio, previous_item_id="root")
+            assert caller.respond().status == "completed"
+    assert sorted(len(script.offers) for script in scripts) == [0, 0, 12]

@@ -64,6 +64,7 @@ async def generating(
     supply: Supply,
     tracker: RequestTracker,
     pinned: Address | None = None,
+    affinity: bytes = b"",
 ) -> AsyncIterator[Generation]:
     """Hands the prompt to a thinker, and to another if that one fails before the first token.
 
@@ -72,7 +73,7 @@ async def generating(
     tracker.needs_thinker()
     failures = 0
     while True:
-        assignment = await router.place(offer, supply, tracker, pinned)
+        assignment = await router.place(offer, supply, tracker, pinned, affinity)
         try:
             try:
                 started = await _hand_over(assignment, supply, tracker)
