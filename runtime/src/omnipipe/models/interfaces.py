@@ -153,9 +153,10 @@ class Talker(Protocol[U]):
         """Undo `reserve`. This too may be called during a step."""
 
     def prefill(self, utterances: Sequence[U], hidden: Sequence[Tensor]) -> list[bool]:
-        """Read a bounded number of prompt tokens, in order. Says which prompts are now done.
+        """Read a bounded number of prompt tokens, in order. Says which can read no further.
 
-        `hidden` has the thinker's hidden states at the media of each, or at least the last ones.
+        `hidden` has the thinker's states at each one's `hidden_tokens`. With only the first of
+        those, it reads up to the first that is missing.
         """
 
     def step(

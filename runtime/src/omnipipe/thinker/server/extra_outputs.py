@@ -98,6 +98,15 @@ class ExtraOutputs:
             self._text.put_nowait(token)
 
     async def send(self, send: Send) -> None:
+        if self._utterance and self._model.speaker:
+            await self._speak(self._model.speaker, self._utterance, send)
+        else:
+            await self._complete_hidden(send)
+
+    def end(self, of_text: End) -> End:
+        return End("length") if self._cut_short else of_text
+
+    async def _complete_hidden(self, send: Send) -> None:
         await self._started.wait()
         if self._capture:
             hidden_states.check_filled(self._hidden)
@@ -107,14 +116,18 @@ class ExtraOutputs:
             for part in self._hidden.split(tokens):
                 await send(Arrays({"hidden_states": _array(part.float().numpy())}))
                 await asyncio.sleep(0)  # a send does not yield while the peer keeps up
-        if self._utterance and self._model.speaker:
-            await self._speak(self._model.speaker, self._utterance, send)
-
-    def end(self, of_text: End) -> End:
-        return End("length") if self._cut_short else of_text
 
     async def _speak(self, speaker: TalkerRunner, utterance: Utterance, send: Send) -> None:
-        chunks = speaker.speak(utterance, self._hidden, self._tokens(), audio=self._wanted.audio)
+        unread = self._captured - utterance.hidden_tokens
+
+        async def completed() -> torch.Tensor:
+            await self._complete_hidden(send)
+            return self._hidden[unread:]
+
+        known = await self._capture.known(self._hidden[:0]) if self._capture else self._hidden
+        chunks = speaker.speak(
+            utterance, known[unread:], self._tokens(), audio=self._wanted.audio, completed=completed
+        )
         frames = 0
         async with contextlib.aclosing(chunks):
             async for chunk in chunks:

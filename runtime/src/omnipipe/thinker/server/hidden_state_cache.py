@@ -83,6 +83,10 @@ class Capture:
         self.missing_tokens = sum(self._missing)
         """How many of the last media tokens the engine has to compute."""
 
+    async def known(self, empty: torch.Tensor) -> torch.Tensor:
+        """The states that come from the cache."""
+        return await asyncio.to_thread(torch.cat, self._cached) if self._cached else empty
+
     async def completed(self, computed: torch.Tensor) -> torch.Tensor:
         """All the states, given the engine's, which are then cached."""
         cached, self._cached = self._cached, []

@@ -5,7 +5,7 @@ step gives a frame to every answer that wants one, and turns each full chunk of 
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -30,11 +30,11 @@ class Chunk:
 @dataclass(eq=False)
 class _SpokenAnswer:
     utterance: Utterance
-    hidden: torch.Tensor
     audio: bool
-    token: int
-    """What its next decode step reads."""
     frames_left: int
+    hidden: torch.Tensor = field(init=False)
+    token: int = field(init=False)
+    """What its next decode step reads."""
     frames: list[Frame] = field(default_factory=list)
     """Those that are not in a chunk yet."""
 
@@ -69,32 +69,46 @@ class TalkerRunner:
         return utterance
 
     async def speak(
-        self, utterance: Utterance, hidden: torch.Tensor, text: AsyncIterator[int], *, audio: bool
+        self,
+        utterance: Utterance,
+        hidden: torch.Tensor,
+        text: AsyncIterator[int],
+        *,
+        audio: bool,
+        completed: Callable[[], Awaitable[torch.Tensor]] | None = None,
     ) -> AsyncGenerator[Chunk, None]:
-        """At least one chunk. Nothing is computed ahead of the chunk that is asked for."""
+        """At least one chunk. No frame is computed ahead of the chunk that is asked for.
+
+        `hidden` has the states at the utterance's `hidden_tokens`. While the thinker prefills, it
+        may have only the first, which are read meanwhile; `completed` then waits for them all.
+        """
         begun, after_text, silent = iter(utterance.begun), iter([self.talker.end_of_text]), True
 
         async def next_token() -> int | None:
             return token if (token := next(begun, None)) is not None else await anext(text, None)
 
-        if (token := await next_token()) is not None:
-            answer = _SpokenAnswer(utterance, hidden, audio, token, utterance.speech.max_frames)
-            self.talker.reserve(utterance)
-            try:
-                while not await self._join(self._prefilling, answer):
-                    pass
-                while True:
-                    if chunk := await self._join(self._decoding, answer):
-                        silent = False
-                        yield chunk
-                    if not answer.frames_left:
-                        break
-                    if (token := await next_token()) is None:
-                        token = next(after_text, self.talker.no_text)
-                    answer.token = token
-            finally:
-                # A step may still be running for it, but the next owner's steps come after that.
-                self.talker.release(utterance)
+        answer = _SpokenAnswer(utterance, audio, utterance.speech.max_frames)
+        self.talker.reserve(utterance)
+        try:
+            is_whole = len(hidden) == utterance.hidden_tokens
+            if is_whole or len(hidden):
+                await self._read(answer, hidden)
+            if completed:
+                hidden = await completed()
+            if (token := await next_token()) is not None and not is_whole:
+                await self._read(answer, hidden)
+            while token is not None:
+                answer.token = token
+                if chunk := await self._join(self._decoding, answer):
+                    silent = False
+                    yield chunk
+                if not answer.frames_left:
+                    break
+                if (token := await next_token()) is None:
+                    token = next(after_text, self.talker.no_text)
+        finally:
+            # A step may still be running for it, but the next owner's steps come after that.
+            self.talker.release(utterance)
         if silent:
             frames = np.empty((0, self.talker.codebooks), np.int32)
             yield Chunk(frames, np.empty(0, np.float32) if audio else None)
@@ -107,6 +121,11 @@ class TalkerRunner:
         speech = Speech(self.talker.voices[0], max_frames=CHUNK_FRAMES)
         utterance = self.begin(self.talker.warm_up_prompt, speech, seed=0)
         async for _ in self.speak(utterance, torch.empty(0), no_more_text(), audio=True):
+            pass
+
+    async def _read(self, answer: _SpokenAnswer, hidden: torch.Tensor) -> None:
+        answer.hidden = hidden
+        while not await self._join(self._prefilling, answer):
             pass
 
     async def _join(self, queue: _Queue, answer: _SpokenAnswer) -> Any:

@@ -160,12 +160,13 @@ class Qwen3OmniTalker:
         self, utterances: Sequence[Qwen3OmniUtterance], hidden: Sequence[Tensor]
     ) -> list[bool]:
         owners, windows, budget = [], [], PREFILL_TOKENS
+        stops = [u.prompt.readable(len(h)) for u, h in zip(utterances, hidden, strict=True)]
         with self._stream.use():
-            for utterance, states in zip(utterances, hidden, strict=True):
+            for utterance, states, stop in zip(utterances, hidden, stops, strict=True):
                 if not (start := utterance.kv.tokens):
                     self._cache.clear(utterance.kv)
                     self._sampler.reset(utterance.slot)
-                count = min(utterance.prompt_tokens - start, budget)
+                count = min(stop - start, budget)
                 owners.append(utterance.kv)
                 windows.append(self._window(utterance.prompt, slice(start, start + count), states))
                 if not (budget := budget - count):
@@ -180,7 +181,7 @@ class Qwen3OmniTalker:
             embeddings += talker.model.codec_embedding(codes.clamp(min=0)) * (codes >= 0)[:, None]
             attend = self._cache.prefill_attention(owners, [len(each[0]) for each in windows])
             self._run_layers(embeddings[None], positions.T[:, None], attend)
-        return [each.kv.tokens == each.prompt_tokens for each in utterances]
+        return [each.kv.tokens == stop for each, stop in zip(utterances, stops, strict=True)]
 
     def step(
         self, utterances: Sequence[Qwen3OmniUtterance], tokens: Sequence[int]
@@ -218,7 +219,7 @@ class Qwen3OmniTalker:
         )
         inputs = self._words(ids)
         if (is_media := indices >= 0).any():
-            inputs[is_media] = hidden[indices[is_media] - prompt.hidden_tokens]
+            inputs[is_media] = hidden[indices[is_media]]
         return inputs, is_media, codes, positions
 
     def _decode_step(

@@ -27,6 +27,11 @@ class TalkerPrompt:
     begun: list[int]
     """What the prompt already has of the answer."""
 
+    def readable(self, known: int) -> int:
+        """How many of its tokens need no more than the first `known` hidden states."""
+        later = np.flatnonzero(self.hidden_indices >= known)
+        return int(later[0]) if len(later) else len(self.ids)
+
 
 def talker_prompt(prompt: Prompt, config: Any, voice: int) -> TalkerPrompt:
     """`config` is transformers' config of the whole model, and `voice` a codec token."""

@@ -12,6 +12,7 @@ from sglang.srt.model_executor import model_runner
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 from sglang.srt.sampling.sampling_pipeline import SamplingPipeline
 
+from omnipipe.thinker.engines.sglang.compat import cpu_attention, hidden_state_hook
 from omnipipe.thinker.engines.sglang.compat.grammar import ConstraintManager
 from omnipipe.thinker.engines.sglang.compat.lora import FusedAdapter
 
@@ -20,6 +21,8 @@ def install() -> None:
     scheduler.GrammarManager = ConstraintManager
     lora_manager.LoRAAdapter = FusedAdapter
     model_runner.SamplingPipeline = _RawLogprobs
+    cpu_attention.install()
+    hidden_state_hook.limit_prefix_hits()
     # This kernel takes only 16 bits, which SGLang would find out by failing to build it.
     can_fuse = qk_norm.can_use_fused_inplace_qknorm
     qk_norm.can_use_fused_inplace_qknorm = lambda head_size, dtype: (

@@ -14,11 +14,9 @@ _OUT_OF_MEMORY = ("exit code: -9", "out of memory", "mem-fraction-static")
 def run(*arguments: object, **options: object) -> None:
     from sglang.srt.managers import scheduler
 
-    from omnipipe.thinker.engines.sglang.compat import cpu_attention, hidden_state_hook, patches
+    from omnipipe.thinker.engines.sglang.compat import patches
 
     patches.install()
-    cpu_attention.install()
-    hidden_state_hook.limit_prefix_hits()
     # A signal to the whole process group is for the thinker, which drains before it ends this.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
