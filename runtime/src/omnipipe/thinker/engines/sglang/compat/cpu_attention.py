@@ -29,7 +29,8 @@ def _extend(backend: TorchNativeAttnBackend, *arguments: Any, **options: Any) ->
     for row, length, own_query, own_output in zip(
         rows.tolist(), lengths.tolist(), query.split(counts), output.split(counts), strict=True
     ):
-        key, value = (each[pages[row, :length]].to(query.dtype) for each in (keys, values))
+        places = pages[row, :length]
+        key, value = (each.index_select(0, places).to(query.dtype) for each in (keys, values))
         own_output.copy_(attend(own_query, key, value, options["scaling"]))
     return output
 
