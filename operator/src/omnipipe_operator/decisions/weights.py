@@ -99,7 +99,7 @@ def snapshots(pipelines: Iterable[OmniPipeline], claim: str) -> frozenset[str]:
             found.add(_snapshot(model.source, Pin()))
         sources = [each.source for each in model.adapters or ()] * (model.cache_claim == claim)
         for each in status.revisions:
-            recorded = each.record.spec["model"] if each.record else {"cacheClaim": claim}
+            recorded: Manifest = each.record.spec["model"] if each.record else {"cacheClaim": claim}
             if recorded.get("cacheClaim") == claim and each.source.startswith(_REMOTE):
                 found.add(_snapshot(each.source, each))
                 sources += [adapter["source"] for adapter in recorded.get("adapters", ())]
