@@ -152,7 +152,7 @@ def _calls() -> list[list[Panel]]:
     return [
         [
             _by("pod", "Open calls", "short", metrics.CALLS_OPEN),
-            graph("Responses begun", delay.help, "ops", {"all": ONE.rate(delay, suffix="_count")}),
+            graph("Time to a response", delay.help, "s", ONE.percentiles(delay)),
         ],
         [
             _by("status", "Responses by status", "ops", metrics.CALL_RESPONSES),

@@ -24,7 +24,7 @@ from testbed.stack import Tier, eventually, free_port
 from tests.checkpoint.hub import hub_server
 from tests.monitoring.chart import alerts, dashboards, rendered
 from tests.monitoring.prometheus import lint, prometheus, scrape_job
-from tests.monitoring.traffic import ANSWERED, send_traffic
+from tests.monitoring.traffic import ANSWERED, open_call, send_traffic
 
 pytestmark = pytest.mark.slow
 
@@ -129,9 +129,10 @@ def server(tiers, pods, folder):
     with prometheus(folder, scrapes, alerts()) as running:
         before = reconciles()
         send_traffic(tiers["preprocessor"].client)
-        eventually(lambda: reconciles() > before)
-        running.await_scrapes()
-        yield running
+        with open_call(tiers["preprocessor"].url, "unused"):
+            eventually(lambda: reconciles() > before)
+            running.await_scrapes()
+            yield running
 
 
 @pytest.fixture(scope="module")
@@ -188,6 +189,12 @@ def test_the_panels_show_the_start_the_download_and_who_asked(server, panel):
     assert panel("pipeline", "Valid keys") == [[1]]
     assert server.instant('omnipipe_key_requests_total{key="team-a", outcome="ok"}') == [ANSWERED]
     assert panel("pipeline", "Server errors, by revision") == [[0]]
+
+
+def test_the_panels_show_the_call(panel):
+    assert panel("pipeline", "Open calls") == [[1]]
+    assert sum(rate > 0 for rate in panel("pipeline", "Responses by status")[0]) == 1
+    assert all(seconds > 0 for (seconds,) in panel("pipeline", "Time to a response"))
 
 
 def test_the_stages_add_up_to_the_time_to_first_token(server, panel):

@@ -1,13 +1,17 @@
-"""Requests that touch every stage, kind of medium and cache."""
+"""Requests that touch every stage, kind of medium and cache, and a live call."""
 
 import base64
+from contextlib import contextmanager
 
 import openai
 import pytest
 
 from testbed import samples
+from testbed.caller import MANUAL, Caller
 
-ANSWERED = 2
+_CHATS = 2
+ANSWERED = _CHATS + 1
+"""With the one turn of the call."""
 
 
 def _data_url(media_type, content):
@@ -24,7 +28,7 @@ def send_traffic(client):
     ]
     messages = [{"role": "user", "content": parts}]
     spoken = {"modalities": ["text", "audio"], "audio": {"voice": "ethan", "max_frames": 2}}
-    for _ in range(ANSWERED):
+    for _ in range(_CHATS):
         list(
             client.chat.completions.create(
                 model=model, messages=messages, max_tokens=8, stream=True, **spoken
@@ -35,3 +39,14 @@ def send_traffic(client):
         client.chat.completions.create(
             model=model, messages=[{"role": "user", "content": [broken]}]
         )
+
+
+@contextmanager
+def open_call(url, key):
+    """A call that has had one spoken turn. With no voice detection, that is exactly one request."""
+    audio = MANUAL | {"output": {"max_frames": 2}}
+    with Caller(url, key=key, max_output_tokens=4, audio=audio) as caller:
+        caller.say()
+        caller.send("input_audio_buffer.commit")
+        assert caller.respond().audio
+        yield
