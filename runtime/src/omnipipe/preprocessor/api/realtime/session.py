@@ -131,7 +131,7 @@ class Session(schema.SamplerFields):
     """The sampler's fields and `audio.output.max_frames` are additions to OpenAI's."""
 
     ignored: ClassVar = frozenset({"expires_at", "id", "object", "tracing"})
-    refused: ClassVar = {
+    refused: ClassVar[Mapping[str, tuple[object, ...]]] = {
         "include": ([],),
         "prompt": (),
         "modalities": (),
