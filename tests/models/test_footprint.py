@@ -85,8 +85,9 @@ def test_the_language_model_has_exactly_the_counted_parameters_and_kv(both_sizes
         decoder, language = family.footprint(checkpoint).decoder, on_meta(build, checkpoint)
         assert sum(map(math.prod, decoder.shapes.values())) == count_parameters(language)
         attention = [each.self_attn for each in language.model.layers if hasattr(each, "self_attn")]
-        caches = [(each.k_proj, each.v_proj) for each in attention]
-        assert decoder.kv_values == sum(k.out_features + v.out_features for k, v in caches)
+        # Not by `k_proj`: SGLang keeps room for the KV of a layer that reads another's too.
+        keys = [each.o_proj.in_features // each.num_key_value_groups for each in attention]
+        assert decoder.kv_values == 2 * sum(keys)
 
 
 class PeakMemory(TorchDispatchMode):

@@ -7,6 +7,7 @@ from omnipipe.models.common.qwen_syntax import QwenSyntax
 from omnipipe.models.deepseek_vl2.family import FAMILY as DEEPSEEK_VL2
 from omnipipe.models.family import Family
 from omnipipe.models.gemma3.family import FAMILY as GEMMA3
+from omnipipe.models.gemma4.family import FAMILY as GEMMA4
 from omnipipe.models.janus.family import FAMILY as JANUS
 from omnipipe.models.llava.family import FAMILY as LLAVA
 from omnipipe.models.moss_vl.family import FAMILY as MOSS_VL
@@ -25,6 +26,7 @@ FAMILIES = {
         QWEN3_5,
         SMOLVLM,
         GEMMA3,
+        GEMMA4,
         LLAVA,
         JANUS,
         DEEPSEEK_VL2,

@@ -1,0 +1,100 @@
+"""Gemma 4's decoder, for the `transformers` engine; and the tensors that SGLang must find."""
+
+import torch
+from torch import Tensor, nn
+from transformers import Cache, PreTrainedConfig
+from transformers.models.gemma4.modeling_gemma4 import create_masks_for_vision_model
+
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.models.common.language_model import TextLanguageModel
+from omnipipe.models.common.weights.stored import StoredWeights
+from omnipipe.models.gemma4 import config
+from omnipipe.models.gemma4.encoders import whole_config
+
+
+class Gemma4LanguageModel(TextLanguageModel):
+    names = config.NAMES
+    configure = staticmethod(whole_config)
+
+    def __init__(
+        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
+    ) -> None:
+        super().__init__(checkpoint, device, dtype)
+        model = config.model(checkpoint)
+        placeholders = [model.image_token_id, model.video_token_id, model.audio_token_id]
+        self._placeholders = torch.tensor(placeholders, device=device)
+
+    @staticmethod
+    def spare_modules(text: PreTrainedConfig, /) -> tuple[str, ...]:
+        """The last layers read the keys and values of earlier ones, but are published whole."""
+        shared = range(text.num_hidden_layers - text.num_kv_shared_layers, text.num_hidden_layers)
+        parts = ("k_proj", "v_proj", "k_norm")
+        return tuple(f"layers.{index}.self_attn.{part}" for index in shared for part in parts)
+
+    @torch.inference_mode()
+    def embed_per_layer(self, token_ids: Tensor) -> Tensor | None:
+        """To the layers' own embeddings, media are padding."""
+        text = self.model.config
+        if not getattr(text, "hidden_size_per_layer_input", 0):
+            return None
+        ids = token_ids.masked_fill(torch.isin(token_ids, self._placeholders), text.pad_token_id)
+        embeddings: Tensor = self.model.get_per_layer_inputs(ids, None)
+        return embeddings
+
+    def _hidden(
+        self, embeddings: Tensor, positions: Tensor, deepstack: Tensor | None, cache: Cache
+    ) -> Tensor:
+        given = {} if deepstack is None else {"per_layer_inputs": deepstack[None]}
+        return self._run(embeddings, positions, cache, **given)
+
+    def _run(self, embeddings: Tensor, positions: Tensor, cache: Cache, **more: object) -> Tensor:
+        hidden: Tensor = self.model(
+            inputs_embeds=embeddings[None],
+            position_ids=positions[:1].long(),
+            past_key_values=cache,
+            use_cache=True,
+            **more,
+        ).last_hidden_state
+        return hidden
+
+    def _logits(self, hidden: Tensor) -> Tensor:
+        logits, cap = super()._logits(hidden), self.model.config.final_logit_softcapping
+        return torch.tanh(logits / cap) * cap if cap else logits
+
+
+class BidirectionalLanguageModel(Gemma4LanguageModel):
+    """The larger sizes. In their sliding layers, an image's tokens attend to all of that image."""
+
+    @torch.inference_mode()
+    def forward_span(self, embeddings: Tensor, positions: Tensor, cache: Cache) -> Tensor:
+        past, position_ids = cache.get_seq_length(), positions[:1].long()
+        # transformers numbers the images, and gives -1 to every token outside one.
+        images = nn.functional.pad(torch.zeros_like(position_ids), (past, 0), value=-1)
+        masks = create_masks_for_vision_model(
+            self.model.config, embeddings[None], None, cache, position_ids, images
+        )
+        return self._logits(self._run(embeddings, positions, cache, attention_mask=masks)[0, -1])
+
+
+def language_model(
+    checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
+) -> Gemma4LanguageModel:
+    bidirectional = config.dimensions(checkpoint).bidirectional
+    kind = BidirectionalLanguageModel if bidirectional else Gemma4LanguageModel
+    return kind(checkpoint, device, dtype)
+
+
+def shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
+    """Experts are published stacked, and quantised apart. Spare tensors count if they are there."""
+    needed, stored = Gemma4LanguageModel.needed(checkpoint), StoredWeights(checkpoint).weights
+    (prefix,) = config.NAMES.text
+    empty = Gemma4LanguageModel(checkpoint, "meta", torch.float32).model
+    stacks = {n: tuple(p.shape) for n, p in empty.named_parameters(prefix) if ".experts." in n}
+    if not stacks.keys().isdisjoint(stored):
+        needed = {n: shape for n, shape in needed.items() if ".experts." not in n} | stacks
+    for module in Gemma4LanguageModel.spare_modules(empty.config):
+        if (name := f"{prefix}.{module}.weight") in stored:
+            layer = empty.config.per_layer_config[int(module.split(".")[1])]
+            keys = (layer.num_key_value_heads * layer.head_dim, layer.hidden_size)
+            needed[name] = (layer.head_dim,) if module.endswith("norm") else keys
+    return needed

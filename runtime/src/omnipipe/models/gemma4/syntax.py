@@ -1,0 +1,101 @@
+"""How Gemma 4 writes reasoning and tool calls.
+
+    <|channel>thought
+    reasoning<channel|>content<|tool_call>call:name{count:1,text:<|"|>words<|"|>}<tool_call|>
+
+Clients get the arguments as JSON, and a string's characters as they come.
+"""
+
+import re
+from collections.abc import Sequence
+
+from omnipipe.models.common.mark_parser import MarkParser
+from omnipipe.models.gemma4.arguments import END_CALL, QUOTE, ArgumentReader
+from omnipipe.models.gemma4.grammar import call_body
+from omnipipe.prompt.conversation import TemplateInputs, ToolCall
+from omnipipe.prompt.syntax import (
+    Calls,
+    OutputParser,
+    ParsedText,
+    ToolSchemas,
+    arguments_as_mapping,
+)
+from omnipipe.protocol.prompt import CallBody, CallsOrJson
+
+CHANNEL, END_CHANNEL = "<|channel>", "<channel|>"
+CALL = "<|tool_call>"
+TOKENS = (CHANNEL, END_CHANNEL, CALL, END_CALL, QUOTE)
+
+_THINK = f"{CHANNEL}thought"
+_HEAD = re.compile(rf"\n*+{re.escape(CALL)}\s*+call:\s*+([^{{<\s][^{{<]*+)(?=\{{)")
+
+
+class Gemma4Syntax:
+    def parser(
+        self, reasoning: bool, calls: Calls, opening: str = "", tools: Sequence[str] = ()
+    ) -> OutputParser:
+        return Gemma4Parser(reasoning, calls, opening)
+
+    def open_answer(self, prompt_end: str, inputs: TemplateInputs) -> tuple[str, str]:
+        """After a tool's result, the template goes on with the model's turn, and opens a channel.
+
+        It ends that turn if the call came with text, and then fails to open another.
+        """
+        before, thinks = prompt_end.removesuffix(f"{_THINK}\n"), prompt_end.endswith(f"{_THINK}\n")
+        if before.endswith("<turn|>\n"):
+            before += "<|turn>model\n"
+        if thinks and inputs.begins == "freely":
+            return f"{before}{_THINK}\n", _THINK
+        if thinks:
+            before += f"{_THINK}\n{END_CHANNEL}"
+        return (before + CALL, CALL) if inputs.begins == "with_call" else (before, "")
+
+    def left_open(self, said: str) -> str:
+        return ""  # its marks are control tokens, which no client can write
+
+    def template_arguments(self, call: ToolCall) -> object:
+        return arguments_as_mapping(call)
+
+    def spelling(self, call: ToolCall) -> str:
+        return f"{CALL}call:{call.name}{{{next(iter(arguments_as_mapping(call)), '}')}"
+
+    def forced_call(self, tools: ToolSchemas) -> CallBody:
+        return call_body(tools)
+
+    def calls_or_json(self, tools: ToolSchemas, schema: str, calls: Calls) -> CallsOrJson:
+        separator = "" if calls == "many" else None
+        return CallsOrJson(schema, call_body(tools), CALL, END_CALL, separator)
+
+
+class Gemma4Parser(MarkParser):
+    think, end_think, call, end_call = _THINK, END_CHANNEL, CALL, END_CALL
+    call_ends_reasoning = True
+    strays = "} \t\r\n"
+
+    def __init__(self, reasoning: bool, calls: Calls, opening: str = "") -> None:
+        super().__init__(reasoning, calls, opening)
+        self._reader = ArgumentReader()
+
+    @property
+    def in_arguments(self) -> bool:
+        return self._state == self._arguments
+
+    def _call(self, parsed: ParsedText) -> bool:
+        if head := _HEAD.match(self._held):
+            self._begin_call(parsed, head[1].rstrip(), "")
+            self._reader = ArgumentReader()
+            self._held, self._state = self._held[head.end() :], self._arguments
+            return True
+        text, found, rest = self._held.partition(END_CALL)
+        if not found and not self._last:
+            return False
+        parsed.text += text + found
+        self._held, self._state = rest, self._content
+        return True
+
+    def _arguments(self, parsed: ParsedText) -> bool:
+        arguments, self._held = self._reader.read(self._held)
+        self._send(parsed, arguments)
+        if self._reader.done:
+            self._state = self._closing
+        return self._reader.done
