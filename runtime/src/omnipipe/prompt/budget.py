@@ -83,7 +83,7 @@ class Budget:
         self._text_of = text_of
         self._chosen: list[int] = []
         self._texts: dict[tuple[int, int], int] = {}
-        self._fewest = 0
+        self._total = self._fewest = 0
         self._room_before = 0
         self._has_stepped = False
 
@@ -94,6 +94,7 @@ class Budget:
     def add(self, turn: MediaTurn) -> None:
         earlier, new, asked = range(turn.media.start), turn.media, turn.text_when_asked
         self._chosen += [0] * len(new)
+        self._total += sum(map(self._held, new))
         self._fewest += sum(self._choices[index][-1].num_embeddings for index in new)
         self._room_before = self._room(turn.text_before, self._fewest)
         level = max((self._held(at) for at in earlier if self._smaller(at) is not None), default=0)
@@ -109,13 +110,13 @@ class Budget:
 
         How much text overflowed plays no part, so the next request makes the same step.
         """
-        media, before = range(len(self._chosen)), self._total()
+        media, before = range(len(self._chosen)), self._total
         spare = max(0, min(before, self._room_before) - self._fewest) // 2
         for total in self._shrinking(media, 0, kept=min(self._share, spare // 4)):
             if total <= self._fewest + spare:
                 break
-        self._has_stepped |= self._total() < before
-        return self._total() < before
+        self._has_stepped |= self._total < before
+        return self._total < before
 
     def _shrinking(self, media: range, level: int, kept: int = 0) -> Iterator[int]:
         """Yields the total of `media`, and shrinks the largest that is over `level`, in turn.
@@ -139,24 +140,22 @@ class Budget:
         yield total
         while largest:
             *_, index = heapq.heappop(largest)
-            total -= self._held(index)
+            held = self._held(index)
             self._chosen[index] += 1
-            total += self._held(index)
+            freed = held - self._held(index)
+            total, self._total = total - freed, self._total - freed
             enqueue(index)
             yield total
 
     def _fits(self, text: int) -> bool:
         # Sizes are written out only once the embeddings alone fit, which bounds that work.
-        if (total := self._total()) > self._room(text, self._fewest):
+        if self._total > self._room(text, self._fewest):
             return False
         for index, at in enumerate(self._chosen):
             if (index, at) not in self._texts:
                 self._texts[index, at] = self._text_of(self._choices[index][at])
             text += self._texts[index, at]
-        return total <= self._room(text, self._fewest)
-
-    def _total(self) -> int:
-        return sum(size.num_embeddings for size in self.sizes)
+        return self._total <= self._room(text, self._fewest)
 
     def _held(self, index: int) -> int:
         return self._choices[index][self._chosen[index]].num_embeddings
