@@ -9,18 +9,25 @@ import urllib.request
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from omnipipe.protocol import ports
 from omnipipe.protocol.errors import RequestError
 
+LOCAL_SERVER = f"http://127.0.0.1:{ports.API}"
 UNREACHABLE = "unreachable"
 """The code of an error for which no server gave a cause."""
 
 _LOOPBACK = re.compile(r"https?://(localhost|127\.[0-9.]+|\[::1\])[:/]")
 
 
+def api_root(server: str) -> str:
+    """`server` may lack its scheme, and may end in `/v1`."""
+    server = server if "://" in server else f"http://{server}"
+    return server.rstrip("/").removesuffix("/v1") + "/v1"
+
+
 class ChatClient:
     def __init__(self, server: str, api_key: str) -> None:
-        server = server if "://" in server else f"http://{server}"
-        self._url = server.rstrip("/").removesuffix("/v1") + "/v1/chat/completions"
+        self._url = f"{api_root(server)}/chat/completions"
         self._headers = {"Content-Type": "application/json"}
         if api_key:
             self._headers["Authorization"] = f"Bearer {api_key}"

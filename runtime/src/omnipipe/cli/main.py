@@ -12,12 +12,23 @@ import typer
 
 from omnipipe import __version__
 from omnipipe.cli import cache
+from omnipipe.cli.client import LOCAL_SERVER, ChatClient
 from omnipipe.cli.fit import fit
-from omnipipe.cli.options import GroupedHelp, Values, settings_from, with_flags
+from omnipipe.cli.options import (
+    ApiKey,
+    GroupedHelp,
+    MaxTokens,
+    SpeechFile,
+    System,
+    Url,
+    Values,
+    settings_from,
+    with_flags,
+)
 from omnipipe.cli.question import Question, check_source, text_and_sources
+from omnipipe.cli.talk.command import talk
 from omnipipe.cli.terminal import printable
 from omnipipe.pod import logs
-from omnipipe.protocol import ports
 from omnipipe.protocol.errors import RequestError, StartError
 from omnipipe.protocol.extras import needing
 from omnipipe.protocol.flags import POSITIONAL
@@ -36,12 +47,7 @@ from omnipipe.protocol.settings import (
 _TERMINATION_LOG = Path("/dev/termination-log")
 _SERVER_ONLY_LIMITS = [n for n in MediaLimits.model_fields if not n.startswith("max_source_")]
 _TIME = re.compile(r"(\d+|(\d+:)?[0-5]?\d:[0-5]\d)(\.\d*)?", re.ASCII)
-_LOCAL_SERVER = f"http://127.0.0.1:{ports.API}"
 
-_Url = Annotated[str, typer.Option(envvar="OMNIPIPE_URL", help="The server.")]
-_ApiKey = Annotated[str, typer.Option(envvar="OMNIPIPE_API_KEY", help="Its API key.")]
-_System = Annotated[str, typer.Option(help="A system prompt.")]
-_MaxTokens = Annotated[int | None, typer.Option(help="The longest answer.")]
 _Temperature = Annotated[float, typer.Option(help="0 gives the likeliest answer.")]
 _Detail = Annotated[
     Literal["auto", "low", "high"], typer.Option(help="How closely to look at images.")
@@ -121,20 +127,15 @@ def ask(
             help="Paths or URLs of images, videos, audio and PDFs. clip.mp4#t=60,80 is a range."
         ),
     ] = None,
-    url: _Url = _LOCAL_SERVER,
-    api_key: _ApiKey = "",
-    system: _System = "",
-    max_tokens: _MaxTokens = None,
+    url: Url = LOCAL_SERVER,
+    api_key: ApiKey = "",
+    system: System = "",
+    max_tokens: MaxTokens = None,
     temperature: _Temperature = 0.0,
     detail: _Detail = "auto",
     start: _Start = "",
     end: _End = "",
-    speak: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE", dir_okay=False, help="Save it as speech: .wav, .mp3, .flac, .opus."
-        ),
-    ] = None,
+    speak: SpeechFile = None,
     voice: Annotated[str, typer.Option(help="For --speak. Default: the model's own.")] = "",
     max_speech_frames: Annotated[
         int | None, typer.Option(help="For --speak: the longest speech, in codec frames.")
@@ -143,7 +144,6 @@ def ask(
 ) -> None:
     """Stream an answer about files or URLs."""
     from omnipipe.cli.ask import stream
-    from omnipipe.cli.client import ChatClient
 
     text, sources = text_and_sources([question, *(files or ())])
     _check_sources(*sources)
@@ -187,10 +187,10 @@ def batch(
         str, typer.Argument(help="For each file, or each line that has none of its own.")
     ] = "",
     concurrency: Annotated[int, typer.Option(min=1, max=1024, help="Requests at once.")] = 8,
-    url: _Url = _LOCAL_SERVER,
-    api_key: _ApiKey = "",
-    system: _System = "",
-    max_tokens: _MaxTokens = None,
+    url: Url = LOCAL_SERVER,
+    api_key: ApiKey = "",
+    system: System = "",
+    max_tokens: MaxTokens = None,
     temperature: _Temperature = 0.0,
     detail: _Detail = "auto",
     start: _Start = "",
@@ -199,7 +199,6 @@ def batch(
 ) -> None:
     """Answer many questions. Run it again to resume."""
     from omnipipe.cli.batch import run
-    from omnipipe.cli.client import ChatClient
 
     fields = _request_fields(max_tokens, temperature, values)
     shared = Question(question, (), system, detail, _time_range(start, end), fields)
@@ -246,6 +245,7 @@ def inspect(
     print(inspection.json() if as_json else inspection.text())
 
 
+command()(talk)
 command()(fit)
 command()(cache.download)
 command()(cache.prune)

@@ -3,6 +3,7 @@
 import inspect
 import typing
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -27,6 +28,18 @@ from omnipipe.protocol.units import BYTES_PATTERN, SECONDS_PATTERN, format_bytes
 S = TypeVar("S", bound=Settings)
 Command = TypeVar("Command", bound=Callable[..., None])
 Values = Mapping[str, object]
+
+# Flags of the commands that ask a server.
+Url = Annotated[str, typer.Option(envvar="OMNIPIPE_URL", help="The server.")]
+ApiKey = Annotated[str, typer.Option(envvar="OMNIPIPE_API_KEY", help="Its API key.")]
+System = Annotated[str, typer.Option(help="A system prompt.")]
+MaxTokens = Annotated[int | None, typer.Option(help="The longest answer.")]
+SpeechFile = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", dir_okay=False, help="Save it as speech: .wav, .mp3, .flac, .opus."
+    ),
+]
 
 _HEADINGS: dict[str, type[Settings]] = {
     "Model": ModelSettings,

@@ -72,7 +72,7 @@ class Question:
 
 def text_and_sources(arguments: Sequence[str]) -> tuple[str, list[str]]:
     """The question is the first argument that names no file or URL. There may be none."""
-    at = next((at for at, each in enumerate(arguments) if not _names_a_file(each)), None)
+    at = next((at for at, each in enumerate(arguments) if not names_a_file(each)), None)
     if at is None:
         return "", list(arguments)
     return arguments[at], [*arguments[:at], *arguments[at + 1 :]]
@@ -91,7 +91,7 @@ def relative_to(folder: Path, source: str) -> str:
     return source if _URL.fullmatch(source) else str(folder / source)
 
 
-def _names_a_file(argument: str) -> bool:
+def names_a_file(argument: str) -> bool:
     """A mistyped `cta.jpg` counts too: a model would invent an answer about it."""
     location, _ = _without_range(argument)
     if _URL.fullmatch(location) or _exists(location):

@@ -1,0 +1,1 @@
+"""`omnipipe talk`: a live call from the terminal."""

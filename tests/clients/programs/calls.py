@@ -1,0 +1,132 @@
+"""What the programs that hold live calls share: a caller, and a wiretap that checks every event."""
+
+import asyncio
+import contextlib
+import json
+import os
+import time
+import wave
+
+import websockets
+from openai.types.realtime import RealtimeServerEvent
+from pydantic import TypeAdapter
+
+RATE = 24_000
+FRAME_SECONDS = 0.02
+FRAME_BYTES = round(2 * RATE * FRAME_SECONDS)
+KEY = os.environ["OPENAI_API_KEY"]
+_SERVER_EVENT = TypeAdapter(RealtimeServerEvent)
+
+
+class Caller:
+    """Speaks in real time, and notes what the framework hands to the application."""
+
+    def __init__(self):
+        self.url = None
+        self.played_seconds = 0.0
+        self.answers, self.transcripts, self.cities, self.errors = [], [], [], []
+        self.received = []
+        self._unsaid = b""
+
+    def get_weather(self, city):
+        self.cities.append(city)
+        return "sleet"
+
+    async def microphone(self):
+        due = time.monotonic()
+        while True:
+            frame, self._unsaid = self._unsaid[:FRAME_BYTES], self._unsaid[FRAME_BYTES:]
+            yield frame.ljust(FRAME_BYTES, b"\0")
+            due += FRAME_SECONDS
+            await asyncio.sleep(due - time.monotonic())
+
+    async def play(self, sound):
+        seconds = len(sound) / (2 * RATE)
+        await asyncio.sleep(seconds)
+        self.played_seconds += seconds
+
+    async def with_a_tool(self):
+        """Interrupts a story to ask about the weather, and then asks how much it heard."""
+        self._say("story")
+        await self._until(lambda: self.played_seconds > 2)
+        self._say("weather")
+        await self._until(lambda: any("sleet" in answer for answer in self.answers))
+        self._say("recall")
+        await self._until(lambda: any("You heard" in answer for answer in self.answers))
+
+    async def interrupting(self):
+        """Three turns, each of which begins once the answer before it has begun to play."""
+        for turn, name in enumerate(("story", "weather", "recall"), 1):
+            self._say(name)
+            await self._until(lambda: len(self._spoken_responses()) >= turn)  # noqa: B023
+            enough = self.played_seconds + 0.3
+            await self._until(lambda: self.played_seconds > enough)  # noqa: B023
+
+    def _say(self, name):
+        with wave.open(f"{name}.wav") as sound:
+            self._unsaid = sound.readframes(sound.getnframes())
+
+    def _spoken_responses(self):
+        audio = (each for each in self.received if each["type"] == "response.output_audio.delta")
+        return {each["response_id"] for each in audio}
+
+    async def _until(self, condition):
+        deadline = time.monotonic() + 120
+        while not condition():
+            assert not self.errors, self.errors
+            assert time.monotonic() < deadline, (self.answers, self.received[-3:])
+            await asyncio.sleep(FRAME_SECONDS)
+
+    def report(self):
+        for event in self.received:
+            _SERVER_EVENT.validate_python(event)
+        return {
+            "answers": self.answers,
+            "transcripts": self.transcripts,
+            "cities": self.cities,
+            "errors": self.errors + [each for each in self.received if each["type"] == "error"],
+            "received": [each["type"] for each in self.received],
+            "spoken_responses": len(self._spoken_responses()),
+        }
+
+
+@contextlib.asynccontextmanager
+async def _tapped(server):
+    """A caller whose URL leads to the server through a relay that changes nothing."""
+    caller = Caller()
+
+    async def forward(source, sink, record):
+        with contextlib.suppress(websockets.ConnectionClosed):
+            async for message in source:
+                record.append(json.loads(message))
+                await sink.send(message)
+        await sink.close()
+
+    async def relay(client):
+        url = server.replace("http", "ws", 1).removesuffix("/v1") + client.request.path
+        key = {"Authorization": client.request.headers["Authorization"]}
+        async with websockets.connect(url, additional_headers=key, max_size=None) as far:
+            await asyncio.gather(
+                forward(client, far, []), forward(far, client, caller.received)
+            )
+
+    async with websockets.serve(relay, "127.0.0.1", 0, max_size=None) as tap:
+        caller.url = f"ws://127.0.0.1:{tap.sockets[0].getsockname()[1]}/v1"
+        yield caller
+
+
+def scenarios(connected):
+    """`connected(caller)` is a context in which a framework holds the caller's call."""
+
+    async def hold(server, conversation):
+        async with _tapped(os.environ[server]) as caller, connected(caller):
+            await conversation(caller)
+        return caller.report()
+
+    async def call_with_a_tool():
+        return await hold("TALKING_URL", Caller.with_a_tool)
+
+    async def call_with_the_tiny_model():
+        return await hold("HEARING_URL", Caller.interrupting)
+
+    return call_with_a_tool, call_with_the_tiny_model
