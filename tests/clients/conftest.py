@@ -1,7 +1,7 @@
-"""Three servers, and each client's program run once against them.
+"""Four servers, and each client's program run once against them.
 
 SEEING is real SmolVLM2, which can answer. HEARING is the tiny Qwen3-Omni, whose random weights can
-follow a schema. CALLING has a scripted thinker, since neither model can choose a tool.
+follow a schema. CALLING and TALKING have scripted thinkers, since neither model can choose a tool.
 """
 
 import contextlib
@@ -16,8 +16,10 @@ from omnipipe.protocol.exchange import End, Tokens
 from omnipipe.protocol.settings import DEFAULT_MODEL, ModelSettings
 from testbed import samples
 from testbed.planning import planner
+from testbed.samples.speech import spoken
 from testbed.stack import Stack, Tier
 from tests.clients.environments import command_for
+from tests.clients.voice_agent import VoiceAgent
 from tests.preprocessor.scripted import Scripted
 
 NO_TELEMETRY = {
@@ -84,13 +86,22 @@ def hearing(tiny_omni, omni_thinker):
         yield preprocessor
 
 
+def _scripted(agent, model):
+    with contextlib.closing(Scripted()) as thinker:
+        thinker.events = agent(thinker)
+        flags = (f"--thinkers={thinker.address}", "--served-name=omni")
+        with Tier("preprocessor", model, *flags) as preprocessor:
+            yield preprocessor
+
+
 @pytest.fixture(scope="session")
 def calling(tiny_omni):
-    with contextlib.closing(Scripted()) as thinker:
-        thinker.events = WeatherAgent(thinker)
-        flags = (f"--thinkers={thinker.address}", "--served-name=omni")
-        with Tier("preprocessor", tiny_omni, *flags) as preprocessor:
-            yield preprocessor
+    yield from _scripted(WeatherAgent, tiny_omni)
+
+
+@pytest.fixture(scope="session")
+def talking(tiny_omni):
+    yield from _scripted(VoiceAgent, tiny_omni)
 
 
 @pytest.fixture(scope="session")
@@ -99,12 +110,15 @@ def transcript(hearing):
 
 
 @pytest.fixture(scope="session")
-def outcome(seeing, hearing, calling, tmp_path_factory):
+def outcome(seeing, hearing, calling, talking, tmp_path_factory):
     """What a scenario of a client's program returned."""
     folder = tmp_path_factory.mktemp("clients")
     (folder / "cat.jpg").write_bytes(samples.photo("cat"))
     (folder / "speech.wav").write_bytes(samples.tone(1))
+    for name in ("story", "weather", "thanks"):
+        (folder / f"{name}.pcm").write_bytes(spoken(name))
     servers = {"SEEING": seeing, "HEARING": hearing, "CALLING": calling, "OPENAI_BASE": seeing}
+    servers["TALKING"] = talking
     environment = {f"{name}_URL": f"{server.url}/v1" for name, server in servers.items()}
     environment |= {"OPENAI_API_KEY": "unused", "HOME": str(folder), **NO_TELEMETRY}
 

@@ -1,15 +1,13 @@
 """What a scripted thinker says in a call of three turns: a story, the weather, and a recap."""
 
-from omnipipe.protocol.exchange import Array, Arrays, End, Tokens
+from omnipipe.protocol.exchange import End, Tokens
 from testbed.planning import planner
-from testbed.samples.sounds import tone_samples
+from tests.preprocessor.api.realtime.scripts import sound
 
 STORY = [f"word{number}" for number in range(100, 160)]
 FORECAST = "There is sleet in Oslo."
 TRANSCRIPT = "Something was said."
 _CALL = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Oslo"}}\n</tool_call>'
-_RATE = 24_000
-_WORD_SOUND = Array("float32", (_RATE // 3,), tone_samples(1 / 3, rate=_RATE).tobytes())
 
 
 class VoiceAgent:
@@ -23,9 +21,9 @@ class VoiceAgent:
         prompt = tokenizer.decode(offer.prompt.token_ids, skip_special_tokens=False)
         answer = self._answer(prompt, len(offer.prompt.media))
         yield from (Tokens([token]) for token in tokenizer.encode(answer).ids)
-        if offer.outputs.speech and answer != _CALL:
-            for index in range(len(answer.split())):
-                yield Arrays({"audio": _WORD_SOUND} | ({} if index else {"sample_rate": _RATE}))
+        if offer.outputs.speech:
+            yield sound(0)
+            yield from [sound(1 / 3)] * (0 if answer == _CALL else len(answer.split()))
         yield End("stop")
 
     def _answer(self, prompt, turns):

@@ -5,7 +5,8 @@ import contextlib
 import json
 import os
 import time
-import wave
+from itertools import groupby
+from pathlib import Path
 
 import websockets
 from openai.types.realtime import RealtimeServerEvent
@@ -46,36 +47,38 @@ class Caller:
         self.played_seconds += seconds
 
     async def with_a_tool(self):
-        """Interrupts a story to ask about the weather, and then asks how much it heard."""
+        """Interrupts a story to ask about the weather, and then says thanks."""
         self._say("story")
         await self._until(lambda: self.played_seconds > 2)
         self._say("weather")
         await self._until(lambda: any("sleet" in answer for answer in self.answers))
-        self._say("recall")
+        self._say("thanks")
         await self._until(lambda: any("You heard" in answer for answer in self.answers))
 
     async def interrupting(self):
         """Three turns, each of which begins once the answer before it has begun to play."""
-        for turn, name in enumerate(("story", "weather", "recall"), 1):
+        for turn, name in enumerate(("story", "weather", "thanks"), 1):
             self._say(name)
             await self._until(lambda: len(self._spoken_responses()) >= turn)  # noqa: B023
             enough = self.played_seconds + 0.3
             await self._until(lambda: self.played_seconds > enough)  # noqa: B023
 
     def _say(self, name):
-        with wave.open(f"{name}.wav") as sound:
-            self._unsaid = sound.readframes(sound.getnframes())
+        self._unsaid = Path(f"{name}.pcm").read_bytes()
 
     def _spoken_responses(self):
         audio = (each for each in self.received if each["type"] == "response.output_audio.delta")
         return {each["response_id"] for each in audio}
 
     async def _until(self, condition):
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + 60
         while not condition():
             assert not self.errors, self.errors
-            assert time.monotonic() < deadline, (self.answers, self.received[-3:])
+            assert time.monotonic() < deadline, (self.answers, self.played_seconds, self._log())
             await asyncio.sleep(FRAME_SECONDS)
+
+    def _log(self):
+        return [kind for kind, _ in groupby(each["type"] for each in self.received)]
 
     def report(self):
         for event in self.received:
@@ -85,7 +88,7 @@ class Caller:
             "transcripts": self.transcripts,
             "cities": self.cities,
             "errors": self.errors + [each for each in self.received if each["type"] == "error"],
-            "received": [each["type"] for each in self.received],
+            "received": self._log(),
             "spoken_responses": len(self._spoken_responses()),
         }
 
