@@ -158,6 +158,7 @@ omnipipe preprocessor:
   --model-digest: option, $OMNIPIPE_MODEL_DIGEST
   --model-version: option, $OMNIPIPE_MODEL_VERSION
   --output-memory: option, $OMNIPIPE_OUTPUT_MEMORY
+  --playground/--no-playground: option, $OMNIPIPE_PLAYGROUND
   --port: option, $OMNIPIPE_PORT
   --scratch: option, $OMNIPIPE_SCRATCH
   --served-name: option, $OMNIPIPE_SERVED_NAME
@@ -223,6 +224,7 @@ omnipipe serve:
   --model-digest: option, $OMNIPIPE_MODEL_DIGEST
   --model-version: option, $OMNIPIPE_MODEL_VERSION
   --output-memory: option, $OMNIPIPE_OUTPUT_MEMORY
+  --playground/--no-playground: option, $OMNIPIPE_PLAYGROUND
   --port: option, $OMNIPIPE_PORT
   --scratch: option, $OMNIPIPE_SCRATCH
   --served-name: option, $OMNIPIPE_SERVED_NAME
@@ -241,6 +243,16 @@ omnipipe serve:
   --video-total-pixels: option, $OMNIPIPE_VIDEO_TOTAL_PIXELS
   --workers: option, $OMNIPIPE_WORKERS
   source: argument, $OMNIPIPE_SOURCE
+omnipipe talk:
+  --api-key: option, $OMNIPIPE_API_KEY
+  --barge-in/--no-barge-in: option, default True
+  --max-tokens: option
+  --model: option
+  --speak: option
+  --system: option
+  --url: option, $OMNIPIPE_URL, default http://127.0.0.1:8000
+  --voice: option
+  turns: argument, repeated
 omnipipe thinker:
   --adapters: option, repeated, $OMNIPIPE_ADAPTERS
   --adapters-file: option, $OMNIPIPE_ADAPTERS_FILE

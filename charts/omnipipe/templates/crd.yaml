@@ -1087,6 +1087,11 @@ spec:
                   type: string
                 maxItems: 64
                 type: array
+              playground:
+                default: false
+                description: Serve a page at / to try the model in a browser. It asks for an API key if
+                  there are any.
+                type: boolean
               service:
                 properties:
                   type:

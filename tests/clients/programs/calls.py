@@ -109,9 +109,7 @@ async def _tapped(server):
         url = server.replace("http", "ws", 1).removesuffix("/v1") + client.request.path
         key = {"Authorization": client.request.headers["Authorization"]}
         async with websockets.connect(url, additional_headers=key, max_size=None) as far:
-            await asyncio.gather(
-                forward(client, far, []), forward(far, client, caller.received)
-            )
+            await asyncio.gather(forward(client, far, []), forward(far, client, caller.received))
 
     async with websockets.serve(relay, "127.0.0.1", 0, max_size=None) as tap:
         caller.url = f"ws://127.0.0.1:{tap.sockets[0].getsockname()[1]}/v1"

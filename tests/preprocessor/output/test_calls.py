@@ -45,7 +45,7 @@ def taking(parameters):
 
 @pytest.mark.parametrize(("stop", "reason"), [("slo", "stop"), ("END", "tool_calls")])
 def test_only_a_complete_call_finishes_as_one(stop, reason):
-    reply = ChatReply(None, SERVED, TokenBytes(TOKENIZER), ReplyOptions(), None)
+    reply = ChatReply(None, SERVED, TokenBytes(TOKENIZER), ReplyOptions(), None, None)
     reply.expect([PLAN])
     asyncio.run(reply.add(0, answer(calling(FITS) + "END", [stop])))
     assert reply.whole()["choices"][0]["finish_reason"] == reason

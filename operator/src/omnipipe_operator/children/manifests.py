@@ -11,7 +11,8 @@ from omnipipe_operator.children.revision import Revision
 
 MODEL_HEADER = "X-Gateway-Model-Name"
 # All of the API but its metrics and probes.
-_PUBLIC_PATHS = ("/v1", "/generate", "/tokenize", "/detokenize", "/health", "/version")
+_TO_THE_ROOT = {"type": "ReplaceFullPath", "replaceFullPath": "/"}
+_PUBLIC_PATHS = ("/v1", "/generate", "/tokenize", "/detokenize", "/inspect", "/health", "/version")
 
 
 def deployment(revision: Revision, tier: Tier, replicas: int, *, at_once: bool = False) -> Manifest:
@@ -84,6 +85,12 @@ def route(revision: Revision, expose: Expose) -> Manifest:
         rules.append(rule("/v1/realtime", naming("queryParams", "model", models)))
     else:
         rules = [rule(path, [{}]) for path in _PUBLIC_PATHS]
+        if revision.spec.playground:
+            # Exact, since all that is under `/` would include the metrics.
+            page = rule("/", [{"path": {"type": "Exact", "value": f"{prefix}/"}}])
+            if prefix:
+                page["filters"][0]["urlRewrite"]["path"] = _TO_THE_ROOT
+            rules += [page, rule("/playground", [{}])]
     return {
         "apiVersion": "gateway.networking.k8s.io/v1",
         "kind": "HTTPRoute",

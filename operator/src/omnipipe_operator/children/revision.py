@@ -12,7 +12,7 @@ from omnipipe_operator.api.spec import Spec
 from omnipipe_operator.api.status import RevisionRecord
 from omnipipe_operator.children import names, releases
 
-_OF_PREPROCESSORS = ("media", "calls", "auth", "allowed_origins")
+_OF_PREPROCESSORS = ("media", "calls", "auth", "allowed_origins", "playground")
 
 
 @dataclass(frozen=True)

@@ -115,6 +115,7 @@ def _preprocessor_settings(revision: Revision) -> PreprocessorSettings:
         media=spec.media,
         calls=spec.calls,
         allowed_origins=spec.allowed_origins,
+        playground=spec.playground or None,
         stall_timeout=_stall_timeout(spec),
         adapters_file=_adapters_file(revision),
     )

@@ -46,7 +46,7 @@ def of(pipeline: OmniPipeline, observed: Observed, images: Images) -> Revisions:
 def with_present_rules(old: Revision, spec: Spec) -> Revision:
     """Who may call, and what a request may cost, apply to every revision that has traffic."""
     media = spec.media.model_copy(update={"options": old.spec.media.options})
-    rules = {"auth": spec.auth, "allowed_origins": spec.allowed_origins, "calls": spec.calls}
+    rules = {key: getattr(spec, key) for key in ("auth", "allowed_origins", "calls", "playground")}
     return replace(old, spec=old.spec.model_copy(update=rules | {"media": media}))
 
 

@@ -88,6 +88,7 @@ def serve(**values: object) -> None:
     """Run both tiers on this machine, as separate processes."""
     from omnipipe.cli.serve import run
 
+    values["playground"] = values["playground"] is not False
     settings = settings_from(PreprocessorSettings, values)
     logs.configure("serve", settings.log_level)
     raise typer.Exit(run(settings, settings_from(ThinkerSettings, values)))

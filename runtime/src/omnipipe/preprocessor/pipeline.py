@@ -41,6 +41,9 @@ class DeltaSink(Protocol):
     def expect(self, plans: Sequence[Plan], n: int) -> None:
         """Generation i answers the plan i // n."""
 
+    def show(self, thumbnails: list[bytes]) -> None:
+        """For each of the first plan's media in turn, if the request wants thumbnails."""
+
     def score_prompt(self, index: int, logprobs: list[TokenLogprob | None]) -> None:
         """One entry for each of the prompt's tokens. It comes before `begin`, once for a plan."""
 
@@ -77,6 +80,9 @@ class Pipeline:
         with tracker.stage("plan"):
             plans = [await self._plan(request, turns, raw) for turns, raw in prompts]
         reply.expect(plans, request.n)
+        if request.wants_thumbnails:
+            for decoding in plans[0].decodings:
+                reply.show(await media.thumbnails(decoding))
         # The request keeps its slot in the queue, and its files, until all have started.
         jobs = jobs_of(plans, request.sampling, request.n, all_started=slot.leave)
         await tasks.each(partial(self._generate, request, media, tracker, reply), jobs, AT_ONCE)

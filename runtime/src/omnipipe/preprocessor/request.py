@@ -77,6 +77,7 @@ class Request:
     split: Splitter | None = None
     n: int = 1
     """0 only plans the prompts, which may then be longer than the context."""
+    wants_thumbnails: bool = False
     detokenizer: DetokenizerOptions = field(default_factory=DetokenizerOptions)
     outputs: Outputs = field(default_factory=Outputs)
     strict_tools: dict[str, str] = field(default_factory=dict)

@@ -82,6 +82,12 @@ class RequestMedia:
         with blaming(attachment.place):
             return await self._reader.loudness(self._files[self._refs[attachment.place], 0], probe)
 
+    async def thumbnails(self, decoding: Decoding) -> list[bytes]:
+        """One for each of a medium's frames or tiles; none for a sound."""
+        jobs = () if decoding.medium.kind == "audio" else self._jobs(decoding).jobs
+        with blaming(decoding.attachment.place):
+            return [each for job in jobs for each in await self._reader.thumbnails(job)]
+
     def decode_jobs(self, plan: Plan) -> dict[bytes, MediumJobs]:
         """How to decode each of the plan's media, by its key. Nothing is decoded yet."""
         return {each.medium.key: self._jobs(each) for each in reversed(plan.decodings)}

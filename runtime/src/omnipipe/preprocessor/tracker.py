@@ -30,7 +30,9 @@ class RequestTracker:
         """None until the request has shown a valid API key."""
         self.model = ""
         """The name of the base model or of an adapter; empty until the request has been read."""
-        self._seconds: dict[Stage, float] = defaultdict(float)
+        self.seconds: dict[Stage, float] = defaultdict(float)
+        self.decoded_keys: set[bytes] = set()
+        """The media that a thinker did not have."""
         self._state: State = "preparing"
         stats.in_flight.labels(self._state).inc()
 
@@ -70,7 +72,7 @@ class RequestTracker:
             try:
                 yield
             finally:
-                self._seconds[stage] += time.monotonic() - began
+                self.seconds[stage] += time.monotonic() - began
 
     @contextlib.contextmanager
     def waiting_for_worker(self) -> Iterator[None]:
@@ -83,13 +85,13 @@ class RequestTracker:
 
     def started(self, started: Started) -> None:
         # Data leaves as it is decoded, so only what outlasts decoding counts as transfer.
-        decoding = self._seconds.get("decode", 0.0) - self._queued_for_worker
-        self._seconds["transfer"] = max(0.0, started.transfer_seconds - decoding)
-        self._seconds["towers"] = started.encoder_seconds
-        self._seconds["prefill"] = started.prefill_seconds
+        decoding = self.seconds.get("decode", 0.0) - self._queued_for_worker
+        self.seconds["transfer"] = max(0.0, started.transfer_seconds - decoding)
+        self.seconds["towers"] = started.encoder_seconds
+        self.seconds["prefill"] = started.prefill_seconds
         if not self._first._has_started:
             self._first._has_started = True
-            for stage, seconds in self._seconds.items():
+            for stage, seconds in self.seconds.items():
                 self._stats.stage_seconds.labels(stage).observe(seconds)
         self.enter("generating")
 
@@ -127,5 +129,5 @@ class RequestTracker:
         return seconds
 
     def server_timing(self) -> str:
-        stages = [f"{stage};dur={seconds * 1000:.1f}" for stage, seconds in self._seconds.items()]
+        stages = [f"{stage};dur={seconds * 1000:.1f}" for stage, seconds in self.seconds.items()]
         return ", ".join([*stages, f'request;desc="{self.request_id}"'])

@@ -82,7 +82,9 @@ class Alive(WireMessage, frozen=True):
     """The thinker still runs. It tells a slow answer from a thinker that has frozen."""
 
     refused_adapters: tuple[str, ...] = ()
-    """Only in the reply to a Hello."""
+    """This and `voices` come only in the reply to a Hello."""
+    voices: tuple[str, ...] | None = None
+    """Empty if it has no talker."""
 
 
 class Accepted(WireMessage, frozen=True):

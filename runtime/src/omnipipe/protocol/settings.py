@@ -176,6 +176,8 @@ class PreprocessorSettings(ServerSettings):
     """A file of API keys, one a line, or a folder of such files; changes apply within a second."""
     allowed_origins: tuple[str, ...] = ()
     """Origins whose pages may call the API from a browser, as `https://app.example`, or `*`."""
+    playground: bool | None = None
+    """Serve a page at `/` to try the model in a browser. Default: only `omnipipe serve` does."""
     default_max_tokens: Count = 2048
     """The longest answer when a request sets no maximum."""
     workers: Count | None = None

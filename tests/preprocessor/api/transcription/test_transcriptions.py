@@ -174,7 +174,7 @@ async def sent_for(**fields):
     segmenter = Segmenter(30, 300, [TimeRange(60 * at, 60 * at + 1.5) for at in range(5)])
     given = TranscriptionRequest(**fields)
     options = TranscriptionOptions(given.stream, form=given, segmenter=segmenter)
-    reply = TranscriptionReply(client := Recorder(), SERVED, None, options, lambda _: None)
+    reply = TranscriptionReply(client := Recorder(), SERVED, None, options, lambda _: None, None)
     reply.expect([PLAN] * 5, 1)
     for index, text in enumerate(texts):
         await reply.add(index, Delta(text[:1]))

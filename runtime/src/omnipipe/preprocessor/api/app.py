@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fastapi import APIRouter, Depends, FastAPI, Header, Request, Response
 from fastapi.responses import JSONResponse
@@ -23,6 +23,7 @@ from omnipipe.preprocessor.api.http.lifecycle import Lifecycle
 from omnipipe.preprocessor.api.realtime import route as realtime
 from omnipipe.preprocessor.api.responses.stateless import advice_for
 from omnipipe.preprocessor.api.routes import ROUTES
+from omnipipe.preprocessor.playground.routes import playground_routes
 from omnipipe.protocol.errors import RequestError
 
 
@@ -58,6 +59,8 @@ def api(lifecycle: Lifecycle) -> FastAPI:
         app.router.add_route(route.path, _Endpoint(lifecycle, route), ["POST"])  # type: ignore[arg-type]
     app.router.routes.append(WebSocketRoute(realtime.PATH, realtime.Calls(lifecycle)))
     app.include_router(_about_the_model(lifecycle))
+    if lifecycle.pipeline.settings.playground:
+        app.include_router(playground_routes())
 
     @app.get("/version")
     async def version() -> Response:
@@ -104,6 +107,9 @@ def _about_the_model(lifecycle: Lifecycle) -> APIRouter:
         lifecycle.keys.check(authorization)
 
     def card(served: ServedModel) -> ModelCard:
+        voice = served.capabilities.voice
+        others = (each for each in lifecycle.pairing.voices or () if each != voice)
+        supported = {"reasoning": served.capabilities.reasons, "tools": served.takes_tools}
         made = ModelCard(
             id=served.name,
             object="model",
@@ -111,28 +117,26 @@ def _about_the_model(lifecycle: Lifecycle) -> APIRouter:
             owned_by="omnipipe",
             max_model_len=served.context_length,
             input_modalities=["text", *sorted(served.kinds)],
+            output_modalities=["text", "audio"] if voice else ["text"],
+            voices=[voice, *others] if voice else [],
+            supports=[name for name, is_so in supported.items() if is_so],
         )
         if served.adapter:
             made["parent"] = lifecycle.served.name
         return made
-
-    def listed() -> ServedModel:
-        """Without the adapters that the thinkers refuse."""
-        served, refused = lifecycle.served, lifecycle.pairing.refused_adapters
-        return replace(served, adapters=tuple(n for n in served.adapters if n not in refused))
 
     created = int(time.time())
     router = APIRouter(dependencies=[Depends(authorise)])
 
     @router.get("/v1/models")
     async def list_models() -> Response:
-        base = listed()
+        base = lifecycle.offered
         cards = [card(base.named(name)) for name in (base.name, *base.adapters)]
         return JSONResponse(ModelList(object="list", data=cards))
 
     @router.get("/v1/models/{name:path}")
     async def get_model(name: str) -> Response:
-        return JSONResponse(card(listed().named(name)))
+        return JSONResponse(card(lifecycle.offered.named(name)))
 
     @router.get("/tokenizer_info")
     async def tokenizer_info() -> Response:

@@ -1,6 +1,6 @@
 """The routes that go through the pipeline."""
 
-from omnipipe.preprocessor.api import completions, generate, speech, tokens
+from omnipipe.preprocessor.api import completions, generate, inspect, speech, tokens
 from omnipipe.preprocessor.api.chat.parsing import parse_chat
 from omnipipe.preprocessor.api.chat.reply import ChatReply
 from omnipipe.preprocessor.api.chat.schema import ChatRequest
@@ -62,6 +62,7 @@ ROUTES = (
         whole=tokens.Detokenized,
         events=(),
     ),
+    inspect.ROUTE,
     TRANSCRIPTIONS,
     speech.ROUTE,
 )

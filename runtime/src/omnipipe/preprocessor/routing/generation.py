@@ -108,6 +108,7 @@ async def _hand_over(assignment: Assignment, supply: Supply, tracker: RequestTra
     async def send(keys: Sequence[bytes]) -> None:
         if not supply.try_reserve(keys):
             raise _NoWorkerError
+        tracker.decoded_keys.update(keys)
         # A thinker that hangs up may have said why, which the loop below will read.
         with tracker.stage("decode"), contextlib.suppress(ConnectionError):
             await supply.start(keys, outlet)

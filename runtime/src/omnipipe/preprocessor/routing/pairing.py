@@ -27,6 +27,8 @@ class Pairing:
         """Why all the thinkers that answer refuse this preprocessor; empty if they do not."""
         self.refused_adapters: frozenset[str] = frozenset()
         """Those that the last thinker to accept a greeting had refused."""
+        self.voices: tuple[str, ...] | None = None
+        """That thinker's; empty if it has no talker, and None until one has answered."""
 
     async def watch(self) -> None:
         while True:
@@ -54,4 +56,5 @@ class Pairing:
             connection.abort()
         if isinstance(reply, Alive):
             self.refused_adapters = frozenset(reply.refused_adapters)
+            self.voices = reply.voices
         return reply.message if isinstance(reply, Failed) else ""

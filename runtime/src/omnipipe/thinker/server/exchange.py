@@ -96,7 +96,9 @@ class Exchange:
         except PromptError as error:
             return self._failed(Failed("invalid_prompt", str(error)))
         if isinstance(offer, Hello):
-            return self._mismatch(offer) or Alive(self._thinker.adapters.refused)
+            speaker = self._thinker.model.speaker
+            voices = tuple(speaker.talker.voices) if speaker else ()
+            return self._mismatch(offer) or Alive(self._thinker.adapters.refused, voices)
         if mismatch := self._mismatch(offer):
             return self._failed(mismatch)
         logs.request_id.set(offer.request_id[:_REQUEST_ID_LENGTH])

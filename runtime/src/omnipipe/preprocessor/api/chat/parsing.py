@@ -61,6 +61,7 @@ def from_chat(chat: ChatRequest, served: ServedModel, body: Source) -> tuple[Req
         include_usage=chat.stream_options.include_usage,
         logprobs=chat.logprobs,
         token_ids=chat.return_token_ids,
+        details=chat.return_details,
         audio_format=constraints.audio_format,
         prompt_logprobs=chat.prompt_logprobs,
         has_max_tokens=request.max_tokens is not None,

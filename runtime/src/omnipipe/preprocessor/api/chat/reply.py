@@ -8,6 +8,7 @@ from typing import cast
 
 from omnipipe.preprocessor.api.chat import history, shapes
 from omnipipe.preprocessor.api.common.arrays import arrays_of
+from omnipipe.preprocessor.api.common.details import answer_details
 from omnipipe.preprocessor.api.common.reply import Reply, ReplyChoice
 from omnipipe.preprocessor.api.http.connection import Blob
 from omnipipe.preprocessor.output import audio_formats
@@ -67,6 +68,9 @@ class ChatReply(Reply):
     def _add_prompt(self, body: shapes.ChatChunk | shapes.ChatCompletion) -> None:
         if self.options.token_ids:
             body["prompt_token_ids"] = self.plans[0].prompt.token_ids
+        if self.options.details:
+            first = self.choices[0]
+            body["details"] = answer_details(first.plan, first.cached_tokens, self.tracker)
         if (top := self.options.prompt_logprobs) is not None:
             body["prompt_logprobs"] = self.ranked_logprobs(self.choices[0], top)
 

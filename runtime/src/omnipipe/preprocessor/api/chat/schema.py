@@ -168,4 +168,5 @@ class ChatRequest(
     top_logprobs: schema.TopLogprobs = 0
     prompt_logprobs: schema.TopLogprobs | None = None
     return_token_ids: bool = False
+    return_details: bool = False
     return_outputs: Items[schema.OutputKey] = []

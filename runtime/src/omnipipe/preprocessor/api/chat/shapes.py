@@ -3,6 +3,7 @@
 from typing import Literal, NotRequired, TypedDict
 
 from omnipipe.preprocessor.api.common.arrays import OutputArrays
+from omnipipe.preprocessor.api.common.details import AnswerDetails
 from omnipipe.preprocessor.api.common.shapes import FinishReason, Head, RankedLogprobs, Usage
 from omnipipe.preprocessor.api.http.connection import Blob
 from omnipipe.preprocessor.output.detokenizer import Logprob
@@ -80,6 +81,7 @@ class ChatCompletion(Head):
     usage: Usage
     prompt_token_ids: NotRequired[list[int]]
     prompt_logprobs: NotRequired[RankedLogprobs]
+    details: NotRequired[AnswerDetails]
 
 
 class ChatChunk(Head):
@@ -88,3 +90,4 @@ class ChatChunk(Head):
     usage: NotRequired[Usage]
     prompt_token_ids: NotRequired[list[int]]
     prompt_logprobs: NotRequired[RankedLogprobs]
+    details: NotRequired[AnswerDetails]

@@ -15,6 +15,7 @@ from omnipipe.preprocessor.api.http.connection import ClientConnection
 from omnipipe.preprocessor.output.accumulator import LOGPROB_BYTES, Accumulator
 from omnipipe.preprocessor.output.delta import Delta, TokenLogprob
 from omnipipe.preprocessor.output.detokenizer import TokenBytes
+from omnipipe.preprocessor.tracker import RequestTracker
 from omnipipe.prompt.conversation import Plan
 
 KEEP_OPEN_SECONDS = 10.0
@@ -64,17 +65,20 @@ class Reply(ABC):
         vocabulary: TokenBytes,
         options: ReplyOptions,
         hold: Callable[[int], None],
+        tracker: RequestTracker,
     ) -> None:
         self.client = client
         self.served = served
         self.vocabulary = vocabulary
         self.options = options
         self.hold = hold
+        self.tracker = tracker
         self.id = uuid.uuid4().hex
         self.created = int(time.time())
         self.plans: Sequence[Plan] = ()
         self.n = 1
         self.choices: list[ReplyChoice] = []
+        self.thumbnails: list[list[bytes]] = []
         self._is_large = False
 
     @property
@@ -107,6 +111,11 @@ class Reply(ABC):
                 choice = ReplyChoice(len(self.choices), plan, Accumulator(rules, keep, self.hold))
                 choice.prompt_logprobs = unscored
                 self.choices.append(choice)
+
+    def show(self, thumbnails: list[bytes]) -> None:
+        self.hold(sum(map(len, thumbnails)))
+        self.thumbnails.append(thumbnails)
+        self._is_large = True
 
     def score_prompt(self, index: int, logprobs: list[TokenLogprob | None]) -> None:
         for choice in self.choices[index : index + self.n]:

@@ -43,6 +43,7 @@ class ReplyOptions:
     include_usage: bool = False
     logprobs: bool = False
     token_ids: bool = False
+    details: bool = False
     audio_format: Format | None = None
     id: str = ""
     """The client's own name for the reply."""

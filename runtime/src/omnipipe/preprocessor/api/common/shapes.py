@@ -27,6 +27,9 @@ class ModelCard(TypedDict):
     owned_by: str
     max_model_len: int
     input_modalities: list[str]
+    output_modalities: list[str]
+    voices: Annotated[list[str], Meta(description="The default comes first.")]
+    supports: Annotated[list[str], Meta(description="Any of `reasoning` and `tools`.")]
     parent: NotRequired[Annotated[str, Meta(description="For an adapter, its base model.")]]
 
 

@@ -6,7 +6,7 @@ import logging
 import re
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from opentelemetry.trace import StatusCode
@@ -71,6 +71,15 @@ class Lifecycle:
     def served(self) -> ServedModel:
         """The base model, with the adapters that it has now."""
         return self.models.current
+
+    @property
+    def offered(self) -> ServedModel:
+        """`served`, less what the thinkers lack: the adapters that they refuse, and a talker."""
+        served, pairing = self.served, self.pairing
+        adapters = tuple(name for name in served.adapters if name not in pairing.refused_adapters)
+        voice = None if pairing.voices == () else served.capabilities.voice
+        capabilities = replace(served.capabilities, voice=voice)
+        return replace(served, adapters=adapters, capabilities=capabilities)
 
     async def __call__(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
@@ -148,7 +157,7 @@ class Lifecycle:
             request, style = await self._parse(route, client.content_type, body, base)
             await slot.drop(body)
         served = base.named(request.adapter)
-        reply = route.reply(client, served, self.pipeline.vocabulary, style, hold)
+        reply = route.reply(client, served, self.pipeline.vocabulary, style, hold, tracker)
         await tasks.first(self.pipeline.answer(request, slot, tracker, reply), reply.keep_open())
         return reply
 

@@ -95,7 +95,7 @@ class Call:
     async def _set_up(self, session: Session, place: str) -> Setup:
         lifecycle = self._state.lifecycle
         try:
-            served, planner = lifecycle.served.named(session.model), lifecycle.pipeline.planner
+            served, planner = lifecycle.offered.named(session.model), lifecycle.pipeline.planner
             return await asyncio.to_thread(set_up, session, served, planner, self._state.id)
         except RequestError as error:
             param = f"{place}.{error.param}".rstrip(".").replace("].function.", "].")

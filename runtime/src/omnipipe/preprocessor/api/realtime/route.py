@@ -80,7 +80,7 @@ class Calls:
             why = "pages of this origin may not call (the server's --allowed-origins)"
             raise RequestError(why, "origin_not_allowed", 403)
         key_name.set(lifecycle.keys.check(_authorization(socket)))
-        served = lifecycle.served.named(socket.query_params.get("model") or lifecycle.served.name)
+        served = lifecycle.offered.named(socket.query_params.get("model", ""))
         if lifecycle.drain.refusing:
             raise _shutting_down()
         if self._open >= (most := self._limits.max_calls):

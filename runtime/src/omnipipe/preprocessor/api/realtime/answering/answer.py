@@ -53,6 +53,9 @@ class Answer:
     def expect(self, plans: Sequence[Plan], n: int) -> None:
         self._prompt = plans[0].prompt
 
+    def show(self, thumbnails: list[bytes]) -> None:
+        pass
+
     def score_prompt(self, index: int, logprobs: list[TokenLogprob | None]) -> None:
         """A call asks for no log-probabilities."""
 
