@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
-_FROM_THE_SYSTEM = {"curl", "kind", "openssl"}
+_FROM_THE_SYSTEM = {"chromium", "curl", "kind", "openssl"}
 
 
 def missing(reason):

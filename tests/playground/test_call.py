@@ -1,0 +1,64 @@
+"""Calls from the page. The microphone says one sentence every seven seconds or so."""
+
+import json
+
+from playwright.sync_api import expect
+
+from testbed.stack import eventually
+from tests.playground.pages import count_sounds, press, set_up
+
+
+def dial(page, show="nothing"):
+    """The events that the page sends, as they go."""
+    sent = []
+    page.on("websocket", lambda socket: socket.on("framesent", lambda text: sent.append(text)))
+    press(page, "Call")
+    page.locator("#picture").select_option(label=show)
+    press(page, "Start call")
+    return lambda kind: [event for event in map(json.loads, sent) if event["type"] == kind]
+
+
+def test_a_call_hears_sees_speaks_and_is_interrupted(visit, speaking):
+    page = visit(speaking)
+    set_up(page)
+    count_sounds(page)
+    sent = dial(page, "my camera")
+    expect(page.get_by_text("Interrupted.").first).to_be_visible()
+    assert page.evaluate("window.sounds") > 0
+    assert sent("conversation.item.truncate")[0]["audio_end_ms"] > 0
+    expect(page.locator("#transcript .model").first).not_to_be_empty()
+    expect(page.locator("#transcript [role=alert]")).to_have_count(0)
+    assert speaking.metrics()("omnipipe_media_total", kind="image") > 0
+
+    press(page, "Hang up")
+    expect(page.get_by_label("What the model sees")).to_be_hidden()
+    eventually(lambda: speaking.metrics()("omnipipe_calls_open") == 0)
+
+
+def test_both_sides_are_written_down_in_a_call_with_a_key(unlocked, script):
+    script.says("<b>Once upon a time.</b>", seconds=0.5)
+    dial(unlocked)
+    for side in ("user", "model"):  # the script is also what transcribes
+        expect(unlocked.locator(f"#transcript .{side}").first).to_have_text(
+            "<b>Once upon a time.</b>"
+        )
+
+
+def test_a_failed_answer_is_shown_and_the_call_goes_on(unlocked, script):
+    script.says("Once", ends=False)
+    dial(unlocked)
+    expect(unlocked.locator("#transcript [role=alert]").first).to_contain_text("thinker failed")
+    script.says("Again.", seconds=0.1)
+    expect(unlocked.locator("#transcript .model").last).to_have_text("Again.")
+
+
+def test_a_model_that_does_not_hear_is_typed_to_and_names_what_the_camera_shows(visit, seeing):
+    page = visit(seeing)
+    set_up(page, max_tokens=24)
+    sent = dial(page, "my camera")
+    eventually(lambda: page.wait_for_timeout(20) or sent("conversation.item.create"))
+    page.locator("#picture").select_option(label="nothing")
+    page.get_by_label("Type to the model").fill("What animal is this?")
+    page.keyboard.press("Enter")
+    expect(page.locator("#transcript .model")).to_contain_text("cat", ignore_case=True)
+    assert not sent("input_audio_buffer.append")
