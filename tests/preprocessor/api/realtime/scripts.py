@@ -16,6 +16,8 @@ LIMITED = (
     f"--context-length={CONTEXT}",
     f"--max-calls={MAX_CALLS}",
     "--max-call-bytes=512Ki",
+    "--max-queue-requests=8",
+    "--max-queue-bytes=8Mi",
     "--allowed-origins=https://app.example",
     "--workers=1",
 )

@@ -142,6 +142,32 @@ def test_a_full_conversation_that_may_not_be_truncated_refuses_more(limited, scr
     assert script.prompt().count("a" * 600) == 2
 
 
+def test_responses_past_a_full_queue_fail_and_their_calls_go_on(limited, script):
+    script.says("Well", seconds=0.1, hangs=True)
+    with calling(limited) as first, Caller(limited.url, key=KEY) as second:
+        first.send("response.create")
+        first.until("response.output_audio.delta")
+        for caller in (first, second):
+            for _ in range(5):
+                caller.send("response.create", response={"conversation": "none"})
+            assert "4 responses outside the conversation" in caller.error()["message"]
+        error = second.respond().response["status_details"]["error"]
+        assert "--max-queue-requests" in error["message"]
+        script.go_on.set()
+        assert {second.answer().status for _ in range(4)} == {"completed"}
+        assert second.respond().status == "completed"
+
+
+def test_histories_share_half_of_the_queues_bytes(limited, script):
+    large = samples.photo("cat", (64, 64)) + bytes(300_000)
+    with calling(limited) as first, Caller(limited.url, key=KEY) as second:
+        for _ in range(15):
+            first.show(large)
+            second.show(large)
+            assert 2 * len(large) <= limited.metrics()("omnipipe_queue_bytes") < 4.5 * 2**20
+        assert first.respond().usage["input_token_details"]["image_tokens"]
+
+
 def deaf_socket(tier):
     """It takes only a few kilobytes that the client has not read."""
     connection = socket.socket()

@@ -67,7 +67,8 @@ class Answer:
         self._is_complete = delta.finish_reason is not None
 
     async def _run(self, call: CallState, name: str) -> None:
-        lifecycle, tracker = call.lifecycle, RequestTracker(self.id, call.lifecycle.stats)
+        lifecycle = call.lifecycle
+        tracker = RequestTracker(f"{call.id}:{self.id}", lifecycle.stats)
         tracker.key_name = key_name.get()
         with lifecycle.recording(name, tracker, call.traceparent) as record:
             try:

@@ -30,6 +30,7 @@ class Responder:
         self._responses: dict[str, Response] = {}
         self._ahead: _HeadStart | None = None
         self._owes_answer = False
+        self._latest_id = ""
         self._spoken_ms = 0.0
         self.active: Response | None = None
         """The one response that writes to the conversation."""
@@ -108,6 +109,8 @@ class Responder:
         self._owes_answer = False
         if self.active:
             self.active.cancel("turn_detected")
+        # On a slow link, an answer that is complete may still have sound waiting to be sent.
+        self._call.outbox.drop_audio(self._latest_id)
         self._spoken_ms = 0.0
 
     def cancel(self, response_id: str | None) -> None:
@@ -148,7 +151,7 @@ class Responder:
         )
         self._responses[response.id] = response
         if in_conversation:
-            self.active = response
+            self.active, self._latest_id = response, response.id
 
     def _on_end(self, response: Response) -> None:
         del self._responses[response.id]
