@@ -7,7 +7,8 @@ GPU_VENV := .cache/gpu-venv
 GPU_PYTHON ?= $(GPU_VENV)/bin/python
 LIGHT_VENV := .cache/light-venv
 QUICK := -q -m "not slow and not sglang"
-CONFORMANCE := tests/conformance tests/parity tests/thinker/engines tests/models/test_deepseek_vl2.py
+CONFORMANCE := tests/conformance tests/parity tests/thinker/engines tests/models/test_deepseek_vl2.py \
+	tests/preprocessor/api/realtime/test_endings.py
 APART := $(addprefix --ignore=,tests/e2e tests/clients $(CONFORMANCE))
 export PATH := $(CURDIR)/.cache/tools/bin:$(PATH)
 TWO_WORKERS := --numprocesses=2 --dist=loadgroup

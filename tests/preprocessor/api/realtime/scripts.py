@@ -74,6 +74,10 @@ class Script:
         return self._tokenizer.decode(self.offers[index].prompt.token_ids, False)
 
 
+def ended(tier, reason):
+    return tier.metrics()("omnipipe_calls_total", reason=reason)
+
+
 def calling(tier, **settings):
     """A call, once those of earlier tests have gone."""
     eventually(lambda: tier.metrics()("omnipipe_calls_open") == 0, period=0.01)

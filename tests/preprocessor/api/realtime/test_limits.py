@@ -1,19 +1,16 @@
-"""Callers who send nonsense, never stop, never read or may not call; and calls that must end."""
+"""Callers who send nonsense, never stop, never read or may not call."""
 
 import json
-import signal
 import socket
-import threading
-import time
 
 import pytest
-from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.exceptions import InvalidStatus
 
-from testbed import samples, tiny
+from testbed import samples
 from testbed.caller import MANUAL, Caller, b64, frame, message
 from testbed.samples.speech import silence, spoken
-from testbed.stack import Tier, eventually
-from tests.preprocessor.api.realtime.scripts import KEY, MAX_CALLS, WEATHER, calling
+from testbed.stack import eventually
+from tests.preprocessor.api.realtime.scripts import KEY, MAX_CALLS, calling, ended
 
 pytestmark = pytest.mark.slow
 
@@ -76,10 +73,6 @@ MALFORMED = [
     ),
     ({"type": "conversation.item.delete", "item_id": "no"}, "item_delete_invalid_item_id", "no"),
 ]
-
-
-def ended(tier, reason):
-    return tier.metrics()("omnipipe_calls_total", reason=reason)
 
 
 def refusal(url, **options):
@@ -258,55 +251,3 @@ def test_calls_past_the_limit_get_429_and_open_calls_are_load(limited):
 
 def test_a_request_without_the_upgrade_is_told_what_the_route_is(limited):
     assert "is a WebSocket" in limited.http.get("/v1/realtime").json()["error"]["message"]
-
-
-def test_a_model_that_neither_hears_nor_speaks_says_so_and_calls_end_on_time(scripted, script):
-    flags = [f"--thinkers={scripted.address}", "--workers=1", "--served-name=eyes"]
-    flags += ["--call-idle-timeout=2", "--max-call-duration=3", "--drain-timeout=2"]
-    script.says("")
-    with Tier("preprocessor", tiny.checkpoint("smolvlm"), *flags) as tier:
-        with Caller(tier.url) as caller, Caller(tier.url) as idle:
-            assert caller.session["audio"]["input"]["turn_detection"] is None
-            caller.update(output_modalities=["audio"], instructions="Look.")
-            assert caller.session["output_modalities"] == ["text"]
-            assert "eyes does not speak, so it answers in text" in caller.error()["message"]
-            caller.stream(spoken("hello"))
-            assert (
-                "does not take audio; in a call it takes text and image"
-                in caller.error()["message"]
-            )
-            caller.socket.send(json.dumps(update(tools=[WEATHER])))
-            assert "has no tool calls" in caller.error()["message"]
-            with pytest.raises(ConnectionClosed):
-                while True:
-                    caller.send("input_audio_buffer.clear")
-                    caller.until("input_audio_buffer.cleared", "error")
-                    time.sleep(0.05)
-            assert caller.closed().code == 1000
-            assert caller.events[-1]["error"]["code"] == "session_expired"
-            assert "--call-idle-timeout" in idle.error()["message"]
-        assert ended(tier, "idle") == ended(tier, "too_long") == 1
-
-
-def test_calls_go_on_while_a_pod_drains_and_are_then_closed_between_responses(
-    start, scripted, script
-):
-    with start("--workers=1", "--drain-timeout=4", thinkers=scripted.address) as tier:
-        with Caller(tier.url) as between, Caller(tier.url) as busy, Caller(tier.url) as stuck:
-            between.show(samples.photo("cat", (64, 64)))
-            tier.process.send_signal(signal.SIGTERM)
-            eventually(lambda: "draining" in tier.log())
-            assert between.respond().status == "completed"
-            script.says("Well", seconds=0.1, hangs=True)
-            busy.send("response.create")
-            busy.until("response.output_audio.delta")
-            stuck.send("response.create")
-            assert between.closed().code == 1012
-            script.says("Never", seconds=0.1, hangs=True, ends=False)
-            release, script.go_on = script.go_on, threading.Event()
-            release.set()
-            assert busy.answer().status == "completed"
-            assert stuck.answer().response["status_details"]["error"]["code"] == "shutting_down"
-            assert busy.closed().code == stuck.closed().code == 1012
-            assert "error" not in {e["type"] for c in (between, busy, stuck) for e in c.events}
-        assert tier.process.wait(30) == 0
