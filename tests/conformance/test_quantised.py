@@ -19,11 +19,12 @@ pytestmark = [pytest.mark.slow, pytest.mark.sglang]
 
 SCHEMES = ("fp8", "awq", "gptq", "ct-int4")
 EXPERTS = ("qwen3_omni", "deepseek_vl2")
-OTHERS = ("qwen3_vl", "smolvlm", "gemma3", "llava_onevision", "janus", "moss_vl")
+OTHERS = ("qwen3_vl", "qwen3_5", "smolvlm", "gemma3", "llava_onevision", "janus", "moss_vl")
 CASES = [
     *(f"{name}:{scheme}" for name in (*EXPERTS, *OTHERS) for scheme in SCHEMES),
     *("qwen3_omni:ct-fp8-channel", "qwen3_omni:auto-round", "qwen3_omni_wide:fp8-128"),
     "smolvlm:ct-int4-asymmetric",
+    "qwen3_5_moe:fp8",
     *("qwen3_vl_moe:fp8", "qwen3_vl_resaved:fp8", "deepseek_vl2_plain:fp8"),
 ]
 BFLOAT16_ERROR = 2**-6
@@ -51,7 +52,10 @@ def test_sglangs_layers_hold_the_checkpoints_weights_packed_or_dequantised(fille
     assert packed["error"] < BFLOAT16_ERROR
     assert any(layer.endswith("o_proj") for layer in packed["packed"])
     assert not {"0.self_attn.qkv_proj", "0.mlp.down_proj", "0.mlp.experts"} & {*packed["packed"]}
-    if case.partition(":")[0] in (*EXPERTS, "qwen3_omni_wide", "qwen3_vl_moe", "qwen3_vl_resaved"):
+    name = case.partition(":")[0]
+    if name.startswith("qwen3_5"):
+        assert "2.linear_attn.in_proj_qkvz" in packed["packed"]
+    if name in (*EXPERTS, "qwen3_omni_wide", "qwen3_vl_resaved") or name.endswith("_moe"):
         assert "1.mlp.experts" in packed["packed"]
 
 

@@ -34,7 +34,9 @@ FIRST = (photo("rocket", (260, 260)), "Tell me about it.")
 
 def create(stage, messages=(QUESTION,), max_tokens=200, **fields):
     create = stage.client.chat.completions.create
-    return create(model=stage.model, messages=messages, max_tokens=max_tokens, temperature=0, **fields)
+    return create(
+        model=stage.model, messages=messages, max_tokens=max_tokens, temperature=0, **fields
+    )
 
 
 def first_turn():
