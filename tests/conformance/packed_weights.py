@@ -18,6 +18,7 @@ from sglang.srt.layers.quantization import auto_round, get_quantization_config, 
 from sglang.srt.layers.quantization.awq import awq
 from sglang.srt.layers.quantization.compressed_tensors import compressed_tensors
 from sglang.srt.model_loader.utils import set_default_torch_dtype
+from sglang.srt.models import qwen3_5
 from sglang.srt.runtime_context import SpawnRanks, publish
 from sglang.srt.server_args import ServerArgs
 
@@ -41,7 +42,7 @@ def pretend_to_have_kernels():
     marlin_utils.GPTQ_MARLIN_MIN_THREAD_K = marlin_utils.GPTQ_MARLIN_MIN_THREAD_N = 16
     for module in (awq, marlin_utils):
         module.check_moe_marlin_supports_layer = lambda *_, **__: True
-    compressed_tensors._is_cpu = auto_round._is_cpu = False
+    compressed_tensors._is_cpu = auto_round._is_cpu = qwen3_5._is_cpu = False
     compressed_tensors.CompressedTensorsConfig._check_scheme_supported = lambda *_, **__: True
 
 
