@@ -19,12 +19,13 @@ from testbed.stack import Stack, eventually, free_port
 _SGLANG_FRAMES = {"video_max_pixels": 768 * 28 * 28}
 _KV_TOKENS = "--max-total-tokens=131078"
 _START_SECONDS = 600
+SGLANG_ENGINE = ("--engine=sglang", "--gpus=0", f"--engine-args={_KV_TOKENS}")
 
 
 def omnipipe_on_sglang(
     checkpoint: Path, thinker: Sequence[str] = (), preprocessor: Sequence[str] = ()
 ) -> Stack:
-    engine = ["--engine=sglang", "--gpus=0", f"--engine-args={_KV_TOKENS}", *thinker]
+    engine = [*SGLANG_ENGINE, *thinker]
     return Stack(
         checkpoint, thinker=engine, preprocessor=preprocessor, env=sglang_cpu.environment()
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -14,6 +15,9 @@ from omnipipe.models.common.normaliser import Normaliser
 from omnipipe.models.common.patches.config import PatchProcessorConfig, PatchVisionConfig
 from omnipipe.protocol.prompt import Kind
 
+_REMEMBERED_GRIDS = 16
+_WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
 
 class PatchEncoders:
     def __init__(
@@ -25,6 +29,9 @@ class PatchEncoders:
         self.vision.patch_embed = PatchProjection(convolution)
         delegate_attention(vision)
         self._config = config
+        self._positions = lru_cache(_REMEMBERED_GRIDS)(
+            partial(_positions, vision, config.spatial_merge_size)
+        )
         self._device, dtype = convolution.weight.device, convolution.weight.dtype
         self.stream = DeviceStream(self._device)
         self._normalise = Normaliser(processor.image_mean, processor.image_std, self._device, dtype)
@@ -65,24 +72,19 @@ class PatchEncoders:
         self, segments: Sequence[Tensor], group: int, normalise: Normaliser
     ) -> list[Tensor]:
         """The encoder's output, and then its deepstack outputs. `group` frames make a patch."""
-        patch, merge = self._config.patch_size, self._config.spatial_merge_size
+        patch = self._config.patch_size
         grids = [(len(s) // group, s.shape[1] // patch, s.shape[2] // patch) for s in segments]
-        patches = normalise(torch.cat([self._patches(segment, group) for segment in segments]))
-        # Left to itself, transformers derives these on the device, and waits for it many times.
-        grid = torch.tensor(grids)
-        indices, weights = vision_utils.get_vision_interpolation_indices_and_weights(
-            grid,
-            self.vision.num_grid_per_side,
-            self.vision.interpolation_mode,
-            self.vision.interpolation_align_corners,
-            merge,
+        patches = normalise(_joined([self._patches(segment, group) for segment in segments]))
+        indices, weights, ids = (
+            upload(_joined(each), self._device)
+            for each in zip(*map(self._positions, grids), strict=True)
         )
         output = self.vision(
             patches.flatten(1),
-            grid,
-            interp_indices=upload(indices, self._device),
-            interp_weights=upload(weights, self._device),
-            position_ids=upload(vision_utils.get_vision_position_ids(grid, merge), self._device),
+            torch.tensor(grids),
+            interp_indices=indices,
+            interp_weights=weights,
+            position_ids=ids,
             cu_seqlens=one_sequence(len(patches)),
             attend=grouped_windows([h * w for frames, h, w in grids for _ in range(frames)]),
         )
@@ -92,10 +94,34 @@ class PatchEncoders:
         """Cut uint8 pixels into patches of (frame, y, x), in the order that they are merged."""
         patch, merge = self._config.patch_size, self._config.spatial_merge_size
         down, across = (side // self._config.merged_patch_size for side in pixels.shape[1:3])
-        cut = upload(pixels, self._device).reshape(
-            -1, group, down, merge, patch, across, merge, patch * 3
-        )
-        return cut.permute(0, 2, 5, 3, 6, 1, 4, 7).reshape(-1, group * patch**2, 3)
+        # Copying goes element by element, so each is as many bytes of a patch's line as can be.
+        word = _WORDS[math.gcd(patch * 3, pixels.storage_offset(), 8)]
+        lines = upload(pixels, self._device).flatten().view(word)
+        cut = lines.view(-1, group, down, merge, patch, across, merge, patch * 3 // word.itemsize)
+        ordered = cut.permute(0, 2, 5, 3, 6, 1, 4, 7).flatten()
+        return ordered.view(torch.uint8).view(-1, group * patch**2, 3)
+
+
+def _positions(
+    vision: Any, merge: int, grid: tuple[int, int, int]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For each patch, the learnt positions that it blends, their weights, and its rotary position.
+
+    Left to itself, transformers derives these on the device, and waits for it many times.
+    """
+    grids = torch.tensor([grid])
+    indices, weights = vision_utils.get_vision_interpolation_indices_and_weights(
+        grids,
+        vision.num_grid_per_side,
+        vision.interpolation_mode,
+        vision.interpolation_align_corners,
+        merge,
+    )
+    return indices, weights, vision_utils.get_vision_position_ids(grids, merge)
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
 
 
 class PatchProjection(nn.Module):
