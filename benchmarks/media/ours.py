@@ -61,8 +61,8 @@ def messages(path: Path, planned: Plan) -> Iterator[bytes | bytearray | memoryvi
     yield wire.encode(Offer("", "", "", planned.prompt, Sampling(planned.max_tokens)))
     for decoding in planned.decodings:
         decode = partial(reading.decode, path, decoding.target, LIMITS)  # type: ignore[arg-type]
-        for turn in sending.turns(sending.in_order(decode, decoding.medium.key, 0)):
-            yield from (each for data in turn for each in (wire.head_of(data), data.chunk))
+        for data in sending.in_order(decode, decoding.medium.key, 0):
+            yield from (wire.head_of(data), data.chunk)
 
 
 def send(path: Path, kind: Kind, checkpoint: str = CHECKPOINT) -> int:

@@ -1,6 +1,5 @@
 import asyncio
 import contextlib
-import socket
 
 import pytest
 from hypothesis import given
@@ -60,20 +59,6 @@ def test_a_head_and_its_chunk_make_a_message(key, offset, chunk):
     frame = wire.head_of(data) + chunk
     assert int.from_bytes(frame[:4]) == len(frame) - 4
     assert wire.decode(frame[4:], wire.TO_THINKER) == data
-
-
-async def test_a_connection_is_not_lent_again_after_a_turn_that_failed():
-    ours, theirs = socket.socketpair()
-    with theirs:
-        connection = wire.Connection(*await asyncio.open_connection(sock=ours), wire.TO_THINKER)
-        async with connection.lent() as descriptor:
-            assert descriptor == ours.fileno()
-        with pytest.raises(EOFError):
-            async with connection.lent():
-                raise EOFError
-        with pytest.raises(wire.WireError):
-            await connection.lent().__aenter__()
-        connection.abort()
 
 
 @given(to_thinker, st.data())

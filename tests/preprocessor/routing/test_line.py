@@ -142,7 +142,7 @@ async def test_a_thinker_that_takes_no_data_is_given_up(monkeypatch):
             reservation = await pool.reserve(Cost(1, 1), 0)
             with contextlib.ExitStack() as held:
                 held.callback(reservation.release)
-                await pool.stream(call, reservation, outlet, pool.clock())
+                await pool.stream(call, reservation, pool.clock(), outlet, lambda _: None)
 
     pool = Pool(PoolCapacity(1, 10), 60, Stats())
     supply = Endless({}, None, Stats())

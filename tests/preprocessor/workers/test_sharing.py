@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import os
+import select
 import socket
 from dataclasses import replace
 from functools import cache, partial
@@ -14,6 +16,7 @@ import pytest
 from omnipipe.media.targets import VideoTarget
 from omnipipe.media.video import parts
 from omnipipe.preprocessor.stats import Stats
+from omnipipe.preprocessor.workers import sending
 from omnipipe.preprocessor.workers.media_reader import DecodeJob
 from omnipipe.preprocessor.workers.pool import Pool
 from omnipipe.preprocessor.workers.scheduler import Cost, PoolCapacity
@@ -23,6 +26,7 @@ from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.exchange import MOST_GAPS
 from testbed import decoded, samples
 from tests.media import editing
+from tests.thinker.client import until
 
 pytestmark = pytest.mark.slow
 
@@ -48,25 +52,26 @@ def _given(division, source, workers):
 
 
 class Bench:
-    """A pool, and both ends of a connection. While `open` is clear, workers wait for their turn."""
+    """A pool, and both ends of a connection."""
 
     def __init__(self, pool, sender, receiver):
-        self.pool, self._sender, self._receiver = pool, sender, receiver
-        self.open, self.waiting = asyncio.Event(), 0
-        self.open.set()
+        self.pool, self._receiver = pool, receiver
+        self.outlet = sending.Outlet(sender, 120)
 
-    @contextlib.asynccontextmanager
-    async def outlet(self, _):
-        self.waiting += 1
-        await self.open.wait()
-        async with self._sender.lent() as descriptor:
-            self.waiting -= 1
-            yield descriptor
+    @contextlib.contextmanager
+    def baton_held(self):
+        os.read(self.outlet.descriptors().take_baton, 1)
+        yield
+        os.write(self.outlet.descriptors().pass_baton, b"\0")
+
+    def baton_is_free(self):
+        return bool(select.select([self.outlet.descriptors().take_baton], [], [], 0)[0])
 
     async def send(self, source):
         reserved = await self.pool.reserve(LONG, 0)
         try:
-            return await send_in_parts(self.pool, job_of(source), KEY, reserved, self.outlet)
+            job = job_of(source)
+            return await send_in_parts(self.pool, job, KEY, reserved, self.outlet, lambda _: None)
         finally:
             reserved.release()
 
@@ -82,23 +87,22 @@ class Bench:
         assert not ends
         return pixels
 
-    async def until_waiting(self, count):
-        async with asyncio.timeout(120):
-            while self.waiting != count:
-                await asyncio.sleep(0.01)
+    async def until_idle(self, count):
+        await until(lambda: self.pool.idle_workers == count)
 
 
 @contextlib.asynccontextmanager
-async def bench(workers, timeout=120):
-    pool = Pool(PoolCapacity(workers, 100), timeout, Stats())
+async def bench(workers):
+    pool = Pool(PoolCapacity(workers, 100), 120, Stats())
     ends = [
         wire.Connection(*await asyncio.open_connection(sock=end), wire.TO_THINKER)
         for end in socket.socketpair()
     ]
     try:
-        yield Bench(pool, *ends)
+        yield (here := Bench(pool, *ends))
     finally:
         pool.close()
+        here.outlet.close()
         for end in ends:
             end.abort()
 
@@ -115,11 +119,10 @@ def falsely_flagged():
 async def test_idle_workers_share_a_video_and_send_each_pixel_once(make):
     source = make()
     async with bench(3) as here:
-        here.open.clear()
-        done = asyncio.gather(here.send(source), here.receive())
-        await here.until_waiting(3)
-        assert here.pool.try_reserve(Cost(0.1, 1)), "the process for brief jobs stays free"
-        here.open.set()
+        with here.baton_held():
+            done = asyncio.gather(here.send(source), here.receive())
+            await here.until_idle(0)
+            assert here.pool.try_reserve(Cost(0.1, 1)), "the process for brief jobs stays free"
         _, pixels = await done
     assert np.array_equal(pixels, decoded.whole(source, TARGET))
 
@@ -127,28 +130,26 @@ async def test_idle_workers_share_a_video_and_send_each_pixel_once(make):
 async def test_more_workers_than_a_thinker_allows_gaps_are_not_all_used(monkeypatch):
     monkeypatch.setattr("omnipipe.preprocessor.workers.sharing.MOST_GAPS", 4)
     async with bench(6) as here:
-        here.open.clear()
-        done = asyncio.gather(here.send(clip()), here.receive())
-        await here.until_waiting(3)
-        assert here.pool.idle_workers == 3
-        here.open.set()
+        with here.baton_held():
+            done = asyncio.gather(here.send(clip()), here.receive())
+            assert await until(lambda: here.pool.idle_workers < 5)
+            assert here.pool.idle_workers == 3
         await done
 
 
 async def test_a_request_that_comes_meanwhile_gets_the_helper_after_one_part():
     async with bench(2) as here:
-        here.open.clear()
-        sending = asyncio.create_task(here.send(clip()))
-        await here.until_waiting(2)
-        newcomer = asyncio.create_task(here.pool.reserve(LONG, 0))
-        await asyncio.sleep(0)
-        assert not newcomer.done()
-        receiving = asyncio.create_task(here.receive())
-        here.open.set()
+        with here.baton_held():
+            decoding = asyncio.create_task(here.send(clip()))
+            await here.until_idle(0)
+            newcomer = asyncio.create_task(here.pool.reserve(LONG, 0))
+            await asyncio.sleep(0)
+            assert not newcomer.done()
+            receiving = asyncio.create_task(here.receive())
         await newcomer
-        assert not sending.done()
+        assert not decoding.done()
         assert np.array_equal(await receiving, decoded.whole(clip(), TARGET))
-        await sending
+        await decoding
 
 
 async def test_a_video_is_not_divided_while_no_worker_is_idle():
@@ -157,14 +158,36 @@ async def test_a_video_is_not_divided_while_no_worker_is_idle():
         assert await here.send(clip()) is False
 
 
-async def test_workers_that_die_in_their_turn_fail_the_video_and_are_all_given_back():
+async def test_a_worker_that_dies_in_mid_message_fails_the_video_and_nobody_writes_after_it():
     others = set(psutil.Process().children(recursive=True))
     async with bench(2) as here:
-        sending = asyncio.create_task(here.send(clip()))
-        await here.until_waiting(1)  # for the other, whose turn cannot end as nobody reads
+        decoding = asyncio.create_task(here.send(clip()))
+        await until(lambda: not here.baton_is_free())  # nobody reads, so a frame cannot be finished
         for process in set(psutil.Process().children(recursive=True)) - others:
             if process.nice() > psutil.Process().nice():
                 process.kill()
         with pytest.raises(RequestError, match="crashed or was killed"):
-            await sending
+            await decoding
+        assert not here.baton_is_free()
         assert here.pool.idle_workers == 2
+
+
+def test_time_spent_waiting_for_the_thinker_is_reported_while_it_lasts():
+    """The parent takes it off the decode's time, which must not run out meanwhile."""
+    ours, theirs = socket.socketpair()
+    ours.setblocking(False)
+    baton, reports = os.pipe(), []
+    os.write(baton[1], b"\0")
+
+    def report(count, seconds):
+        reports.append((count, seconds))
+        theirs.close()
+
+    messages = partial(sending.in_order, lambda: iter([np.zeros(2**20)]), KEY, 0)
+    with ours:
+        failure = sending.send(messages, 120, sending.Descriptors(ours.fileno(), *baton), report)
+    assert isinstance(failure, ConnectionError)
+    ((count, seconds),) = reports
+    assert count == 0 < seconds
+    for end in baton:
+        os.close(end)

@@ -5,8 +5,6 @@ that many bytes of MessagePack.
 """
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
@@ -71,8 +69,6 @@ class Connection(Generic[M]):
         self._reader = reader
         self._writer = writer
         self._decoder = decoder
-        self._turns = asyncio.Lock()
-        self._torn = False
 
     async def receive(self) -> M:
         try:
@@ -89,20 +85,12 @@ class Connection(Generic[M]):
         self._writer.write(encode(message))
         await self._writer.drain()
 
-    @contextlib.asynccontextmanager
-    async def lent(self) -> AsyncIterator[int]:
-        """The socket's descriptor, for another process to write whole messages to, in its turn.
-
-        A turn that fails may leave half a message. The next sender's bytes would complete that, and
-        be cached as another medium's pixels, so there is no next turn.
-        """
-        async with self._turns:
-            if self._torn or self._writer.is_closing():
-                raise WireError("the connection closed")
-            assert not self._writer.transport.get_write_buffer_size()
-            self._torn = True
-            yield self._writer.get_extra_info("socket").fileno()
-            self._torn = False
+    def descriptor(self) -> int:
+        """The socket's, which does not block, for another process to write messages to."""
+        if self._writer.is_closing():
+            raise WireError("the connection closed")
+        assert not self._writer.transport.get_write_buffer_size()
+        return int(self._writer.get_extra_info("socket").fileno())
 
     async def open_with(self, message: Offer | Hello) -> None:
         """In one write with the preamble, which wakes the thinker once."""

@@ -13,14 +13,15 @@ class Normaliser:
     def __init__(
         self, mean: Channels, std: Channels, device: torch.device | str, dtype: torch.dtype
     ) -> None:
-        self._mean = torch.tensor(mean, device=device) * 255
-        self._std = torch.tensor(std, device=device) * 255
+        self._scale = 1 / (255 * torch.tensor(std, device=device))
+        self._shift = -torch.tensor(mean, device=device) / torch.tensor(std, device=device)
         self._dtype = dtype
         self.device = device
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """Channels are last, before and after."""
         # Whole lines at a time, since arithmetic along an axis of three cannot be vectorised.
-        mean, std = (each.repeat(pixels.shape[-2]) for each in (self._mean, self._std))
-        lines = upload(pixels, self.device).flatten(-2).float().sub_(mean).div_(std)
+        scale, shift = (each.repeat(pixels.shape[-2]) for each in (self._scale, self._shift))
+        lines = upload(pixels, self.device).flatten(-2).float()
+        torch.addcmul(shift, lines, scale, out=lines)
         return lines.to(self._dtype).view(pixels.shape)

@@ -11,6 +11,7 @@ from omnipipe.preprocessor.routing.affinity import Address
 from omnipipe.preprocessor.routing.router import Assignment, Router, refusal
 from omnipipe.preprocessor.routing.supply import Supply
 from omnipipe.preprocessor.tracker import RequestTracker
+from omnipipe.preprocessor.workers.sending import Outlet
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.exchange import (
     Arrays,
@@ -97,13 +98,7 @@ async def generating(
 
 
 async def _hand_over(assignment: Assignment, supply: Supply, tracker: RequestTracker) -> Started:
-    @contextlib.asynccontextmanager
-    async def outlet(_: int) -> AsyncIterator[int]:
-        try:
-            async with assignment.connection.lent() as descriptor, asyncio.timeout(STALL_SECONDS):
-                yield descriptor
-        except TimeoutError:
-            raise TimeoutError(f"it took no data for {STALL_SECONDS:g} s") from None
+    outlet = Outlet(assignment.connection, STALL_SECONDS)
 
     async def send(keys: Sequence[bytes]) -> None:
         if not supply.try_reserve(keys):
@@ -125,6 +120,8 @@ async def _hand_over(assignment: Assignment, supply: Supply, tracker: RequestTra
                 raise _unexpected(message)
     except ExceptionGroup as failures:
         raise tasks.first_of(failures) from None
+    finally:
+        outlet.close()
     return message
 
 

@@ -5,10 +5,9 @@ can be sent at once. So a request that waits for a worker holds nothing on any t
 """
 
 import asyncio
-import contextlib
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,7 +15,7 @@ from omnipipe.preprocessor.fetch.files import expecting_more
 from omnipipe.preprocessor.stats import Stats
 from omnipipe.preprocessor.workers import sending
 from omnipipe.preprocessor.workers.media_reader import DecodeJob
-from omnipipe.preprocessor.workers.pool import Outlet, Pool, Reservation
+from omnipipe.preprocessor.workers.pool import Pool, Reservation
 from omnipipe.preprocessor.workers.scheduler import Cost
 from omnipipe.preprocessor.workers.sharing import releasing, send_in_parts, share
 from omnipipe.protocol.errors import blaming
@@ -77,7 +76,7 @@ class Supply:
             self._reservation.release()
         self._reservation, self.sendable = None, ()
 
-    def start(self, keys: Iterable[bytes], outlet: Outlet) -> "asyncio.Task[None]":
+    def start(self, keys: Iterable[bytes], outlet: sending.Outlet) -> "asyncio.Task[None]":
         """Decode and send these media. The task takes the reservation over."""
         reservation, self._reservation, self.sendable = self._reservation, None, ()
         assert reservation
@@ -89,22 +88,16 @@ class Supply:
         )
         return releasing(asyncio.create_task(sharing), reservation)
 
-    async def _decode(self, outlet: Outlet, key: bytes, reservation: Reservation) -> None:
+    async def _decode(self, outlet: sending.Outlet, key: bytes, reservation: Reservation) -> None:
         medium, pool, offset = self._media[key], self._pool, 0
-
-        @contextlib.asynccontextmanager
-        async def counted(size: int) -> AsyncIterator[int]:
-            async with outlet(size) as descriptor:
-                self._stats.wire_bytes.labels(medium.kind).inc(size)
-                yield descriptor
-
+        count = self._stats.wire_bytes.labels(medium.kind).inc
         with blaming(medium.place), expecting_more(medium.jobs[0].file):
-            if await send_in_parts(pool, medium.jobs[0], key, reservation, counted):
+            if await send_in_parts(pool, medium.jobs[0], key, reservation, outlet, count):
                 return
             for job in medium.jobs:
                 decode = partial(job.decode, await job.file.source())
                 call = partial(sending.in_order, decode, key, offset)
-                offset += await pool.stream(call, reservation, counted, pool.clock())
+                offset += await pool.stream(call, reservation, pool.clock(), outlet, count)
 
     def _is_fetched(self, key: bytes) -> bool:
         return all(job.file.is_fetched for job in self._media[key].jobs)

@@ -27,7 +27,6 @@ from omnipipe.preprocessor.fetch.ranges import RangedFile
 from omnipipe.preprocessor.stats import Stats
 from omnipipe.preprocessor.workers.pool import Pool
 from omnipipe.preprocessor.workers.scheduler import Cost
-from omnipipe.preprocessor.workers.sending import GATHERED_BYTES
 from omnipipe.protocol.settings import MediaLimits
 from omnipipe.protocol.units import MiB
 
@@ -103,7 +102,7 @@ class MediaReader:
     ) -> DecodeJob:
         page = probe.page if isinstance(probe, ImageProbe) else None
         decode = partial(reading.decode, target=target, limits=self.limits, page=page)
-        cost = Cost(_seconds(probe, target), peak_memory(probe, target) + GATHERED_BYTES)
+        cost = Cost(_seconds(probe, target), peak_memory(probe, target))
         if (
             isinstance(target, VideoTarget)
             and isinstance(probe, VideoProbe)

@@ -8,27 +8,25 @@ import os
 import pickle
 import socket
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.process import BaseProcess
 from typing import TypeVar
 
 from omnipipe.preprocessor.admission.fairness import RoundRobin, Waiter
 from omnipipe.preprocessor.stats import Stats
+from omnipipe.preprocessor.workers import sending
 from omnipipe.preprocessor.workers import worker as child
 from omnipipe.preprocessor.workers.scheduler import Cost, PoolCapacity, load, startable
-from omnipipe.preprocessor.workers.worker import HEADER, MessageKind
+from omnipipe.preprocessor.workers.worker import HEADER, PROGRESS, MessageKind
 from omnipipe.protocol.errors import RequestError, over_limit
 from omnipipe.protocol.exchange import Data
 from omnipipe.protocol.units import MiB, format_bytes
-from omnipipe.protocol.wire import WireError
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Outlet = Callable[[int], AbstractAsyncContextManager[int]]
-"""Lends the descriptor of a thinker's connection, for sending so many bytes of media."""
 
 # Workers fork from a server that has imported these, so replacing one takes milliseconds.
 _PRELOADED = [
@@ -47,6 +45,13 @@ class _Worker:
     socket: socket.socket
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
+
+    def ask(self, call: bytes, lent: Sequence[int]) -> None:
+        """The transport cannot pass descriptors, so it gets only what the socket does not take."""
+        header = HEADER.pack(MessageKind.CALL, len(call))
+        with contextlib.suppress(ConnectionError):  # it has died, as its missing answer will show
+            taken = socket.send_fds(self.socket, [header, call], lent) - len(header)
+            self.writer.write(memoryview(call)[taken:])
 
     def kill(self) -> None:
         self.writer.transport.abort()
@@ -125,19 +130,31 @@ class Pool:
 
     async def call(self, call: Callable[[], T], reservation: Reservation, clock: Clock) -> T:
         assert reservation.cost in self._running
-        result: T = pickle.loads((await self._call(call, clock, None))[0])
+        result: T = pickle.loads(await self._call(call, clock))
         return result
 
     async def stream(
         self,
         call: Callable[[], Iterator[Data]],
         reservation: Reservation,
-        outlet: Outlet,
         clock: Clock,
+        outlet: sending.Outlet,
+        count: Callable[[int], None],
     ) -> int:
         """The worker sends what `call` yields, as it comes. Returns how many bytes of media."""
         assert reservation.cost in self._running
-        return (await self._call(call, clock, outlet))[1]
+        sent = 0
+
+        def progress(size: int, seconds: float) -> None:
+            nonlocal sent
+            sent += size
+            clock.seconds += seconds  # that time is the thinker's
+            count(size)
+
+        send = partial(sending.send, call, outlet.stall_seconds)
+        if failure := pickle.loads(await self._call(send, clock, outlet, progress)):
+            raise failure
+        return sent
 
     def check_fits(self, cost: Cost) -> None:
         if cost.memory > self.capacity.memory:
@@ -165,17 +182,19 @@ class Pool:
         return None
 
     async def _call(
-        self, call: Callable[[], object], clock: Clock, outlet: Outlet | None
-    ) -> tuple[bytes, int]:
-        worker, sent = await self._take(), 0
+        self,
+        call: Callable[..., object],
+        clock: Clock,
+        outlet: sending.Outlet | None = None,
+        progress: sending.Report | None = None,
+    ) -> bytes:
+        worker = await self._take()
         try:
-            pickled = pickle.dumps(call)
-            worker.writer.writelines([HEADER.pack(MessageKind.CALL, len(pickled)), pickled])
-            kind, body = await self._timed(worker, clock)
-            while kind == MessageKind.READY and outlet:
-                await self._give_turn(worker, outlet(size := int.from_bytes(body)))
-                sent += size
-                kind, body = await self._timed(worker, clock)
+            worker.ask(pickle.dumps(call), outlet.descriptors() if outlet else ())
+            kind, body = await self._receive(worker, clock)
+            while kind == MessageKind.PROGRESS and progress:
+                progress(*PROGRESS.unpack(body))
+                kind, body = await self._receive(worker, clock)
         except BaseException:
             worker.kill()
             raise
@@ -185,26 +204,12 @@ class Pool:
         if kind == MessageKind.FAULT:
             log.error("a worker raised %s", body.decode())
             raise RequestError("the server failed to read this", "internal_error", 500)
-        return body, sent
+        return body
 
-    async def _give_turn(self, worker: _Worker, lent: AbstractAsyncContextManager[int]) -> None:
-        """This time is the thinker's, so the job's clock stands still."""
-        async with lent as descriptor:
-            with contextlib.suppress(OSError):  # the worker has died, as the next line reports
-                socket.send_fds(worker.socket, [b"\0"], [descriptor])
-            kind, failure = await self._receive(worker, None)
-            if kind != MessageKind.SENT or failure:
-                raise WireError(failure.decode())
-
-    async def _timed(self, worker: _Worker, clock: Clock) -> tuple[int, bytes]:
+    async def _receive(self, worker: _Worker, clock: Clock) -> tuple[int, bytes]:
         began = time.monotonic()
-        message = await self._receive(worker, clock.seconds)
-        clock.seconds -= time.monotonic() - began
-        return message
-
-    async def _receive(self, worker: _Worker, seconds: float | None) -> tuple[int, bytes]:
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(clock.seconds):
                 kind, length = HEADER.unpack(await worker.reader.readexactly(HEADER.size))
                 return kind, await worker.reader.readexactly(length)
         except TimeoutError:
@@ -212,6 +217,8 @@ class Pool:
         except (asyncio.IncompleteReadError, ConnectionError):
             message = "the process that was decoding this crashed or was killed"
             failure = RequestError(message, "worker_died", 500)
+        finally:
+            clock.seconds -= time.monotonic() - began
         self._stats.worker_deaths.inc()
         log.warning("replacing worker %s: %s", worker.process.pid, failure)
         raise failure
@@ -244,6 +251,7 @@ class Pool:
 
     async def _spawn(self) -> _Worker:
         ours, theirs = socket.socketpair()
+        ours.setblocking(False)
         theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * MiB)
         process = self._context.Process(target=child.serve, args=(theirs,))
         # Not in a thread: multiprocessing reaps children here, unsafely for two at once.

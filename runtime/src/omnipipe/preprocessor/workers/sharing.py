@@ -11,7 +11,7 @@ from omnipipe.media.video.parts import Division
 from omnipipe.pod import tasks
 from omnipipe.preprocessor.workers import sending
 from omnipipe.preprocessor.workers.media_reader import DecodeJob
-from omnipipe.preprocessor.workers.pool import Outlet, Pool, Reservation
+from omnipipe.preprocessor.workers.pool import Pool, Reservation
 from omnipipe.protocol.exchange import MOST_GAPS
 
 T = TypeVar("T")
@@ -57,7 +57,12 @@ def releasing(task: "asyncio.Task[None]", reservation: Reservation) -> "asyncio.
 
 
 async def send_in_parts(
-    pool: Pool, job: DecodeJob, key: bytes, reserved: Reservation, outlet: Outlet
+    pool: Pool,
+    job: DecodeJob,
+    key: bytes,
+    reserved: Reservation,
+    outlet: sending.Outlet,
+    count: Callable[[int], None],
 ) -> bool:
     """Decode and send a video with the help of idle workers. False if it is to be decoded whole.
 
@@ -77,7 +82,8 @@ async def send_in_parts(
 
     async def send(decode: sending.Decode, frames: Sequence[int], worker: Reservation) -> int:
         call = partial(sending.at_frames, decode, key, frames)
-        return await pool.stream(call, worker, outlet, clock) // prod(division.target.shape[1:])
+        sent = await pool.stream(call, worker, clock, outlet, count)
+        return sent // prod(division.target.shape[1:])
 
     async def send_part(part: range, worker: Reservation) -> None:
         if (sent := await send(partial(division.skim, source, part), part, worker)) < len(part):

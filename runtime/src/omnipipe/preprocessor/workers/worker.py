@@ -1,13 +1,8 @@
 """A worker process: it runs one call at a time for its parent.
 
 Each message is a header (kind, length) and that many bytes. The parent sends a pickled call. The
-answer is its pickled result. A call that yields Data has the result None, and its messages go
-straight to the thinker, in turns:
-
-    worker                              parent
-    READY(the number of bytes)   ──▶    waits until no other worker has the connection
-                                 ◀──    one byte, which carries the connection's descriptor
-    SENT(an error, or nothing)   ──▶
+answer is its pickled result. A call that sends media comes with the descriptors of an outlet, and
+reports its progress until it ends.
 """
 
 import contextlib
@@ -17,15 +12,15 @@ import pickle
 import signal
 import socket
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 
 from omnipipe.pod import logs
-from omnipipe.preprocessor.workers import sending
+from omnipipe.preprocessor.workers.sending import Descriptors
 from omnipipe.protocol.errors import RequestError
-from omnipipe.protocol.exchange import Data
 
 HEADER = struct.Struct("!BI")
+PROGRESS = struct.Struct("!Qd")
 _ONE_WRITE = 2**16
 """A message up to this size wakes the parent once. A longer one is not worth copying for that."""
 _NICENESS = 10
@@ -34,11 +29,10 @@ _NICENESS = 10
 
 class MessageKind(IntEnum):
     CALL = 0
-    READY = 1
+    PROGRESS = 1
     RESULT = 2
     REFUSAL = 3
     FAULT = 4
-    SENT = 5
 
 
 def serve(parent: socket.socket) -> None:
@@ -49,33 +43,27 @@ def serve(parent: socket.socket) -> None:
     gc.freeze()  # or collections would walk, and so copy, all that it shares with its fork server
     parent.setblocking(True)
     with contextlib.suppress(ConnectionError), parent.makefile("rb") as calls:
-        while header := calls.read(HEADER.size):
+        while True:
+            header, lent, _, _ = socket.recv_fds(parent, HEADER.size, len(Descriptors._fields))
+            if not header:
+                return
             _, length = HEADER.unpack(header)
-            _run(pickle.loads(calls.read(length)), parent)
+            _run(pickle.loads(calls.read(length)), lent, parent)
+            for descriptor in lent:
+                os.close(descriptor)
 
 
-def _run(call: Callable[[], object], parent: socket.socket) -> None:
-    def send(kind: MessageKind, body: bytes = b"") -> None:
+def _run(call: Callable[..., object], lent: Sequence[int], parent: socket.socket) -> None:
+    def send(kind: MessageKind, body: bytes) -> None:
         parent.sendall(HEADER.pack(kind, len(body)) + body[:_ONE_WRITE])
         if len(body) > _ONE_WRITE:
             parent.sendall(memoryview(body)[_ONE_WRITE:])
 
-    def take_turn(messages: list[Data]) -> None:
-        send(MessageKind.READY, sum(len(each.chunk) for each in messages).to_bytes(8))
-        _, (descriptor,), _, _ = socket.recv_fds(parent, 1, 1)
-        try:
-            sending.write(descriptor, messages)
-        except OSError as error:
-            send(MessageKind.SENT, str(error).encode())
-        else:
-            send(MessageKind.SENT)
+    def report(count: int, seconds: float) -> None:
+        send(MessageKind.PROGRESS, PROGRESS.pack(count, seconds))
 
     try:
-        result = call()
-        if isinstance(result, Iterator):
-            for messages in sending.turns(result):
-                take_turn(messages)
-            result = None
+        result = call(Descriptors(*lent), report) if lent else call()
         send(MessageKind.RESULT, pickle.dumps(result))
     except RequestError as refusal:
         send(MessageKind.REFUSAL, pickle.dumps(refusal))

@@ -9,8 +9,12 @@ import numpy as np
 
 from omnipipe.protocol.units import MiB
 
-_WAKE_BYTES = MiB // 2
+_WAKE_BYTES = 2 * MiB
 """Of a longer message, the kernel gathers this much before it wakes the loop."""
+_UNBROKEN_BYTES = 2 * MiB
+"""Reading this much without a wait gives the loop a turn, or a quick sender would hold it up."""
+_CALL_BYTES = MiB // 16
+"""What even the shortest read counts for."""
 
 
 class SocketReader:
@@ -23,6 +27,7 @@ class SocketReader:
         self._socket.setblocking(False)
         self._head = memoryview(head)
         self._wake_bytes = 1
+        self._unbroken = 0
         self._ended = False
 
     async def readexactly(self, count: int) -> memoryview:
@@ -30,8 +35,10 @@ class SocketReader:
         content = np.empty(count, np.uint8).data
         filled = min(count, len(self._head))
         content[:filled], self._head = self._head[:filled], self._head[filled:]
-        if filled < count:
-            await asyncio.sleep(0)  # or a quick sender would hold up every other stream
+        self._unbroken += _CALL_BYTES + count - filled
+        if self._unbroken > _UNBROKEN_BYTES:
+            await asyncio.sleep(0)
+            self._unbroken = 0
         while filled < count:
             try:
                 received = self._socket.recv_into(content[filled:])
@@ -64,5 +71,6 @@ class SocketReader:
         loop.add_reader(self._socket.fileno(), ready.set)
         try:
             await ready.wait()
+            self._unbroken = 0
         finally:
             loop.remove_reader(self._socket.fileno())
