@@ -15,7 +15,7 @@ import struct
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 
-from omnipipe.pod import logs
+from omnipipe.pod import heap, logs
 from omnipipe.preprocessor.workers.sending import Descriptors
 from omnipipe.protocol.errors import RequestError
 
@@ -40,6 +40,7 @@ def serve(parent: socket.socket) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     os.nice(_NICENESS)
+    heap.reuse_freed_memory()
     gc.freeze()  # or collections would walk, and so copy, all that it shares with its fork server
     parent.setblocking(True)
     with contextlib.suppress(ConnectionError), parent.makefile("rb") as calls:
