@@ -59,8 +59,8 @@ def compare(ours: Endpoint, peer: Endpoint | None, rounds: int, at_once: int) ->
         row(Load(photos, workloads.photo, 5), 2),
         row(Load(photos, workloads.photo, 6 * at_once, at_once=at_once), 2, rate=True),
         row(Load(videos, workloads.video, 2), 2),
-        row(Load(videos, workloads.video, at_once, at_once=at_once), 2, rate=True),
-        row(Load("five turns about a video", workloads.video, at_once, 5, at_once), 4, rate=True),
+        row(Load(videos, workloads.video, at_once, at_once=at_once), 6, rate=True),
+        row(Load("five turns about a video", workloads.video, at_once, 5, at_once), 18, rate=True),
     ]
 
 

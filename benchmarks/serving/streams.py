@@ -77,22 +77,32 @@ def relay(stack: Stack, rounds: int) -> Row:
 def gaps(stack: Stack, endpoint: Endpoint, rounds: int) -> list[Row]:
     """The thinker has one core; the preprocessor and this client have the rest."""
     *front, back = sorted(os.sched_getaffinity(0))
-    alone, beside, work = [], [], []
+    alone, beside, apart, work = [], [], [], []
     used = partial(cpu_seconds_of, stack.thinker.process.pid)
+    threads = (thread.id for thread in psutil.Process(stack.thinker.process.pid).threads())
+    encoders = max(threads, key=partial(os.getpriority, os.PRIO_PROCESS))  # the only nice one
+
+    def new_videos() -> list[bytes]:
+        return [endpoint.body(next(workloads.turns(1, workloads.video())), 1) for _ in "123"]
+
     with (
         pinned(family(stack.thinker), {back}),
         pinned([*family(stack.preprocessor), psutil.Process()], set(front)),
     ):
         for _ in range(rounds):
-            videos = [endpoint.body(next(workloads.turns(1, workloads.video())), 1) for _ in "123"]
+            first, second = new_videos(), new_videos()
             start = used()
             alone.append(asyncio.run(_worst_gap(endpoint, [])))
             middle = used()
-            beside.append(asyncio.run(_worst_gap(endpoint, videos)))
-            work.append(1000 * (used() - middle - (middle - start)) / len(videos))
+            beside.append(asyncio.run(_worst_gap(endpoint, first)))
+            work.append(1000 * (used() - middle - (middle - start)) / len(first))
+            os.sched_setaffinity(encoders, front)
+            apart.append(asyncio.run(_worst_gap(endpoint, second)))
+            os.sched_setaffinity(encoders, {back})
     measure = "p99 gap between a text stream's tokens while videos arrive"
     return [
         Row(measure, "ms", beside, 1 / 1.5, alone, "no videos"),
+        Row(f"{measure}, encoders off the engine's core", "ms", apart, 1 / 1.5, alone, "no videos"),
         Row(
             "CPU that receiving a video and encoding it take on the engine's core", "ms", work, None
         ),
