@@ -19,6 +19,7 @@ from omnipipe.media.probes import AudioProbe, ImageProbe, Probe, Source, VideoPr
 from omnipipe.media.reading import Content, SourceProbe
 from omnipipe.media.sources import MissingBytesError
 from omnipipe.media.targets import AudioTarget, ImageTarget, Target, VideoTarget
+from omnipipe.media.thumbnails import thumbnails
 from omnipipe.media.time_range import ALL, TimeRange
 from omnipipe.media.video import parts
 from omnipipe.pod.lru import LRUCache
@@ -96,6 +97,9 @@ class MediaReader:
         call = partial(reading.loudness, probe=probe, limits=self.limits)
         cost = Cost(probe.seconds / _SOUND_SECONDS_A_SECOND, FIXED + probe.decoder_bytes)
         return await self._run(call, file, cost)
+
+    async def thumbnails(self, job: DecodeJob) -> list[bytes]:
+        return await self._run(partial(thumbnails, job.decode), job.file, job.cost)
 
     def decode_job(
         self, file: File, probe: Probe, target: ImageTarget | VideoTarget | AudioTarget
