@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from benchmarks import accumulating, conversation, families, media, page
+from benchmarks import accumulating, calls, conversation, families, media, page
 from benchmarks.families import column
 from benchmarks.rows import Row, table
 from benchmarks.serving import backlog, suites
@@ -17,6 +17,8 @@ SUITES: dict[str, Callable[[], list[Row]]] = {
     "conversation": conversation.measure,
     "serving": suites.shrunken,
     "backlog": backlog.measure,
+    "calls": calls.measure,
+    "hour": calls.measure_hour,
     "smolvlm": suites.real_weights,
     "accumulating": accumulating.measure,
 }

@@ -139,7 +139,8 @@ async def test_an_adapter_speaks_as_it_does_in_peft(listing, oracle, speech_orac
     for name in ("", "plain", "plain"):
         with adapters.applied(speech_oracle.model.thinker, folders.get(name)):
             expected = speech_oracle.expect(case, 4, 3)
-        expected.check(await listing.thinker.wire.ask(case, 4, spoken(3) | {"adapter": name}))
+        with listing.thinker.caching_hidden_states():
+            expected.check(await listing.thinker.wire.ask(case, 4, spoken(3) | {"adapter": name}))
         heard.append(expected.hidden)
     assert np.abs(heard[0] - heard[1]).max() > 0.01
 

@@ -13,7 +13,7 @@ from omnipipe.models.qwen3_omni.talker.memory import PREFILL_TOKENS
 from omnipipe.models.qwen3_omni.talker.prompt import talker_prompt
 from omnipipe.protocol.exchange import End
 from omnipipe.protocol.prompt import Medium, Prompt, Span
-from omnipipe.thinker.server.hidden_state_cache import Capture, HiddenStateCache, span_keys
+from omnipipe.thinker.engines.hidden_state_cache import Capture, HiddenStateCache, span_keys
 from tests.thinker.client import Request
 from tests.thinker.oracle import audio, image
 from tests.thinker.speech_oracle import spoken, turn

@@ -105,7 +105,7 @@ class AfterImport:
         tamper = {
             "omnipipe.thinker.engines.injection": tamper_with_injection,
             "omnipipe.thinker.engines.hidden_states": tamper_with_capture,
-            "omnipipe.thinker.server.hidden_state_cache": tamper_with_hidden_cache,
+            "omnipipe.thinker.engines.hidden_state_cache": tamper_with_hidden_cache,
             "omnipipe.models.qwen3_omni.talker.vocoder": tamper_with_waveform,
             "omnipipe.thinker.engines.sglang.compat.multimodal_inputs": tamper_with_inputs,
         }.get(name)

@@ -13,10 +13,10 @@ from omnipipe.models.interfaces import Utterance
 from omnipipe.protocol.exchange import Array, Arrays, End, Offer, Tokens
 from omnipipe.protocol.wire import DATA_CHUNK_BYTES
 from omnipipe.thinker.engines import hidden_states
+from omnipipe.thinker.engines.hidden_state_cache import Capture, HiddenStateCache
 from omnipipe.thinker.engines.interface import Job
 from omnipipe.thinker.errors import PromptError
 from omnipipe.thinker.loader import LoadedModel
-from omnipipe.thinker.server.hidden_state_cache import Capture, HiddenStateCache
 from omnipipe.thinker.server.workload import Needs
 from omnipipe.thinker.talker.runner import TalkerRunner
 from omnipipe.thinker.talker.spoken_text import SpokenText

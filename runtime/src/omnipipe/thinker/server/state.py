@@ -14,13 +14,13 @@ from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.thinker.adapters.registry import AdapterRegistry
 from omnipipe.thinker.encoder.cache import EmbeddingCache
 from omnipipe.thinker.encoder.queue import EncoderQueue
+from omnipipe.thinker.engines.hidden_state_cache import HiddenStateCache
 from omnipipe.thinker.engines.interface import Engine, Job
 from omnipipe.thinker.errors import OverloadError
 from omnipipe.thinker.grammar.checker import GrammarChecker
 from omnipipe.thinker.hardware import is_out_of_memory
 from omnipipe.thinker.loader import LoadedModel
 from omnipipe.thinker.memory.reserve import blank
-from omnipipe.thinker.server.hidden_state_cache import HiddenStateCache
 from omnipipe.thinker.server.priority import Priority
 from omnipipe.thinker.server.workload import Needs, Workload
 from omnipipe.thinker.watchdog import StepThread
