@@ -72,19 +72,14 @@ def late_turn(stack: Stack) -> list[Row]:
                 take(caller)
             early.append(take(short))
             late.append(take(long))
-    ours, theirs = (Turn(*zip(*each, strict=True)) for each in (late, early))
+    (prefilled, lengths, waits, _), (early_prefilled, _, early_waits, _) = (
+        zip(*each, strict=True) for each in (late, early)
+    )
     at, target = f"at turn {_LATE_TURN}", 1 / 1.3
     return [
-        Row(f"tokens prefilled {at}", "tokens", ours.prefilled, target, theirs.prefilled, "turn 2"),
-        Row(f"the whole prompt {at}", "tokens", ours.prompt_tokens, None),
-        Row(
-            f"time to first audio {at}",
-            "ms",
-            ours.first_audio_ms,
-            target,
-            theirs.first_audio_ms,
-            "turn 2",
-        ),
+        Row(f"tokens prefilled {at}", "tokens", prefilled, target, early_prefilled, "turn 2"),
+        Row(f"the whole prompt {at}", "tokens", lengths, None),
+        Row(f"time to first audio {at}", "ms", waits, target, early_waits, "turn 2"),
     ]
 
 
