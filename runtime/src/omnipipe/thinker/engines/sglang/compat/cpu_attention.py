@@ -40,8 +40,11 @@ def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Te
     start, outputs = len(key) - len(query), []
     for block in query.split(_BLOCK_TOKENS):
         stop = start + len(block)
+        own, keys, values = (each.transpose(0, 1)[None] for each in (block, key, value))
         output = scaled_dot_product_attention(
-            *(each.transpose(0, 1)[None] for each in (block, key[:stop], value[:stop])),
+            own,
+            keys[:, :, :stop],
+            values[:, :, :stop],
             attn_mask=torch.ones(len(block), stop, dtype=torch.bool, device=key.device).tril(start),
             scale=scale,
             enable_gqa=True,
