@@ -13,7 +13,7 @@ from benchmarks.media.inputs import path_of
 from benchmarks.media.speed import cpu_ms
 from benchmarks.rows import Row, table
 from benchmarks.serving import checkpoint, workloads
-from benchmarks.serving.client import Endpoint
+from benchmarks.serving.client import Endpoint, Json
 from benchmarks.serving.processes import cpu_seconds, cpu_seconds_of
 from testbed.stack import Stack
 
@@ -30,41 +30,43 @@ def measure() -> list[Row]:
         checkpoint.write(model := Path(folder))
         with Stack(model, thinker=["--engine=transformers", "--gpus=0"]) as stack:
             _, *runs = (_round(stack, model / "photo.jpg") for _ in range(_ROUNDS + 1))
-    whole, main, theirs = zip(*runs, strict=True)
+    whole, main, text, theirs = zip(*runs, strict=True)
     workers = [both - own for both, own in zip(whole, main, strict=True)]
     return [
         Row(f"the whole preprocessor's CPU, {_NAME}", "ms", whole, 4, theirs, reference.NAME),
         Row("of which the main process: HTTP, parsing, planning and the reply", "ms", main, None),
         Row("of which the workers: probing, decoding and sending", "ms", workers, None),
+        Row("the main process for the same request without its photo", "ms", text, None),
     ]
 
 
-def _round(stack: Stack, file: Path) -> tuple[float, float, float]:
-    """Milliseconds for each photo: in all, in the main process, and in the reference."""
-    photos = [new_photo() for _ in range(_PHOTOS)]
+def _round(stack: Stack, file: Path) -> tuple[float, float, float, float]:
+    """Milliseconds a request: in all, in the main process, with no photo, in the reference."""
+    photos = [_new_photo() for _ in range(_PHOTOS)]
     theirs = []
     for photo in photos:
         file.write_bytes(photo)
         theirs.append(cpu_ms(partial(reference.prepare, file, "image")))
-    return *served_ms(stack, photos), statistics.mean(theirs)
+    parts = [[workloads.part("image", "image/jpeg", photo)] for photo in photos]
+    _, text = _served_ms(stack, [[]] * _PHOTOS)
+    return *_served_ms(stack, parts), text, statistics.mean(theirs)
 
 
-def new_photo() -> bytes:
+def _new_photo() -> bytes:
     """The media benchmark's photo, with a comment that no cache has seen."""
     photo = path_of("1.2mp.jpg").read_bytes()
     return photo[:2] + b"\xff\xfe\x00\x12" + os.urandom(16) + photo[2:]
 
 
-def served_ms(stack: Stack, photos: Sequence[bytes]) -> tuple[float, float]:
+def _served_ms(stack: Stack, media: Sequence[Sequence[Json]]) -> tuple[float, float]:
     def clocks() -> tuple[float, float]:
         return cpu_seconds(stack.preprocessor), cpu_seconds_of(stack.preprocessor.process.pid)
 
     endpoint = Endpoint(f"{stack.url}/v1", stack.model)
-    parts = (workloads.part("image", "image/jpeg", photo) for photo in photos)
-    bodies = [endpoint.body(next(workloads.turns(1, part)), 1) for part in parts]
+    bodies = [endpoint.body(next(workloads.turns(1, *parts)), 1) for parts in media]
     before = clocks()
     asyncio.run(endpoint.converse([bodies], 1))
-    whole, main = (1000 * (a - b) / len(photos) for a, b in zip(clocks(), before, strict=True))
+    whole, main = (1000 * (a - b) / len(media) for a, b in zip(clocks(), before, strict=True))
     return whole, main
 
 

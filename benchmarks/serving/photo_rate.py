@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -77,9 +78,14 @@ def _by_sglangs_tool(model: Path, endpoint: Endpoint, talks: _Talks) -> float:
     with tempfile.TemporaryDirectory() as folder:
         requests, results = Path(folder, "requests.jsonl"), Path(folder, "results.jsonl")
         requests.write_text("\n".join(json.dumps({"messages": talk[0]}) for talk in talks))
+        # The tool looks for the chat template in the tokenizer's file, not the processor's.
+        tokenizer = shutil.copytree(model, Path(folder, "tokenizer"))
+        template = json.loads((model / "chat_template.json").read_text())["chat_template"]
+        (tokenizer / "chat_template.jinja").write_text(template)
         command = [sys.executable, "-m", "sglang.benchmark.server_traffic", "--backend=vllm-chat"]
         command += [f"--base-url={endpoint.url.removesuffix('/v1')}", f"--model={endpoint.model}"]
-        command += [f"--tokenizer={model}", "--dataset-name=openai", f"--dataset-path={requests}"]
+        command += [f"--tokenizer={tokenizer}", "--dataset-name=openai"]
+        command += [f"--dataset-path={requests}"]
         command += [f"--num-prompts={len(talks)}", f"--sharegpt-output-len={rates.ANSWER_TOKENS}"]
         command += [f"--max-concurrency={_AT_ONCE}", f"--output-file={results}", "--disable-tqdm"]
         command += ["--warmup-requests=0"]  # it would warm up with a photo that it then times
