@@ -9,13 +9,16 @@ import msgspec
 from benchmarks import accumulating, calls, conversation, families, media, page
 from benchmarks.families import column
 from benchmarks.rows import Row, table
-from benchmarks.serving import backlog, suites
+from benchmarks.serving import backlog, fetching, photo_cpu, photo_rate, suites
 
 SUITES: dict[str, Callable[[], list[Row]]] = {
     "media": media.measure,
     "ranges": media.measure_ranges,
+    "fetching": fetching.measure,
     "conversation": conversation.measure,
     "serving": suites.shrunken,
+    "photo-cpu": photo_cpu.measure,
+    "photo-rate": photo_rate.measure,
     "backlog": backlog.measure,
     "calls": calls.measure,
     "hour": calls.measure_hour,

@@ -29,7 +29,7 @@ class Work:
 def work_of(prompts: Iterable[Prompt]) -> Work:
     keys, contents = set(), [list[int | bytes]()]
     for prompt in prompts:
-        contents.append(content := [*prompt.token_ids])
+        contents.append(content := list[int | bytes](prompt.token_ids))
         for medium in prompt.media:
             keys.add(medium.key)
             for span in medium.spans:
