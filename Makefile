@@ -9,11 +9,11 @@ LIGHT_VENV := .cache/light-venv
 QUICK := -q -m "not slow and not sglang"
 CONFORMANCE := tests/conformance tests/parity tests/thinker/engines tests/models/test_deepseek_vl2.py \
 	tests/preprocessor/api/realtime/test_endings.py
-APART := $(addprefix --ignore=,tests/e2e tests/clients $(CONFORMANCE))
+APART := $(addprefix --ignore=,tests/e2e tests/clients tests/playground $(CONFORMANCE))
 export PATH := $(CURDIR)/.cache/tools/bin:$(PATH)
 TWO_WORKERS := --numprocesses=2 --dist=loadgroup
 
-.PHONY: help demo install test conformance clients quick light tools lint format \
+.PHONY: help demo install test conformance clients playground quick light tools lint format \
 	e2e e2e-thorough e2e-fleet e2e-sglang soak images chart bench bench-operator gpu-check tiny-models generate lock
 
 help: ## List the targets
@@ -32,6 +32,9 @@ conformance: install ## Check the engines and every model family against their r
 
 clients: install tools ## Drive the real client libraries against a local server
 	$(PYTEST) tests/clients $(ARGS)
+
+playground: install ## Try the playground in Chromium, which must be on PATH
+	$(PYTEST) tests/playground $(ARGS)
 
 quick: install tools ## Run the tests that load no model
 	$(PYTEST) $(filter-out %/engines,$(APART)) $(QUICK) $(ARGS)
