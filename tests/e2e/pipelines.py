@@ -174,9 +174,12 @@ def has_restarted(space, pod):
     return now["restartCount"] > then["restartCount"]
 
 
+def is_ready(pod):
+    return any(each["ready"] for each in _containers(pod))
+
+
 def serves(pod):
-    ready = any(each["ready"] for each in _containers(pod))
-    return ready and "deletionTimestamp" not in pod["metadata"]
+    return is_ready(pod) and "deletionTimestamp" not in pod["metadata"]
 
 
 def metrics_page(space, pod):

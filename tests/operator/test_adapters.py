@@ -144,6 +144,15 @@ def test_the_cache_keeps_every_pipelines_adapters_and_loses_one_that_is_removed(
     assert kept(world.run(40)) == [model, "s3://tuned/medical"]
 
 
+@pytest.mark.parametrize("seconds", [2, 40])
+def test_an_adapter_that_came_and_went_is_cleaned_up_after(seconds):
+    world = change(serving(model=CACHED), LEGAL, seconds=seconds)
+    before = world.of_kind("Job")
+    (job,) = (each for each in change(world).of_kind("Job") if each not in before)
+    assert job["metadata"]["labels"][names.TIER] == "prune"
+    assert kept(world) == [f"hf://acme/one@{COMMIT}"]
+
+
 def test_a_route_by_header_takes_the_adapters_and_calls_that_name_a_model():
     world = serving(LEGAL, expose={"gateway": {"name": "g"}, "modelHeader": True})
     (route,) = world.of_kind("HTTPRoute")

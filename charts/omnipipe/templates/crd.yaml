@@ -1426,7 +1426,7 @@ spec:
                 type: object
                 description: What came before the start of the newest thinker's process.
               pruned:
-                description: The revision and claim for which unused snapshots were last removed.
+                description: The revision, claim and adapters for which unused snapshots have been removed.
                 type: string
               warnings:
                 description: What is probably a mistake, but stops nothing.

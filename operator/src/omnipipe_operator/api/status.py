@@ -153,7 +153,7 @@ class PipelineStatus(_Reported):
     cold_start: ColdStart = ColdStart()
     """What came before the start of the newest thinker's process."""
     pruned: str = ""
-    """The revision and claim for which unused snapshots were last removed."""
+    """The revision, claim and adapters for which unused snapshots have been removed."""
     warnings: tuple[str, ...] = ()
     """What is probably a mistake, but stops nothing."""
 

@@ -43,7 +43,9 @@ def _job(revision: Revision, role: str, command: str, arguments: list[str]) -> M
     """Its name follows from its pod, since a Job's pod cannot be changed."""
     owner, options = revision.owner, revision.spec.thinker.pod
     pod = _pod(revision, role, command, arguments)
-    name = names.child(owner.name, role, names.digest((revision.name, pod)))
+    # An earlier clean-up with the same arguments may still be there, complete.
+    occasion = (owner.generation,) * (role == PRUNE)
+    name = names.child(owner.name, role, names.digest((revision.name, pod, *occasion)))
     labels = options.labels | names.labels(owner.name, role, revision.name) | {names.TEMPLATE: name}
     # A mesh's sidecar would keep the Job from ever ending.
     unmeshed = {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"}

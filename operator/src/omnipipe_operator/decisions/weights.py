@@ -79,15 +79,14 @@ def cache_state(
     idle = status.thinker is not None and not status.thinker.desired_replicas
     settled = idle or any(pod.serves for pod in observed.pods_of("thinker"))
     settled = settled and adapters.are_settled(listed, observed, revision.name)
-    if status.pruned == goal or found - {"", revision.name} or not settled:
-        return CacheState(pruned=status.pruned)
+    if status.pruned == goal:
+        return CacheState(pruned=goal)
+    # The last clean-up is forgotten, so that a change which is undone is cleaned up after too.
+    if found - {"", revision.name} or not settled:
+        return CacheState()
     own = _snapshot(revision.spec.model.source, pinned)
     job = jobs.prune(revision, {own, *adapted, *observed.fleet.cached})
-    return (
-        CacheState(pruned=goal)
-        if _succeeded(job, observed)
-        else CacheState(job, False, status.pruned)
-    )
+    return CacheState(pruned=goal) if _succeeded(job, observed) else CacheState(job)
 
 
 def snapshots(pipelines: Iterable[OmniPipeline], claim: str) -> frozenset[str]:
