@@ -29,6 +29,8 @@ class VoiceAgent:
     def _answer(self, prompt, turns):
         if "get_weather" not in prompt:
             return TRANSCRIPT
+        if turns == 0:
+            return "Hello there."
         if turns == 1:
             return " ".join(STORY)
         if "<tool_response>\nsleet" not in prompt.replace('"', ""):

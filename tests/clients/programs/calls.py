@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import time
-from itertools import groupby
 from pathlib import Path
 
 import websockets
@@ -16,6 +15,8 @@ RATE = 24_000
 FRAME_SECONDS = 0.02
 FRAME_BYTES = round(2 * RATE * FRAME_SECONDS)
 KEY = os.environ["OPENAI_API_KEY"]
+_ECHO_SECONDS = 3.5
+"""LiveKit Agents mutes the caller for the first 3 s of a call's speech, against echoes."""
 _SERVER_EVENT = TypeAdapter(RealtimeServerEvent)
 
 
@@ -49,19 +50,20 @@ class Caller:
     async def with_a_tool(self):
         """Interrupts a story to ask about the weather, and then says thanks."""
         self._say("story")
-        await self._until(lambda: self.played_seconds > 2)
+        await self.until(lambda: self.played_seconds > _ECHO_SECONDS)
         self._say("weather")
-        await self._until(lambda: any("sleet" in answer for answer in self.answers))
+        await self.until(lambda: any("sleet" in answer for answer in self.answers))
         self._say("thanks")
-        await self._until(lambda: any("You heard" in answer for answer in self.answers))
+        await self.until(lambda: any("You heard" in answer for answer in self.answers))
 
     async def interrupting(self):
         """Three turns, each of which begins once the answer before it has begun to play."""
-        for turn, name in enumerate(("story", "weather", "thanks"), 1):
+        for name in ("story", "weather", "thanks"):
+            turn = len(self._spoken_responses()) + 1
             self._say(name)
-            await self._until(lambda: len(self._spoken_responses()) >= turn)  # noqa: B023
-            enough = self.played_seconds + 0.3
-            await self._until(lambda: self.played_seconds > enough)  # noqa: B023
+            await self.until(lambda: len(self._spoken_responses()) >= turn)  # noqa: B023
+            enough = max(self.played_seconds + 0.3, _ECHO_SECONDS)
+            await self.until(lambda: self.played_seconds > enough)  # noqa: B023
 
     def _say(self, name):
         self._unsaid = Path(f"{name}.pcm").read_bytes()
@@ -70,15 +72,15 @@ class Caller:
         audio = (each for each in self.received if each["type"] == "response.output_audio.delta")
         return {each["response_id"] for each in audio}
 
-    async def _until(self, condition):
+    async def until(self, condition):
         deadline = time.monotonic() + 60
         while not condition():
             assert not self.errors, self.errors
-            assert time.monotonic() < deadline, (self.answers, self.played_seconds, self._log())
+            assert time.monotonic() < deadline, (self.played_seconds, self._log()[-20:])
             await asyncio.sleep(FRAME_SECONDS)
 
     def _log(self):
-        return [kind for kind, _ in groupby(each["type"] for each in self.received)]
+        return [each["type"] for each in self.received if not each["type"].endswith(".delta")]
 
     def report(self):
         for event in self.received:

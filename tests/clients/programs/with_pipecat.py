@@ -3,7 +3,7 @@ import contextlib
 
 from calls import KEY, RATE, scenarios
 from harness import MODEL, run
-from pipecat.frames.frames import InputAudioRawFrame
+from pipecat.frames.frames import InputAudioRawFrame, LLMRunFrame
 from pipecat.pipeline.pipeline import Pipeline
 from pipecat.pipeline.worker import PipelineParams, PipelineWorker
 from pipecat.processors.aggregators.llm_context import LLMContext
@@ -74,7 +74,10 @@ async def connected(caller):
     runner = WorkerRunner(handle_sigint=False)
     await runner.add_workers(worker)
     running = asyncio.create_task(runner.run())
+    # As in pipecat's examples, the model speaks first.
+    await worker.queue_frame(LLMRunFrame())
     try:
+        await caller.until(lambda: caller.played_seconds > 0.3)
         yield
     finally:
         await runner.cancel()

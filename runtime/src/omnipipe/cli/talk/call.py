@@ -51,7 +51,7 @@ class Call:
             heard["turn_detection"] = None
         if listen:
             heard["transcription"] = {"model": "default"}
-        audio = {"input": heard} | ({"output": {"voice": options.voice}} if options.voice else {})
+        audio = {"input": heard, "output": {"voice": options.voice} if options.voice else {}}
         session = {
             "type": "realtime",
             "audio": audio,
@@ -128,10 +128,12 @@ async def calling(options: CallOptions) -> AsyncIterator[Call]:
     params = {"model": options.model} if options.model else {}
     async with aiohttp.ClientSession() as session:
         try:
-            socket = await session.ws_connect(url, headers=headers, params=params, heartbeat=30)
+            # With a subprotocol a refusal comes as an event, whose message aiohttp can read.
+            socket = await session.ws_connect(
+                url, headers=headers, params=params, protocols=["realtime"], heartbeat=30
+            )
         except aiohttp.WSServerHandshakeError as error:
-            advice = "; check --api-key" if error.status == 401 else ""
-            raise RequestError(f"{url} refused the call with HTTP {error.status}{advice}") from None
+            raise RequestError(f"{url} refused the call with HTTP {error.status}") from None
         except aiohttp.ClientError as error:
             message = f"no answer from {url}: {error}. Is the server running?"
             raise RequestError(message, UNREACHABLE, 503) from None
