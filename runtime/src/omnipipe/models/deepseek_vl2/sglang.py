@@ -16,6 +16,6 @@ class DeepseekVL2SGLangModel(SGLangModel):
     unquantised_layers = ("kv_b_proj",)  # which it splits into two plain matrices after loading
 
     def build(self, config: PreTrainedConfig, quant_config: QuantizationConfig | None) -> nn.Module:
-        text = config.language_config
+        text = config.text_config = config.language_config  # where SGLang's LoRA looks for it
         model: type[nn.Module] = DeepseekV2ForCausalLM if text.use_mla else DeepseekForCausalLM
         return model(text, quant_config)

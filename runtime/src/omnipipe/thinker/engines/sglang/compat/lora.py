@@ -74,10 +74,12 @@ def _slices(
         b = torch.zeros(width, rank, dtype=dtype)
         if (own := factors.get(f"{name}.a")) is not None:
             whole = factors[f"{name}.b"]
-            a[: len(own)] = own
-            b[:, : len(own)] = whole[starts[name] : starts[name] + width]
-            # A matrix either runs on through several slices, or is the whole of each.
-            starts[name] = (starts[name] + width) % len(whole)
+            a[: len(own), : own.shape[1]] = own
+            if len(whole) <= width:  # on a CPU, SGLang pads a layer with zeros
+                b[: len(whole), : len(own)] = whole
+            else:  # the matrix runs on through several slices
+                b[:, : len(own)] = whole[starts[name] : starts[name] + width]
+                starts[name] = (starts[name] + width) % len(whole)
         yield a, b
     if any(starts.values()):
         raise ValueError(f"its layer for {fused.slices[0]} has another shape")
