@@ -30,7 +30,7 @@ def test_an_adapter_gives_the_references_logprobs(examination, stage, subject, e
         pytest.skip("set ADAPTERS=1")
     checkpoint, make_chat = at(tiny.checkpoint(subject.checkpoint)), subject.all_chats["an image"]
     adaptable = Adaptable.of(family_of(checkpoint).footprint(checkpoint).decoder)
-    chat, plan, reading, base = examination.case(make_chat)
+    chat, plan, reading, _ = examination.case(make_chat)
 
     def ask():
         with stage.serving("tuned", tmp_path):
@@ -49,8 +49,8 @@ def test_an_adapter_gives_the_references_logprobs(examination, stage, subject, e
         with contextlib.closing(subject.oracle(merged)) as oracle:
             expected = oracle.read(chat, plan).logprobs(answer.token_ids)
     np.testing.assert_allclose(answer.logprobs, expected, atol=TOLERANCE, rtol=0)
-    assert np.abs(base(tuple(answer.token_ids)) - expected).max() > 10 * TOLERANCE
-    examination.agreed(stage, make_chat)
+    base = examination.agreed(stage, make_chat)
+    assert np.abs(base.logprobs[0] - answer.logprobs[0]).max() > 10 * TOLERANCE
 
 
 def write_with_merged(base, adaptable, folder):
