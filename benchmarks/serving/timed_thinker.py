@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +20,22 @@ def _time_the_layers() -> None:
         Qwen3OmniMoeVisionEncoder as Encoder,
     )
 
-    total, forward = np.memmap(os.environ[FILE_VARIABLE], float, "w+", shape=1), Encoder.forward
+    from omnipipe.models.common.patches.encoders import PatchProjection
 
-    def timed(*arguments: Any, **options: Any) -> Any:
-        began = time.thread_time()
-        output = forward(*arguments, **options)
-        total[0] += time.thread_time() - began
-        return output
+    total = np.memmap(os.environ[FILE_VARIABLE], float, "w+", shape=1)
 
-    Encoder.forward = timed  # type: ignore[method-assign]
+    def timed(forward: Callable[..., object]) -> Callable[..., object]:
+        def call(*arguments: object, **options: object) -> object:
+            before, began = total[0], time.thread_time()  # so that a layer within one counts once
+            output = forward(*arguments, **options)
+            total[0] = before + time.thread_time() - began
+            return output
+
+        return call
+
+    layers: list[Any] = [Encoder, PatchProjection]
+    for layer in layers:
+        layer.forward = timed(layer.forward)
 
 
 if __name__ == "__main__":

@@ -99,7 +99,7 @@ def _sharing(two: Side, one: Side) -> list[Row]:
                 f"time to first token, {name}",
                 "ms",
                 [run.elapsed for run in shared],
-                1 / 0.6,
+                1.67,
                 [run.elapsed for run in alone],
                 "one worker",
             ),

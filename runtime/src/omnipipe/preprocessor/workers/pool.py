@@ -152,8 +152,10 @@ class Pool:
             count(size)
 
         send = partial(sending.send, call, outlet.stall_seconds)
-        if failure := pickle.loads(await self._call(send, clock, outlet, progress)):
-            raise failure
+        last = pickle.loads(await self._call(send, clock, outlet, progress))
+        if isinstance(last, OSError):
+            raise last
+        progress(*last)
         return sent
 
     def check_fits(self, cost: Cost) -> None:

@@ -74,16 +74,18 @@ def _chunks(array: NDArray[Any], key: bytes, offset: int) -> Iterator[Data]:
 
 def send(
     messages: Callable[[], Iterator[Data]], stall_seconds: float, lent: Descriptors, report: Report
-) -> OSError | None:
-    """Runs in a worker. The connection's failure is returned, to tell it from a decoder's."""
+) -> tuple[int, float] | OSError:
+    """Runs in a worker, and returns its last report.
+
+    The connection's failure is returned rather than raised, to tell it from a decoder's.
+    """
     writer = _Writer(lent, stall_seconds, report)
     for message in messages():
         try:
             writer.write(message)
         except OSError as error:
             return error
-    writer.report()
-    return None
+    return writer.unreported
 
 
 class _Writer:
@@ -94,6 +96,10 @@ class _Writer:
         self._reported = self._counted = time.monotonic()
         self._bytes, self._seconds = 0, 0.0
 
+    @property
+    def unreported(self) -> tuple[int, float]:
+        return self._bytes, self._seconds
+
     def write(self, message: Data) -> None:
         self._counted = time.monotonic()
         self._take_baton()
@@ -101,10 +107,6 @@ class _Writer:
         os.write(self._lent.pass_baton, b"\0")
         self._bytes += len(message.chunk)
         self._count()
-
-    def report(self) -> None:
-        self._report(self._bytes, self._seconds)
-        self._reported, self._bytes, self._seconds = time.monotonic(), 0, 0.0
 
     def _take_baton(self) -> None:
         while True:
@@ -137,4 +139,5 @@ class _Writer:
         self._seconds += now - self._counted
         self._counted = now
         if now - self._reported >= _REPORT_SECONDS:
-            self.report()
+            self._report(*self.unreported)
+            self._reported, self._bytes, self._seconds = now, 0, 0.0

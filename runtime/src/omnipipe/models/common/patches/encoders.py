@@ -26,7 +26,9 @@ class PatchEncoders:
         """`vision` is transformers' module, already loaded."""
         convolution = vision.patch_embed.proj
         self.vision = vision
-        self.vision.patch_embed = PatchProjection(convolution)
+        self.vision.patch_embed = nn.Identity()  # it is given patches that are projected already
+        self.vision.patch_embed.proj = convolution
+        self.project = PatchProjection(convolution)
         delegate_attention(vision)
         self._config = config
         self._positions = lru_cache(_REMEMBERED_GRIDS)(
@@ -74,13 +76,15 @@ class PatchEncoders:
         """The encoder's output, and then its deepstack outputs. `group` frames make a patch."""
         patch = self._config.patch_size
         grids = [(len(s) // group, s.shape[1] // patch, s.shape[2] // patch) for s in segments]
-        patches = normalise(_joined([self._patches(segment, group) for segment in segments]))
+        # One at a time: a whole pass's pixels, as floats, are too large for the allocator to reuse.
+        cut = (self._patches(segment, group) for segment in segments)
+        patches = _joined([self.project(normalise(each).flatten(1)) for each in cut])
         indices, weights, ids = (
             upload(_joined(each), self._device)
             for each in zip(*map(self._positions, grids), strict=True)
         )
         output = self.vision(
-            patches.flatten(1),
+            patches,
             torch.tensor(grids),
             interp_indices=indices,
             interp_weights=weights,
