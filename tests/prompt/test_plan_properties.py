@@ -1,7 +1,8 @@
 """Whatever is asked, the planner refuses it clearly or makes a prompt that holds together."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
+from functools import cache
 
 import msgspec
 import numpy as np
@@ -10,29 +11,27 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from omnipipe.media.probes import AudioProbe, FramesProbe, ImageProbe, VideoProbe
+from omnipipe.models.registry import FAMILIES, family_of
 from omnipipe.prompt.conversation import Attachment, Turn
+from omnipipe.prompt.planner import attachments_of
 from omnipipe.protocol.errors import RequestError
-from omnipipe.protocol.prompt import Prompt
+from omnipipe.protocol.prompt import Prompt, Sampling
 from omnipipe.protocol.settings import MediaOptions
 from testbed import tiny
-from testbed.planning import planner, positions_of
-
-PLACEHOLDERS = {
-    "qwen3_omni": {kind: f"<|{kind}_pad|>" for kind in ("image", "video", "audio")},
-    "smolvlm": {"image": "<image>", "video": "<image>"},
-}
+from testbed.planning import at, attach, planner, positions_of
 
 sides = st.integers(1, 4000) | st.sampled_from([1, 250_000_000])
 seconds = st.floats(0, 30) | st.floats(0, 7200)
 pixels = st.integers(10, 24).map(lambda power: 2**power) | st.integers(1, 2**40)
 rates = st.floats(0.1, 8) | st.floats(0.0001, 1000)
 frames = st.integers(1, 900) | st.integers(1, 10**7)
-probes = st.one_of(
-    st.builds(ImageProbe, sides, sides),
-    st.builds(VideoProbe, sides, sides, seconds, frames, st.booleans(), seconds),
-    st.builds(FramesProbe, sides, sides, st.integers(1, 256)),
-    st.builds(AudioProbe, seconds),
-)
+PROBES = {
+    "image": st.builds(ImageProbe, sides, sides),
+    "video": st.builds(VideoProbe, sides, sides, seconds, frames, st.booleans(), seconds)
+    | st.builds(FramesProbe, sides, sides, st.integers(1, 256)),
+    "audio": st.builds(AudioProbe, seconds),
+}
+SMALL = {"image": ImageProbe(64, 64), "video": FramesProbe(64, 64, 2), "audio": AudioProbe(1.0)}
 OPTIONS = {
     **{name: pixels for name in MediaOptions.model_fields if name.endswith("_pixels")},
     "video_fps": rates,
@@ -47,40 +46,58 @@ options = (
     .flatmap(lambda names: st.fixed_dictionaries({name: OPTIONS[name] for name in names}))
     .map(lambda values: MediaOptions(**values))
 )
-attachments = st.builds(
-    Attachment,
-    st.just("here"),
-    st.binary(max_size=1),
-    probes,
-    options,
-    st.sampled_from(["auto", "low", "high"]),
-)
-texts = st.text(st.characters(), max_size=8) | st.sampled_from(["<image>", "<|video_", "pad|>"])
-turns = st.builds(
-    Turn,
-    st.sampled_from(["system", "user", "assistant"]),
-    st.lists(attachments | texts, max_size=3).map(tuple),
-)
+texts = st.text(st.characters(), max_size=8)
+HALVES = ["<|video_", "pad|>"]
+
+
+def conversations(planning):
+    """Of all that the family takes, with its placeholders typed as text; seldom of anything else."""
+    taken = [PROBES[kind] for kind in sorted(planning.kinds)]
+    attachments = st.builds(
+        Attachment,
+        st.just("here"),
+        st.binary(max_size=1),
+        st.sampled_from([*taken * 4, *PROBES.values()]).flatmap(lambda probes: probes),
+        options,
+        st.sampled_from(["auto", "low", "high"]),
+    )
+    typed = st.sampled_from([*placeholders(planning).values(), *HALVES])
+    parts = st.lists(attachments | texts | typed, max_size=3).map(tuple)
+    # Most templates take media only from the user.
+    roles = st.sampled_from(["user", "user", "user", "system", "assistant"])
+    return st.lists(st.builds(Turn, roles, parts), min_size=1, max_size=3)
+
+
+def placeholders(planning):
+    return planning._processor.placeholders
+
+
+def checkpoints_of(family):
+    return [
+        name for name in tiny.CHECKPOINTS if family_of(at(tiny.checkpoint(name))).name == family
+    ]
 
 
 def test_every_option_is_tried():
     assert OPTIONS.keys() == MediaOptions.model_fields.keys()
 
 
-@pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_a_conversation_is_refused_clearly_or_planned_soundly(family):
-    outcomes = Counter()
+@cache
+def explored(family):
+    """The outcomes of many conversations, and the plans by checkpoint. Each has been checked."""
+    outcomes, plans = Counter(), defaultdict(list)
+    cases = [st.tuples(st.just(n), conversations(planner(n))) for n in checkpoints_of(family)]
 
     @settings(
-        derandomize=True, deadline=None, max_examples=600, suppress_health_check=list(HealthCheck)
+        derandomize=True,
+        deadline=None,
+        max_examples=examples(family),
+        suppress_health_check=list(HealthCheck),
     )
-    @given(
-        st.lists(turns, min_size=1, max_size=3),
-        st.sampled_from([None, 4096, 300]),
-        st.none() | st.integers(1, 4000),
-    )
-    def check(conversation, context_length, max_tokens):
-        planning = planner(family, context_length)
+    @given(st.one_of(cases), st.sampled_from([None, 4096, 300]), st.none() | st.integers(1, 4000))
+    def check(case, context_length, max_tokens):
+        name, conversation = case
+        planning = planner(name, context_length)
         try:
             plan = planning.plan(conversation, max_tokens, 2048)
         except RequestError as error:
@@ -89,37 +106,87 @@ def test_a_conversation_is_refused_clearly_or_planned_soundly(family):
             outcomes["refused"] += 1
             return
         outcomes["media" if plan.decodings else "text"] += 1
-        assert len(plan.prompt.token_ids) + plan.max_tokens <= planning.context_length
+        plans[name].append(plan)
+        assert plan.prompt.length + plan.max_tokens <= planning.context_length
         assert plan.max_tokens == max_tokens if max_tokens else plan.max_tokens >= 1
         assert (
             msgspec.msgpack.decode(msgspec.msgpack.encode(plan.prompt), type=Prompt) == plan.prompt
         )
-        shown = [part for turn in conversation for part in turn.parts if not isinstance(part, str)]
-        assert [d.attachment for d in plan.decodings if d.medium.kind == d.attachment.kind] == shown
+        check_order(plan, conversation, planning)
         check_spans(plan.prompt, planning)
         check_positions(plan.prompt)
         for decoding in plan.decodings:
             check_decoding(decoding, planning)
 
     check()
-    assert min(outcomes["media"], outcomes["refused"]) > 100
+    return outcomes, plans
+
+
+def examples(family):
+    return 600 if family in tiny.FAMILIES else 150
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_conversation_is_refused_clearly_or_planned_soundly(family):
+    outcomes, _ = explored(family)
+    assert min(outcomes["media"], outcomes["refused"]) > examples(family) / 6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_thinker_accepts_every_plan(family):
+    """Among other things, its encoders make as many embeddings as the planner has left room for."""
+    import torch
+
+    from omnipipe.thinker.server.validation import Bounds, validate
+
+    for name, plans in explored(family)[1].items():
+        checkpoint = at(tiny.checkpoint(name))
+        model = FAMILIES[family].dimensions(checkpoint)
+        encoders = FAMILIES[family].torch_parts().encoders(checkpoint, "meta", torch.float32)
+        kinds = frozenset(encoders.warm_up_shapes())
+        sizes = model.vocab_size, model.context_length
+        bounds = Bounds(*sizes, model.mrope, kinds, model.cross_attention)
+        for plan in plans:
+            validate(plan.prompt, Sampling(plan.max_tokens), bounds, encoders)
+
+
+def check_order(plan, conversation, planning):
+    """Every attachment is shown once and in order, but that LLaVA puts images before videos."""
+    given = attachments_of(conversation)
+    kinds = [(each.attachment, each.medium.kind) for each in plan.decodings]
+    shown = [each for each, kind in kinds if (each.kind, kind) != ("video", "audio")]
+    if planning.family == "llava":
+        given, shown = (sorted(each, key=lambda one: one.kind) for each in (given, shown))
+    assert shown == given
 
 
 def check_spans(prompt, planning):
     """Spans cover the placeholders exactly, and each medium's embeddings once and in order."""
-    ids = {k: planning.tokenizer.token_to_id(t) for k, t in PLACEHOLDERS[planning.family].items()}
     tokens = np.array(prompt.token_ids)
     covered = np.zeros(len(tokens), int)
+    ids = filling_ids(planning)
     for medium in prompt.media:
         row = 0
         for span in medium.spans:
+            end = span.start + (1 if prompt.cross_attention_positions else span.length)
             assert span.row == row
-            assert (tokens[span.start : span.start + span.length] == ids[medium.kind]).all()
-            covered[span.start : span.start + span.length] += 1
+            assert (tokens[span.start : end] == ids[medium.kind]).all()
+            covered[span.start : end] += 1
             row += span.length
     assert (covered == np.isin(tokens, list(ids.values()))).all()
     starts = [medium.spans[0].start for medium in prompt.media]
     assert starts == sorted(starts)
+
+
+@cache
+def filling_ids(planning):
+    """The token that the processor names for each kind's embeddings."""
+    found = {}
+    for kind in planning.kinds:
+        size = next(planning._processor.sizes(attach(SMALL[kind])))
+        found |= {each.kind: each.token_id for each in size.write().inputs}
+    return found
 
 
 def check_positions(prompt):
@@ -139,20 +206,26 @@ def check_decoding(decoding, planning):
     count, height, width, _ = medium.shape
     if planning.family == "smolvlm":
         assert medium.num_embeddings == 64 * count
-    else:
+    elif planning.family.startswith("qwen"):
         assert medium.num_embeddings * 32 * 32 == -(-count // 2) * height * width
-    if medium.kind == "image":
-        area = height * width * math.prod(decoding.target.grids[0])
+    if decoding.attachment.kind == "image":
+        # The tile of the whole picture is extra, but for Gemma 3.
+        tiles = count if planning.family == "gemma3" else max(map(math.prod, decoding.target.grids))
+        area = height * width * tiles
         assert area <= (asked.image_max_pixels or area)
         assert area >= (asked.image_min_pixels or 0) or asked.image_max_pixels
         return
     assert height * width <= (asked.video_max_pixels or math.inf)
     assert height * width >= (asked.video_min_pixels or 0) or asked.video_max_pixels
-    assert medium.num_embeddings * 32 * 32 <= (asked.video_total_pixels or math.inf)
+    pictures = -(-count // 2) if planning.family.startswith("qwen") else count
+    assert pictures * height * width <= (asked.video_total_pixels or math.inf)
     listed = isinstance(probe, FramesProbe)
     chosen = decoding.target.indices if listed else decoding.target.times
     assert list(chosen) == sorted(chosen)
     assert 0 <= chosen[0] <= chosen[-1] < (probe.frames if listed else probe.seconds + 0.001)
     assert len(set(chosen)) <= (asked.video_max_frames or 768)
     if asked == MediaOptions() and decoding.attachment.detail != "high":
-        assert medium.num_embeddings <= planning.context_length / 4
+        separators = count if planning.family == "moss_vl" else 0
+        budget = planning.context_length / (2 if planning.family == "llava" else 4)
+        one_tile = count == 1 and planning.family not in tiny.FAMILIES  # which cannot shrink
+        assert medium.num_embeddings - separators <= budget or one_tile
