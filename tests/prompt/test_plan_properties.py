@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from dataclasses import replace
 from functools import cache
 
 import msgspec
@@ -25,12 +26,12 @@ seconds = st.floats(0, 30) | st.floats(0, 7200)
 pixels = st.integers(10, 24).map(lambda power: 2**power) | st.integers(1, 2**40)
 rates = st.floats(0.1, 8) | st.floats(0.0001, 1000)
 frames = st.integers(1, 900) | st.integers(1, 10**7)
-PROBES = {
-    "image": st.builds(ImageProbe, sides, sides),
-    "video": st.builds(VideoProbe, sides, sides, seconds, frames, st.booleans(), seconds)
-    | st.builds(FramesProbe, sides, sides, st.integers(1, 256)),
-    "audio": st.builds(AudioProbe, seconds),
-}
+probes = st.one_of(
+    st.builds(ImageProbe, sides, sides),
+    st.builds(VideoProbe, sides, sides, seconds, frames, st.booleans(), seconds),
+    st.builds(FramesProbe, sides, sides, st.integers(1, 256)),
+    st.builds(AudioProbe, seconds),
+)
 SMALL = {"image": ImageProbe(64, 64), "video": FramesProbe(64, 64, 2), "audio": AudioProbe(1.0)}
 OPTIONS = {
     **{name: pixels for name in MediaOptions.model_fields if name.endswith("_pixels")},
@@ -47,29 +48,32 @@ options = (
     .map(lambda values: MediaOptions(**values))
 )
 texts = st.text(st.characters(), max_size=8)
-HALVES = ["<|video_", "pad|>"]
+attachments = st.builds(
+    Attachment,
+    st.just("here"),
+    st.binary(max_size=1),
+    probes,
+    options,
+    st.sampled_from(["auto", "low", "high"]),
+)
+# Many templates take media only from the user.
+roles = st.sampled_from(["user", "user", "system", "assistant"])
 
 
 def conversations(planning):
-    """Of all that the family takes, with its placeholders typed as text; seldom of anything else."""
-    taken = [PROBES[kind] for kind in sorted(planning.kinds)]
-    attachments = st.builds(
-        Attachment,
-        st.just("here"),
-        st.binary(max_size=1),
-        st.sampled_from([*taken * 4, *PROBES.values()]).flatmap(lambda probes: probes),
-        options,
-        st.sampled_from(["auto", "low", "high"]),
-    )
-    typed = st.sampled_from([*placeholders(planning).values(), *HALVES])
+    """Text may spell one of the family's placeholders, or a half of one."""
+    marks = sorted(set(planning._processor.placeholders.values()))
+    typed = st.sampled_from([part for mark in marks for part in (mark, mark[:4], mark[4:])])
     parts = st.lists(attachments | texts | typed, max_size=3).map(tuple)
-    # Most templates take media only from the user.
-    roles = st.sampled_from(["user", "user", "user", "system", "assistant"])
     return st.lists(st.builds(Turn, roles, parts), min_size=1, max_size=3)
 
 
-def placeholders(planning):
-    return planning._processor.placeholders
+def shown(planning):
+    """Only what a user may show this family, so that many of them are planned."""
+    taken = attachments.filter(lambda each: each.kind in planning.kinds)
+    plain = taken.map(lambda each: replace(each, options=MediaOptions()))
+    parts = st.lists(taken | plain, min_size=1, max_size=3).map(tuple)
+    return st.tuples(st.builds(Turn, st.just("user"), parts))
 
 
 def checkpoints_of(family):
@@ -86,15 +90,7 @@ def test_every_option_is_tried():
 def explored(family):
     """The outcomes of many conversations, and the plans by checkpoint. Each has been checked."""
     outcomes, plans = Counter(), defaultdict(list)
-    cases = [st.tuples(st.just(n), conversations(planner(n))) for n in checkpoints_of(family)]
 
-    @settings(
-        derandomize=True,
-        deadline=None,
-        max_examples=examples(family),
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(st.one_of(cases), st.sampled_from([None, 4096, 300]), st.none() | st.integers(1, 4000))
     def check(case, context_length, max_tokens):
         name, conversation = case
         planning = planner(name, context_length)
@@ -118,18 +114,18 @@ def explored(family):
         for decoding in plan.decodings:
             check_decoding(decoding, planning)
 
-    check()
+    limits = st.sampled_from([None, 4096, 300]), st.none() | st.integers(1, 4000)
+    for strategy, count in ((conversations, 600 if family in tiny.FAMILIES else 90), (shown, 90)):
+        cases = [st.tuples(st.just(n), strategy(planner(n))) for n in checkpoints_of(family)]
+        quick = settings(max_examples=count, suppress_health_check=list(HealthCheck))
+        quick(given(st.one_of(cases), *limits)(check))()
     return outcomes, plans
-
-
-def examples(family):
-    return 600 if family in tiny.FAMILIES else 150
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_conversation_is_refused_clearly_or_planned_soundly(family):
     outcomes, _ = explored(family)
-    assert min(outcomes["media"], outcomes["refused"]) > examples(family) / 6
+    assert min(outcomes["media"], outcomes["refused"]) > (100 if family in tiny.FAMILIES else 20)
 
 
 @pytest.mark.slow

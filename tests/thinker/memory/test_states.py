@@ -67,7 +67,8 @@ def test_as_many_requests_run_as_half_of_the_memory_left_has_states_for(dense, g
     result = fit(dense, gib)
     states, kv = (result.gpus[0][part] for part in ("states", "kv_cache"))
     assert states == (5 * result.batches.requests + 1) * STATE
-    assert states - 2 * STATE <= kv < states + 10 * STATE or result.batches.requests == 32
+    # The KV cache also gets what the logits of fewer requests leave.
+    assert states - 2 * STATE <= kv < states + 10 * STATE + GiB
     assert "linear attention's states" in describe("27B", result, [])
 
 

@@ -218,15 +218,15 @@ class _MemoryPlanner:
         if not settings.speech_gpus:
             first |= talker
         left = self._gpu_memory - sum(first.values())
-        slack = self._slack(
-            batches, left, free=left + first["language_model"] + first.get("adapters", 0)
-        )
-        engine: dict[Part, int] = {"slack": slack}
+        free = left + first["language_model"] + first.get("adapters", 0)
+        engine: dict[Part, int] = {}
         if state := self._model.footprint.decoder.state:
             pool = StatePool.of(state, given, self._gpus, self._itemsize, self._sglang)
             is_set = given.max_running_requests or settings.max_requests
-            requests = pool.requests(batches.requests, None if is_set else left - slack)
+            room = None if is_set else left - self._slack(batches, left, free)
+            requests = pool.requests(batches.requests, room)
             batches, engine["states"] = replace(batches, requests=requests), pool.nbytes(requests)
+        engine["slack"] = self._slack(batches, left, free)
         tokens = max((left - sum(engine.values())) // self._token_bytes(), 0)
         tokens = min(tokens, given.max_total_tokens or tokens)
         engine["kv_cache"] = tokens * self._token_bytes()
