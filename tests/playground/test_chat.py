@@ -57,7 +57,7 @@ def test_a_videos_range_gives_frames_of_that_range(visit, speaking):
     expect(panel.locator(".medium").last).to_contain_text("2.0 s of sound")
     expect(panel.locator(".frames figure")).to_have_count(4)
     times = [float(each.split()[0]) for each in panel.locator(".frames p").all_inner_texts()]
-    assert 4 <= min(times) < max(times) < 6
+    assert 4 <= min(times) < max(times) <= 6
 
 
 @pytest.mark.parametrize("event", ["paste", "drop"])

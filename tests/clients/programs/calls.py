@@ -85,11 +85,14 @@ class Caller:
     def report(self):
         for event in self.received:
             _SERVER_EVENT.validate_python(event)
+        errors = [each["error"] for each in self.received if each["type"] == "error"]
+        # LiveKit Agents also cancels an answer that speech has just cancelled, and expects this.
+        errors = [each for each in errors if each["code"] != "response_cancel_not_active"]
         return {
             "answers": self.answers,
             "transcripts": self.transcripts,
             "cities": self.cities,
-            "errors": self.errors + [each for each in self.received if each["type"] == "error"],
+            "errors": self.errors + errors,
             "received": self._log(),
             "spoken_responses": len(self._spoken_responses()),
         }

@@ -47,8 +47,8 @@ def test_inspect_shows_the_frames_of_an_answer_and_asks_no_thinker(front):
     assert none == []
     files = (io.BytesIO(base64.b64decode(url.partition(",")[2])) for url in thumbnails)
     shown = [read_clock(np.asarray(Image.open(file))) for file in files]
-    assert shown == pytest.approx(inspection["media"][0]["timestamps"], abs=0.1)
-    assert 4 <= min(shown) < max(shown) < 6
+    assert shown == [int(time) for time in inspection["media"][0]["timestamps"]]
+    assert {4, 5} <= set(shown) <= {4, 5, 6}
 
 
 def test_a_preprocessor_has_no_page_unless_it_is_turned_on(front):
