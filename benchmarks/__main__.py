@@ -9,7 +9,7 @@ import msgspec
 from benchmarks import accumulating, calls, conversation, families, media, page
 from benchmarks.families import column
 from benchmarks.rows import Row, table
-from benchmarks.serving import backlog, fetching, photo_cpu, photo_rate, suites
+from benchmarks.serving import backlog, fetching, photo_cpu, photo_rate, suites, videos
 
 SUITES: dict[str, Callable[[], list[Row]]] = {
     "media": media.measure,
@@ -19,6 +19,7 @@ SUITES: dict[str, Callable[[], list[Row]]] = {
     "serving": suites.shrunken,
     "photo-cpu": photo_cpu.measure,
     "photo-rate": photo_rate.measure,
+    "videos": videos.measure,
     "backlog": backlog.measure,
     "calls": calls.measure,
     "hour": calls.measure_hour,

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.rows import Row
-from benchmarks.serving import checkpoint, rates, reuse, servers, streams
+from benchmarks.serving import breakdown, checkpoint, rates, reuse, servers, streams
 from benchmarks.serving.client import Endpoint
 from omnipipe.protocol.settings import DEFAULT_MODEL
 from testbed.stack import Stack
@@ -24,6 +24,7 @@ def shrunken() -> list[Row]:
                 rows = rates.compare(ours, peer, ROUNDS, _AT_ONCE)
             return [
                 *rows,
+                *breakdown.by_process(stack, ours, ROUNDS, _AT_ONCE),
                 *reuse.second_question(stack, ROUNDS),
                 *streams.gaps(stack, ours, ROUNDS),
                 *streams.hop(stack, model, ROUNDS),
