@@ -8,6 +8,9 @@ from hypothesis import strategies as st
 from omnipipe.media.probes import AudioProbe, FramesProbe, ImageProbe
 from omnipipe.models.registry import family_of, planner_for
 from omnipipe.protocol.errors import RequestError, StartError
+from omnipipe.protocol.settings import ThinkerSettings
+from omnipipe.protocol.units import GiB
+from omnipipe.thinker.memory.estimate import ModelSize, estimate
 from testbed import tiny
 from testbed.planning import ask, at, attach, film, planner, text_of
 
@@ -175,6 +178,53 @@ def test_each_published_size_is_counted_alike_as_published_and_as_saved_again(si
     assert round((parameters + footprint.encoders.parameters) / 1e9, 1) == billions
     whole_config(at(tmp_path)).save_pretrained(tmp_path / "saved")
     assert family.footprint(at(tmp_path / "saved")) == footprint
+
+
+@pytest.mark.parametrize(
+    ("size", "kib"), [("E2B", 42), ("E4B", 98), ("12B", 336), ("26B-A4B", 220), ("31B", 880)]
+)
+def test_each_published_size_fits_a_large_gpu_and_leaves_more_room_in_fp8(size, kib, tmp_path):
+    parts, text_config, _ = PUBLISHED[size]
+    found = []
+    for more in ({}, {"quantization_config": {"quant_method": "fp8"}}):
+        config = parts | {"text_config": text_config} | more
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        found.append(estimate(ModelSize.of(at(tmp_path)), ThinkerSettings(), 80 * GiB))
+    plain, packed = found
+    assert plain.fits
+    assert plain.gpus[0]["kv_cache"] == plain.kv_tokens * kib * 1024
+    assert packed.kv_tokens > plain.kv_tokens
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gemma4", "gemma4_moe", "gemma4_unified"])
+def test_one_that_transformers_has_saved_again_is_the_same_in_bfloat16(name, tmp_path):
+    import torch
+    from transformers import AutoModelForImageTextToText, AutoProcessor
+
+    from omnipipe.models.common.weights import inventory
+    from omnipipe.thinker.memory.reserve import blank
+
+    published, shown = tiny.checkpoint(name), (attach(PHOTO), attach(film(2, sound=True)))
+    for kind in (AutoModelForImageTextToText, AutoProcessor):
+        kind.from_pretrained(published).save_pretrained(tmp_path)
+    assert ask(planner_for(at(tmp_path)), *shown) == ask(planner(name), *shown)
+
+    def logits(checkpoint):
+        parts = (family := family_of(checkpoint)).torch_parts()
+        inventory.check(checkpoint, parts.language_shapes(checkpoint))
+        inventory.check_prefixes(checkpoint, family.tensor_prefixes)
+        encoders = parts.encoders(checkpoint, "cpu", torch.bfloat16)
+        language = parts.language_model(checkpoint, "cpu", torch.bfloat16)
+        embeddings = [
+            encoders.encode(kind, [blank(kind, shape) + 1])[0]
+            for kind, shape in encoders.warm_up_shapes().items()
+        ]
+        ids = torch.arange(sum(map(len, embeddings)))
+        per_layer, cache = language.embed_per_layer(ids), language.new_cache()
+        return language.forward(torch.cat(embeddings), ids.expand(3, -1), per_layer, cache)
+
+    assert torch.equal(logits(at(tmp_path)), logits(at(published)))
 
 
 @pytest.mark.slow

@@ -61,6 +61,7 @@ def test_a_quantised_talker_loads(monkeypatch, tmp_path, scheme, section):
     [
         *(("qwen3_vl_moe", "fp8"), ("qwen3_vl_resaved", "fp8"), ("qwen3_vl", "awq")),
         *(("smolvlm", "gptq"), ("gemma3", "ct-int4"), ("llava", "awq"), ("janus", "fp8")),
+        *(("gemma4", "ct-int4"), ("gemma4_unified", "fp8")),
     ],
 )
 def test_other_families_load_with_the_config_nested(monkeypatch, tmp_path, name, scheme):

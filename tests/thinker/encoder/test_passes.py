@@ -25,7 +25,11 @@ def counted_pass(encoders, kind, shapes):
 
 
 @pytest.mark.parametrize(
-    "name", ["qwen3_omni", "qwen3_vl", "moss_vl", "llava", "llava_onevision", "gemma3", "janus"]
+    "name",
+    [
+        *("qwen3_omni", "qwen3_vl", "moss_vl", "llava", "llava_onevision", "gemma3", "janus"),
+        *("gemma4", "gemma4_moe", "gemma4_unified"),
+    ],
 )
 def test_a_pass_waits_only_for_one_copy_of_its_output(name):
     encoders = encoders_of(name, "meta")

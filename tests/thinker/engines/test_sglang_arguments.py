@@ -66,6 +66,7 @@ def parsed(tmp_path_factory):
     gemma = ("auto", str(tiny.checkpoint("gemma3")))
     cases["gemma"] = (1, [], *gemma)
     cases["gemma in chunks"] = (1, ["--chunked-prefill-size=4096"], *gemma)
+    cases |= {k: (1, [], "auto", str(tiny.checkpoint(k))) for k in ("gemma4", "gemma4_moe")}
     pools = {"states": [], "states for 5": GIVEN, "12 states": ["--max-mamba-cache-size=12"]}
     cases |= {k: (1, v, "auto", str(tiny.checkpoint("qwen3_5"))) for k, v in pools.items()}
     cases |= {argument: (1, [argument]) for argument in REFUSED}
@@ -120,6 +121,13 @@ def test_gemma_3_runs_without_chunks_or_a_prefix_cache(parsed):
     assert [parsed["gemma"][field] for field in fields] == [-1, True]
     assert [parsed["gpus"][field] for field in fields] == [None, False]
     assert "inside an image" in parsed["gemma in chunks"]["message"]
+
+
+def test_gemma_4_keeps_its_pool_for_windows_and_has_chunks_if_its_images_are_causal(parsed):
+    fields = ("chunked_prefill_size", "disable_radix_cache")
+    fields += ("disable_hybrid_swa_memory", "swa_full_tokens_ratio")
+    assert [parsed["gemma4"][field] for field in fields] == [None, False, False, 1]
+    assert [parsed["gemma4_moe"][field] for field in fields] == [-1, True, False, 1]
 
 
 def test_the_pool_of_states_and_the_running_requests_follow_each_other(parsed):

@@ -129,8 +129,16 @@ class Gemma4Encoders(_Encoders):
             self._embed_audio = part(lambda: embedder(audio, text), prefix="model.embed_audio")
 
     def _see(self, pixels: Tensor) -> Tensor:
-        pooled = self._vision(*self._patches(pixels, self._patch_size)).last_hidden_state
-        embeddings: Tensor = self._embed_vision(pooled)
+        # These are the steps of transformers' `forward`, which waits for the device to drop padding.
+        vision, (patches, positions) = self._vision, self._patches(pixels, self._patch_size)
+        padding = positions.new_zeros(positions.shape[:2], dtype=torch.bool)
+        hidden = vision.patch_embedder(patches, positions, padding)
+        hidden = vision.encoder(hidden, None, positions).last_hidden_state
+        count = self.num_embeddings("image", (1, *pixels.shape[1:]))
+        pooled, _ = vision.pooler(hidden, positions, padding, count)
+        if vision.config.standardize:
+            pooled = (pooled - vision.std_bias) * vision.std_scale
+        embeddings: Tensor = self._embed_vision(pooled.to(hidden.dtype))
         return embeddings
 
     def _hear(self, clips: Tensor) -> Tensor:

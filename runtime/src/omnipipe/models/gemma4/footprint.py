@@ -63,7 +63,7 @@ class _Text(config.Gemma4TextConfig, frozen=True, kw_only=True):
             kv_values=sum(2 * count * size for count, size in heads),
             active_width=width + len(layers) * self.hidden_size_per_layer_input,
             active_experts=experts or 1,
-            never_packed=("per_layer_model_projection",),
+            never_packed=("per_layer_model_projection", "per_layer_projection_norm"),
             never_split=("embed_tokens", "per_layer_", "router"),
         )
 

@@ -26,10 +26,12 @@ class Gemma4SGLangModel(SlidingSGLangModel):
         causal = Gemma4ForCausalLM(text, quant_config)
         spare = Gemma4LanguageModel.spare_modules(text)
         self._spare = tuple(f"{NAMES.text[0]}.{name}." for name in spare)
-        for name in spare:
-            if name.endswith("norm"):  # never run, and absent once transformers has saved the model
-                causal.get_submodule(f"model.{name}").register_parameter("weight", None)
         for layer in causal.model.layers:
+            if (attention := layer.self_attn).is_kv_shared_layer:
+                # No keys or values are loaded for it, and a quantiser would read what is there.
+                attention.k_norm.register_parameter("weight", None)
+                for parameter in attention.qkv_proj.parameters():
+                    parameter.data.zero_()
             if layer.router:  # its scale goes into this norm, which only on CUDA would apply it
                 layer.router.norm.with_scale = True
         return causal
