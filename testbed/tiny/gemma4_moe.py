@@ -14,7 +14,7 @@ CONFIG = {
         "enable_moe_block": True,
         "num_experts": EXPERTS,
         "top_k_experts": 2,
-        "moe_intermediate_size": 24,
+        "moe_intermediate_size": 64,
     },
     "vision_config": gemmas4.VISION | {"standardize": True},
     "audio_config": None,

@@ -26,6 +26,7 @@ CASES = [
     "smolvlm:ct-int4-asymmetric",
     "qwen3_5_moe:fp8",
     *("qwen3_vl_moe:fp8", "qwen3_vl_resaved:fp8", "deepseek_vl2_plain:fp8"),
+    *("gemma4:fp8", "gemma4:ct-int4", "gemma4_moe:fp8", "gemma4_unified:awq"),
 ]
 BFLOAT16_ERROR = 2**-6
 """Of the largest weight: both the scale and the float copy's weight are rounded to 8 bits."""
@@ -57,6 +58,7 @@ def test_sglangs_layers_hold_the_checkpoints_weights_packed_or_dequantised(fille
         assert "2.linear_attn.in_proj_qkvz" in packed["packed"]
     if name in (*EXPERTS, "qwen3_omni_wide", "qwen3_vl_resaved") or name.endswith("_moe"):
         assert "1.mlp.experts" in packed["packed"]
+    assert "1.moe.experts" in packed["packed"] or not case.startswith("gemma4_moe")
 
 
 def test_a_parameter_or_a_tensor_that_sglang_passes_over_stops_the_start(filled):

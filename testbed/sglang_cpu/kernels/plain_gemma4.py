@@ -6,21 +6,11 @@ This allows the `torch_native` back end, and picks SGLang's plain torch for othe
 
 import os
 
-_FUSED = (
-    *("gemma_qkv_rmsnorm", "gemma_rmsnorm_residual_scalar", "gemma_dual_rmsnorm_residual_scalar"),
-    *("gemma4_fused_routing", "gemma_routing_post_topk"),
-)
-
 
 def plug_in():
-    if not os.environ.get("SGLANG_EXTERNAL_MM_MODEL_ARCH", "").startswith("Gemma4"):
-        return
-    import torch
-    from sglang.srt.arg_groups.model_overrides import gemma4
+    if os.environ.get("SGLANG_EXTERNAL_MM_MODEL_ARCH", "").startswith("Gemma4"):
+        from sglang.srt.arg_groups.model_overrides import gemma4
+        from sglang.srt.models import gemma4_causal
 
-    gemma4._BUILTIN_ATTENTION_BACKENDS += ("torch_native",)
-    vars(torch.ops.sgl_kernel).update({f"{name}_cpu": None for name in _FUSED})
-
-    from sglang.srt.models import gemma4_causal
-
-    gemma4_causal._is_cpu = False
+        gemma4._BUILTIN_ATTENTION_BACKENDS += ("torch_native",)
+        gemma4_causal._is_cpu = False

@@ -26,6 +26,10 @@ def __getattr__(name):
 
 # SGLang looks some up as torch operators, and imports others from a submodule.
 _OPERATORS = {name: each for name, each in vars(linear_attention).items() if name.endswith("_cpu")}
-_OPERATORS["fused_qk_gemma_rmsnorm_cpu"] = _Absent("fused_qk_gemma_rmsnorm_cpu")
+_NEVER_CALLED = (
+    *("fused_qk_gemma_rmsnorm", "gemma_qkv_rmsnorm", "gemma_rmsnorm_residual_scalar"),
+    *("gemma_dual_rmsnorm_residual_scalar", "gemma4_fused_routing", "gemma_routing_post_topk"),
+)
+_OPERATORS |= {f"{name}_cpu": _Absent(f"{name}_cpu") for name in _NEVER_CALLED}
 vars(torch.ops.sgl_kernel).update(_OPERATORS)
 sys.modules[f"{__name__}.mamba"] = linear_attention
