@@ -133,9 +133,11 @@ SIZES = {
     "high detail": lambda: Chat((photo("cat", detail="high"), "What is this?")),
 }
 WHOLE_IMAGES = {"chunked": ("transformers",), "prefix_cache": False, "chunk": 150}
+SMALL_POOLS = {"sglang": ("--max-total-tokens=4096",)}
+"""They fill several times over, so a token's slots in the two pools come to differ."""
 
 SUBJECTS = [
-    Subject("gemma4", Oracle, chats=SEEN | HEARD | SIZES, chunk=150),
+    Subject("gemma4", Oracle, chats=SEEN | HEARD | SIZES, chunk=150, engine_args=SMALL_POOLS),
     Subject("gemma4_moe", Oracle, chats=SEEN, **WHOLE_IMAGES),
     Subject("gemma4_unified", Oracle, chats=SEEN | HEARD, **WHOLE_IMAGES),
 ]

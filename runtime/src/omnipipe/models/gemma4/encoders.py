@@ -129,7 +129,7 @@ class Gemma4Encoders(_Encoders):
             self._embed_audio = part(lambda: embedder(audio, text), prefix="model.embed_audio")
 
     def _see(self, pixels: Tensor) -> Tensor:
-        # These are the steps of transformers' `forward`, which waits for the device to drop padding.
+        # The steps of transformers' `forward`, which would wait for the device to drop padding.
         vision, (patches, positions) = self._vision, self._patches(pixels, self._patch_size)
         padding = positions.new_zeros(positions.shape[:2], dtype=torch.bool)
         hidden = vision.patch_embedder(patches, positions, padding)
@@ -159,8 +159,8 @@ class UnifiedEncoders(_Encoders):
         embedder = unified.Gemma4UnifiedMultimodalEmbedder
 
         def patch_embedder() -> torch.nn.Module:
-            module = unified.Gemma4UnifiedVisionEmbedder(vision, text)
-            module.multimodal_embedder = torch.nn.Identity()  # type: ignore[assignment]
+            module: torch.nn.Module = unified.Gemma4UnifiedVisionEmbedder(vision, text)
+            module.multimodal_embedder = torch.nn.Identity()
             return module
 
         # Published checkpoints keep the two apart. transformers holds one inside the other.

@@ -188,8 +188,11 @@ def footprint(checkpoint: Checkpoint) -> Footprint:
 
 
 def _encoders(checkpoint: Checkpoint, model: config.Gemma4Config, width: int) -> EncoderFootprint:
-    vision: _Vision | _UnifiedVision
-    vision = read_section(checkpoint, "vision_config", _UnifiedVision if model.unified else _Vision)
+    vision: _Vision | _UnifiedVision = (
+        read_section(checkpoint, "vision_config", _UnifiedVision)
+        if model.unified
+        else read_section(checkpoint, "vision_config", _Vision)
+    )
     (down, across), side = _LARGEST_GRID, vision.merged_patch_size
     picture = LargestPicture((1, down * side, across * side, 3), down * across)
     seeing = EncoderFootprint(vision.parameters(width), vision.values, picture)

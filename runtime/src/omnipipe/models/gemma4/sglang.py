@@ -1,6 +1,7 @@
 """Gemma 4's text model in SGLang."""
 
 from dataclasses import replace
+from typing import Any
 
 from sglang.srt.layers.logits_processor import LogitsProcessorOutput
 from sglang.srt.layers.quantization.base_config import QuantizationConfig
@@ -23,10 +24,11 @@ class Gemma4SGLangModel(SlidingSGLangModel):
         text.tie_word_embeddings = config.tie_word_embeddings
         if config.model_type == "gemma4_unified":  # SGLang gives it the other sizes' defaults
             text.hidden_size_per_layer_input = 0
-        causal = Gemma4ForCausalLM(text, quant_config)
+        causal: nn.Module = Gemma4ForCausalLM(text, quant_config)
         spare = Gemma4LanguageModel.spare_modules(text)
         self._spare = tuple(f"{NAMES.text[0]}.{name}." for name in spare)
-        for layer in causal.model.layers:
+        layers: Any = causal.get_submodule("model.layers")
+        for layer in layers:
             if (attention := layer.self_attn).is_kv_shared_layer:
                 # No keys or values are loaded for it, and a quantiser would read what is there.
                 attention.k_norm.register_parameter("weight", None)
