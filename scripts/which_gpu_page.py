@@ -99,7 +99,7 @@ If the KV cache is smaller than the context, the thinker starts and refuses long
 | encoders' activations | the peak of one pass, a quarter more, and 0.5 GiB. A pass is the largest picture or a batch, whichever needs more |
 | talker's KV and activations | for 32 answers at once |
 | driver and CUDA contexts | 0.5 GiB each for the driver, the thinker, the engine and, with several GPUs, NCCL |
-| engine's activations and graphs | 1.1 GiB, the logits of all running requests, and one prefill step. Gemma 3 and MOSS-VL prefill a prompt whole, so for them this grows with the context |
+| engine's activations and graphs | 1.1 GiB, the logits of all running requests, and one prefill step. Gemma 3, Gemma 4 from 12B up and MOSS-VL prefill a prompt whole, so for them this grows with the context |
 | linear attention's states | for [Qwen3.5](../reference/models/qwen3_5.md#states-in-the-place-of-kv): five for each request |
 | KV cache | the rest |
 
