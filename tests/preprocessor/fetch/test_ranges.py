@@ -34,10 +34,12 @@ def film(container="mp4", seed=0):
 
 @cache
 def _film(container, seed):
-    """Four minutes of noise with sound, in about 10 MB."""
+    """Four minutes of noise, in 9 to 12 MB."""
     chance = np.random.default_rng(seed)
-    frames = (chance.integers(0, 256, (32, 64, 3), np.uint8) for _ in range(8 * 240))
+    frames = (chance.integers(0, 256, (40, 64, 3), np.uint8) for _ in range(8 * 240))
     sound = [(0.0, samples.tone_samples(240, 440.0, samples.videos.SOUND_RATE))]
+    if seed or container == "mpegts":  # sound is slow to encode
+        sound = []
     options = {"qp": "1", "g": "16"}
     return samples.video(frames, fps=8, container=container, options=options, sounds=sound)
 
