@@ -61,7 +61,7 @@ e2e: install tools ## Build the images and test on the cluster that KUBECONFIG n
 e2e-thorough: install tools ## Run the slower scenarios on that cluster
 	$(PYTEST) tests/e2e -m thorough $(ARGS)
 
-e2e-fleet: install tools ## Run canaries, a Gateway, node drains and an upgrade on that cluster
+e2e-fleet: install tools ## Run canaries, a Gateway, node drains, an upgrade, calls and adapters on that cluster
 	$(PYTEST) tests/e2e/fleet $(ARGS)
 
 e2e-sglang: install tools ## Run the GPU image's recipe and real SGLang on that cluster
