@@ -1,6 +1,6 @@
 """A test that takes `subject` runs for every subject; `engine` and `make_chat` multiply it.
 
-A module that has `FAMILY` gets only that family's subjects.
+A module that has `FAMILY` gets only that family's subjects, and one with `CHECKPOINT` only that.
 """
 
 import contextlib
@@ -17,16 +17,19 @@ SUBJECTS = list(discovered())
 def pytest_generate_tests(metafunc):
     names = [name for name in ("subject", "engine", "make_chat") if name in metafunc.fixturenames]
     if "subject" in names:
-        metafunc.parametrize(names, list(_cases(names, getattr(metafunc.module, "FAMILY", None))))
+        metafunc.parametrize(names, list(_cases(names, vars(metafunc.module))))
 
 
-def _cases(names, only):
+def _cases(names, wanted):
     for family, subject in SUBJECTS:
-        if only not in (None, family):
+        checkpoint = subject.checkpoint
+        if (wanted.get("FAMILY", family), wanted.get("CHECKPOINT", checkpoint)) != (
+            family,
+            checkpoint,
+        ):
             continue
         engines = subject.engines if "engine" in names else [None]
         chats = subject.all_chats if "make_chat" in names else {None: None}
-        checkpoint = subject.checkpoint
         title = checkpoint if checkpoint.startswith(family) else f"{family}:{checkpoint}"
         for engine in engines:
             for name, make_chat in chats.items():

@@ -29,7 +29,7 @@ PROPERTIES = {
     "either": {"anyOf": [TEXT | {"maxLength": 2}, {"enum": [50, 60]}]},
     "places": {"type": "array", "items": {"$ref": "#/$defs/place"}, "maxItems": 2},
 }
-UNIT = {"type": "string", "enum": ["celsius", "12", "true"]}
+UNIT = {"type": "string", "enum": ["celsius", "12", "true", ""]}
 PLACE = {
     "type": "object",
     "properties": {"unit": {"$ref": "#/$defs/unit"}},

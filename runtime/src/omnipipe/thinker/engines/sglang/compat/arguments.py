@@ -77,6 +77,7 @@ def command_line(config: EngineConfig, given: list[str]) -> Namespace:
         chosen.max_device_loras = config.settings.max_batch_adapters + 1  # the base takes one
         chosen.lora_target_modules = sorted({each.name for each in config.adaptable().fused})
     if config.dimensions.recurrent:
+        states.check_precision(config.hardware)
         states.size_pool(chosen)
     if quantisation_of(config.checkpoint):
         packed = config.packed_quantisation()

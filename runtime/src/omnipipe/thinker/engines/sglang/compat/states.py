@@ -2,6 +2,8 @@
 
 from argparse import Namespace
 
+from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.thinker.hardware import Hardware
 from omnipipe.thinker.memory.states import STATES_PER_REQUEST, requests_within
 
 
@@ -11,6 +13,15 @@ def defaults(on_gpu: bool) -> list[str]:
     arguments = ["--hybrid-cache-checkpoints-level=3"]
     # With overlap it would copy states out of the middle of a step, which needs its GPU kernels.
     return arguments if on_gpu else [*arguments, "--disable-overlap-schedule"]
+
+
+def check_precision(hardware: Hardware) -> None:
+    if hardware.gpus and hardware.dtype_name == "float32":
+        raise StartError(
+            StartFailure.BAD_SETTINGS,
+            "SGLang's GPU kernels for linear attention do not take --dtype=float32; "
+            "use bfloat16, or pass --engine=transformers",
+        )
 
 
 def size_pool(chosen: Namespace) -> None:
