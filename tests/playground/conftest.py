@@ -14,7 +14,7 @@ from tests.preprocessor.api.realtime.scripts import KEY, Script
 from tests.preprocessor.scripted import Scripted
 
 expect.set_options(timeout=120_000)
-_QUIET = (
+QUIET = (
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-quic",
@@ -38,7 +38,7 @@ def browser(tmp_path_factory):
     )
     with sync_playwright() as playwright:
         program = needs.program("chromium")
-        yield playwright.chromium.launch(executable_path=program, args=[*_QUIET, *devices])
+        yield playwright.chromium.launch(executable_path=program, args=[*QUIET, *devices])
 
 
 @pytest.fixture

@@ -42,13 +42,13 @@ class Call:
         self._options = options
         self._line_is_open = False
 
-    async def set_up(self, *, listen: bool, detect_turns: bool, speak: bool | None) -> None:
+    async def set_up(
+        self, *, listen: bool, turn_detection: Event | None, speak: bool | None
+    ) -> None:
         """With `speak` None, the model speaks if it can."""
         options = self._options
         await self.until("session.created")
-        heard: dict[str, object] = {"turn_detection": {"type": "server_vad"}}
-        if not detect_turns:
-            heard["turn_detection"] = None
+        heard: dict[str, object] = {"turn_detection": turn_detection}
         if listen:
             heard["transcription"] = {"model": "default"}
         audio = {"input": heard, "output": {"voice": options.voice} if options.voice else {}}
@@ -74,14 +74,12 @@ class Call:
             await self.send("input_audio_buffer.append", audio=audio)
 
     async def receive(self) -> Event:
-        """The next event, once its text is printed. An `error` event is raised."""
+        """The next event, once its text is printed."""
         message = await self._socket.receive()
         if message.type is not aiohttp.WSMsgType.TEXT:
             raise RequestError(f"the call ended: {message.extra or 'the connection was lost'}")
         event: Event = message.json()
         kind = event["type"]
-        if kind == "error":
-            raise RequestError(event["error"]["message"], event["error"].get("code"))
         if kind in _TEXT_DELTAS:
             start = "" if self._line_is_open else "model: "
             print(start + printable(event["delta"]), end="", flush=True)
@@ -95,8 +93,10 @@ class Call:
         return event
 
     async def until(self, *kinds: str) -> Event:
+        """An `error` event on the way is raised."""
         while (event := await self.receive())["type"] not in kinds:
-            pass
+            if event["type"] == "error":
+                raise RequestError(event["error"]["message"], event["error"]["code"])
         return event
 
     def print_caller(self, text: str) -> None:

@@ -33,14 +33,12 @@ async def talk(options: CallOptions, arguments: Sequence[str], save: Path | None
     recording = Recording(save) if save else None
     async with calling(options) as call:
         listen = any(isinstance(each, bytes) for each in inputs)
-        await call.set_up(listen=listen, detect_turns=False, speak=bool(recording))
+        await call.set_up(listen=listen, turn_detection=None, speak=bool(recording))
         for number, (argument, each) in enumerate(zip(arguments, inputs, strict=True), 1):
             with blaming(argument):
                 await _give(call, each)
                 if not isinstance(each, Path) or number == len(inputs):
                     await _answer(call, recording)
-    if recording:
-        recording.save()
 
 
 def _read(argument: str) -> Input:
@@ -83,5 +81,7 @@ async def _answer(call: Call, recording: Recording | None) -> None:
             recording.add({"data": event["delta"], "sample_rate": RATE})
     if failure := failure_of(event):
         raise RequestError(failure)
+    if recording:
+        recording.save()  # after each answer, so that a later failure loses none
     if event["response"]["status"] == "incomplete":
         call.remark("the answer was cut at a limit, such as --max-tokens")

@@ -26,11 +26,12 @@ async def talk(options: CallOptions, barge_in: bool) -> None:
 
     with _sound_card(exchange):
         async with calling(options) as call:
-            await call.set_up(listen=True, detect_turns=True, speak=None)
+            detection = {"type": "server_vad", "interrupt_response": barge_in}
+            await call.set_up(listen=True, turn_detection=detection, speak=None)
             call.remark("speak now; Ctrl-C hangs up")
             sending = asyncio.create_task(_send(call, heard))
             try:
-                await _play(call, playback)
+                await _play(call, playback, barge_in)
             finally:
                 sending.cancel()
 
@@ -40,7 +41,7 @@ async def _send(call: Call, heard: asyncio.Queue[bytes]) -> NoReturn:
         await call.append(await heard.get())
 
 
-async def _play(call: Call, playback: Playback) -> NoReturn:
+async def _play(call: Call, playback: Playback, barge_in: bool) -> NoReturn:
     while True:
         event = await call.receive()
         if event["type"] == AUDIO_DELTA:
@@ -49,7 +50,9 @@ async def _play(call: Call, playback: Playback) -> NoReturn:
             playback.end_answer()
             if failure := failure_of(event):
                 call.remark(f"{failure}; the call goes on")
-        elif event["type"] == "input_audio_buffer.speech_started":
+        elif event["type"] == "error":
+            call.remark(event["error"]["message"])
+        elif event["type"] == "input_audio_buffer.speech_started" and barge_in:
             for item_id, heard_ms in playback.stop().items():
                 cut = {"item_id": item_id, "content_index": 0, "audio_end_ms": heard_ms}
                 await call.send("conversation.item.truncate", **cut)
