@@ -52,7 +52,7 @@ class Call:
         if listen:
             heard["transcription"] = {"model": "default"}
         audio = {"input": heard, "output": {"voice": options.voice} if options.voice else {}}
-        session = {
+        session: dict[str, object] = {
             "type": "realtime",
             "audio": audio,
             "instructions": options.system,
