@@ -11,7 +11,8 @@ from omnipipe.protocol.exchange import Accepted, Alive, Busy, Hello, Started
 class Scripted:
     """Set `events` to the next answer. `sent` counts those that the network has taken."""
 
-    def __init__(self):
+    def __init__(self, voices=None):
+        self._voices = voices
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.events, self.offer, self.sent = (), None, 0
@@ -33,7 +34,7 @@ class Scripted:
             stream.read(len(wire.PREAMBLE))
             offer = wire.decode(stream.read(int.from_bytes(stream.read(4))), wire.TO_THINKER)
         if isinstance(offer, Hello):
-            peer.sendall(wire.encode(Alive()))
+            peer.sendall(wire.encode(Alive(voices=self._voices)))
             return
         if self.talker_is_full and offer.outputs.speech:
             peer.sendall(wire.encode(Busy("the talker is full", others_fit=True)))

@@ -6,6 +6,7 @@ import gc
 import logging
 import os
 from collections.abc import Iterator
+from functools import partial
 
 import msgspec
 import uvloop
@@ -26,6 +27,7 @@ from omnipipe.preprocessor.api.http.keys import Keys
 from omnipipe.preprocessor.api.http.lifecycle import Lifecycle
 from omnipipe.preprocessor.api.http.models import ServedModels
 from omnipipe.preprocessor.api.http.sockets import HttpServer, IdleConnections
+from omnipipe.preprocessor.api.http.websocket import WebSocketProtocol
 from omnipipe.preprocessor.fetch.files import Fetcher
 from omnipipe.preprocessor.fetch.folders import Folders
 from omnipipe.preprocessor.fetch.guard import HostList
@@ -125,9 +127,8 @@ async def _listen(settings: PreprocessorSettings, lifecycle: Lifecycle) -> None:
     with _setting("allowed_origins"):
         routes = with_cors(app.api(lifecycle), settings.allowed_origins)
     idle = IdleConnections()
-    # A message over the limit gets an error event. One over twice that closes its socket.
-    message_bytes = 2 * settings.calls.max_call_bytes
-    api = HttpServer(routes, listen(settings.host, settings.port), idle, message_bytes)
+    websocket = partial(WebSocketProtocol, lifecycle.output_budget, settings.calls.max_call_bytes)
+    api = HttpServer(routes, listen(settings.host, settings.port), idle, websocket)
     servers = [api]
     if settings.metrics_port not in (None, settings.port):
         servers.append(

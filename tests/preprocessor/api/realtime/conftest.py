@@ -8,7 +8,7 @@ from tests.preprocessor.scripted import Scripted
 
 @pytest.fixture(scope="package")
 def scripted():
-    with contextlib.closing(Scripted()) as thinker:
+    with contextlib.closing(Scripted(voices=("aiden", "chelsie", "ethan"))) as thinker:
         yield thinker
 
 

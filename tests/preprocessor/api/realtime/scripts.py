@@ -16,6 +16,7 @@ LIMITED = (
     f"--context-length={CONTEXT}",
     f"--max-calls={MAX_CALLS}",
     "--max-call-bytes=512Ki",
+    "--output-memory=1Mi",
     "--max-queue-requests=8",
     "--max-queue-bytes=8Mi",
     "--allowed-origins=https://app.example",

@@ -54,6 +54,16 @@ MALFORMED = [
     (update(tools=[{"type": "mcp", "name": "a"}]), "invalid_value", "session.tools[0].type"),
     (update(tools=[{"name": "a b"}]), "invalid_value", "session.tools[0].name"),
     (update(audio={"output": {"speed": 2}}), "unsupported_parameter", "audio.output.speed"),
+    (
+        update(audio={"output": {"voice": "Bob"}}),
+        "invalid_value",
+        "session.audio.output.voice: this model has no voice 'bob'; it has aiden, chelsie, ethan",
+    ),
+    (
+        {"type": "response.create", "response": {"audio": {"output": {"voice": "bob"}}}},
+        "invalid_value",
+        "response.audio.output.voice: this model has no voice",
+    ),
     (update(audio={"input": {"format": {"rate": 8000}}}), "invalid_value", "audio/pcm is 24000"),
     (update(instructions="word " * 3000), "context_length_exceeded", "shorten the instructions"),
     (create(message(TEXT, id="first")), "item_create_duplicate_item_id", "'first' already"),
@@ -62,6 +72,11 @@ MALFORMED = [
     (create({"type": "message"}), "invalid_value", "item.role: field required"),
     (create({"type": "function_call_output"}), "invalid_value", "item.call_id: field required"),
     (create(message(TEXT | {"text": "word " * 3000})), "context_length_exceeded", "shorter item"),
+    (
+        create(message({"type": "input_audio", "audio": "", "transcript": "a" * 70_000})),
+        "invalid_value",
+        "item.content[0].transcript",
+    ),
     (create(frame(b"no picture")), "invalid_media", "item.content[0]: "),
     (create(message({"type": "input_image", "image_url": "/a.jpg"})), "invalid_source", "data:"),
     (truncate("first"), "unsupported_content_type", "only a spoken answer"),
@@ -96,6 +111,26 @@ def test_a_malformed_event_gets_an_error_that_names_the_fault_and_changes_nothin
     assert script.prompt().count("<|im_start|>") == 2
 
 
+@pytest.mark.parametrize(
+    ("content", "code", "words"),
+    [
+        (b" " * 2**24, 1009, "over the limit of 512 KiB (the server's --max-call-bytes)"),
+        (b'{"type": "\xff"}', 1007, "not valid UTF-8, at byte 10"),
+    ],
+    ids=["huge", "not UTF-8"],
+)
+def test_a_message_that_cannot_be_read_closes_the_call_with_its_reason(
+    limited, content, code, words
+):
+    before = ended(limited, "refused")
+    with calling(limited) as caller:
+        caller.socket.send(content, text=True)
+        close = caller.closed()
+        assert close.code == code and words in close.reason
+    eventually(lambda: ended(limited, "refused") == before + 1)
+    assert "Traceback" not in limited.log()
+
+
 def test_a_second_response_is_refused_in_the_way_that_clients_expect(limited, script):
     script.says("Well", seconds=0.1, hangs=True)
     with calling(limited) as caller:
@@ -124,6 +159,40 @@ def test_a_full_buffer_refuses_more_and_keeps_what_it_has(limited, script):
         assert "commit or clear the buffer" in caller.error()["message"]
         caller.send("input_audio_buffer.commit")
         assert caller.respond().usage["input_token_details"]["audio_tokens"] == 8 * 13
+
+
+def fill(caller, seconds):
+    caller.stream(silence(seconds), chunk_bytes=24_000)
+    caller.update()  # which fails at an error
+
+
+def test_all_calls_buffers_share_the_output_memory_and_an_ordinary_call_goes_on(limited, script):
+    with (
+        calling(limited, audio=MANUAL) as first,
+        Caller(limited.url, key=KEY, audio=MANUAL) as second,
+        Caller(limited.url, key=KEY, audio=MANUAL) as third,
+    ):
+        fill(first, 10.5)
+        fill(second, 10.5)
+        fill(third, 4)
+        third.send(APPEND, audio=b64(silence(1)))
+        assert "--output-memory); this audio was left out" in third.error()["message"]
+        with Caller(limited.url, key=KEY) as fourth:
+            fourth.stream(silence(5), chunk_bytes=24_000)
+            fourth.stream(spoken("stop")[:36_000] + silence(0.8))
+            assert fourth.answer().status == "completed"
+            fourth.stream(spoken("story"), chunk_bytes=24_000)
+            assert "--output-memory); the turn was ended there" in fourth.error()["message"]
+            fourth.send(APPEND, audio=b64(silence(14)))
+            close = fourth.closed()
+            assert close.code == 1013 and "--output-memory" in close.reason
+        first.send("input_audio_buffer.clear")
+        first.until("input_audio_buffer.cleared")
+        fill(third, 5)
+    with calling(limited, audio=MANUAL) as first, Caller(limited.url, key=KEY) as second:
+        fill(first, 10.5)
+        second.update(audio=MANUAL)
+        fill(second, 10.5)
 
 
 def test_a_full_conversation_that_may_not_be_truncated_refuses_more(limited, script):
@@ -159,6 +228,20 @@ def test_histories_share_half_of_the_queues_bytes(limited, script):
             second.show(large)
             assert 2 * len(large) <= limited.metrics()("omnipipe_queue_bytes") < 4.5 * 2**20
         assert first.respond().usage["input_token_details"]["image_tokens"]
+
+
+def test_a_silent_call_gives_up_scratch_space_for_new_calls_and_so_does_a_delete(limited, script):
+    def held():
+        return limited.metrics()("omnipipe_queue_bytes")
+
+    large = samples.photo("cat", (64, 64)) + bytes(300_000)
+    with calling(limited) as first:
+        items = [first.show(large) for _ in range(12)]
+        first.send("conversation.item.delete", item_id=items[0]["id"])
+        first.until("conversation.item.deleted")
+        assert held() == 11 * len(large)
+        with Caller(limited.url, key=KEY):
+            eventually(lambda: 0 < held() <= 2 * 2**20)
 
 
 def deaf_socket(tier):

@@ -1,6 +1,7 @@
 """The pure parts of a call: formats, turn detection, truncation and the window on the history."""
 
 import asyncio
+import contextlib
 import io
 import json
 
@@ -10,16 +11,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from omnipipe.preprocessor.admission.queue import Stored
+from omnipipe.preprocessor.admission.fairness import key_name
+from omnipipe.preprocessor.admission.output_memory import OutputMemoryBudget
+from omnipipe.preprocessor.admission.queue import RequestQueue, Stored
+from omnipipe.preprocessor.admission.scratch import Scratch
 from omnipipe.preprocessor.api.realtime import audio, outbox
 from omnipipe.preprocessor.api.realtime import server_events as events
 from omnipipe.preprocessor.api.realtime.history.conversation import Conversation
+from omnipipe.preprocessor.api.realtime.history.files import CallFiles
 from omnipipe.preprocessor.api.realtime.history.items import Item, Part, heard_of
 from omnipipe.preprocessor.api.realtime.history.window import Size, to_drop
 from omnipipe.preprocessor.api.realtime.listening.buffer import InputBuffer
 from omnipipe.preprocessor.api.realtime.listening.detection import FRAME_MS, Hearing, hear
 from omnipipe.preprocessor.api.realtime.session import SemanticVad, ServerVad, merged
 from omnipipe.preprocessor.request import MediaRef
+from omnipipe.preprocessor.stats import Stats
+from omnipipe.protocol.errors import RequestError
+from omnipipe.protocol.settings import MediaLimits
 from testbed.caller import b64
 from testbed.samples.speech import SENTENCES, silence, spoken
 
@@ -171,7 +179,7 @@ async def test_a_cancelled_responses_sound_leaves_the_outbox_and_nothing_else_do
     async def send(message):
         sent.append(json.loads(message.get("text", "{}")).get("item_id"))
 
-    box = outbox.Outbox(send, 1000)
+    box = outbox.Outbox(send, 1000, OutputMemoryBudget(0).for_call(1000))
     for response, name in (("old", "on its way"), ("old", "late"), ("other", "kept")):
         box.send(events.AudioDelta(response, 0, name, b"sound"))
     box.send(events.AudioDone("old", 0, "done"))
@@ -182,8 +190,38 @@ async def test_a_cancelled_responses_sound_leaves_the_outbox_and_nothing_else_do
 
 async def test_a_caller_who_stops_reading_ends_the_call_however_little_waits(monkeypatch):
     monkeypatch.setattr(outbox, "STALL_SECONDS", 0.01)
-    box = outbox.Outbox(lambda _: asyncio.Event().wait(), 1000)
+    box = outbox.Outbox(
+        lambda _: asyncio.Event().wait(), 1000, OutputMemoryBudget(0).for_call(1000)
+    )
     box.send(events.AudioCleared())
     with pytest.raises(outbox.CallEnded) as ended:
         await box.deliver()
     assert ended.value.reason == "unread" and "has read no event" in str(ended.value.error)
+
+
+async def test_unread_events_of_all_calls_share_one_budget_until_they_are_sent():
+    budget = OutputMemoryBudget(5000)
+    first, second = (
+        outbox.Outbox(lambda _: asyncio.sleep(0), 8000, budget.for_call(8000)) for _ in range(2)
+    )
+    for box in (first, second):
+        box.send(events.TextDelta("response", 0, "item", "a" * 4000))
+    first.check()
+    with pytest.raises(outbox.CallEnded) as ended:
+        second.check()
+    assert ended.value.reason == "unread" and "--output-memory" in str(ended.value.error)
+    await first.close(outbox.CallEnded("idle"))
+    second.check()
+
+
+async def test_a_turn_takes_room_from_another_key_that_has_filled_the_queue(tmp_path):
+    with contextlib.closing(Scratch(str(tmp_path))) as scratch:
+        queue = RequestQueue(MediaLimits(max_queue_bytes=1000), scratch, Stats())
+        key_name.set("batch")
+        queue.join().hold(1000)
+        files = CallFiles(queue, "call")
+        with pytest.raises(RequestError, match="--max-queue-bytes"):
+            await files.store(bytes(100))
+        key_name.set("phone")
+        await files.store(bytes(100))
+        assert (queue.bytes, queue.slots) == (100, [])

@@ -138,6 +138,26 @@ def test_a_turn_that_may_not_interrupt_is_answered_afterwards(limited, script):
     assert STORY in script.prompt() and script.offers[-1].prompt.media
 
 
+@pytest.mark.parametrize(
+    ("edit", "fields"), [("delete", {}), ("truncate", {"content_index": 0, "audio_end_ms": 0})]
+)
+def test_a_waiting_turn_does_not_see_what_was_cut_from_the_answer_before_it(
+    limited, script, edit, fields
+):
+    script.says(STORY, seconds=2, hangs=True)
+    patient = {"turn_detection": {"type": "server_vad", "interrupt_response": False}}
+    with calling(limited, audio={"input": patient}) as caller:
+        caller.send("response.create")
+        item = caller.until("response.output_audio.delta")[-1]["item_id"]
+        caller.say("stop")
+        caller.until("input_audio_buffer.committed")
+        caller.send(f"conversation.item.{edit}", item_id=item, **fields)
+        assert caller.answer().status == "cancelled"
+        script.go_on.set()
+        assert caller.answer().status == "completed"
+    assert "Once" not in script.prompt() and script.offers[-1].prompt.media
+
+
 def test_a_silent_caller_is_prompted_once_the_answer_has_been_played(limited, script):
     script.says("Hello?", seconds=2)
     detection = {"type": "server_vad", "idle_timeout_ms": 1500}
@@ -218,6 +238,15 @@ def test_a_response_outside_the_conversation_has_its_own_input_and_leaves_no_tra
         True,
     ]
     assert "Aside" not in script.prompt() and "Fine" not in script.prompt()
+
+
+def test_a_response_outside_the_conversation_drops_nothing_to_make_room_for_itself(limited, script):
+    with calling(limited, output_modalities=["text"]) as caller:
+        for text in ("First.", "Second.", "Third."):
+            caller.write(text + "a" * 300)
+        assert caller.respond(conversation="none", instructions="b" * 1100).status == "completed"
+        caller.respond()
+    assert "First." not in script.prompt(0) and "First." in script.prompt(1)
 
 
 def test_items_go_where_the_client_puts_them(limited, script):

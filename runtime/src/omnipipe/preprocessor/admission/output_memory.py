@@ -1,4 +1,4 @@
-"""A bound on the arrays and log-probabilities that answers keep in memory until they are sent."""
+"""A bound on memory: for the outputs that answers keep until they are sent, and for live calls."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -8,6 +8,28 @@ from omnipipe.protocol.units import format_bytes
 
 _COPIES = 3
 """At its peak an output exists as chunks, joined, and encoded."""
+_FREE_SHARE = 8
+"""Each of a call's buffers may hold `--max-call-bytes` divided by this without being charged.
+An ordinary call stays below that, so it goes on when others have filled the budget."""
+
+
+class BufferCharge:
+    """What one of a call's buffers takes of the budget. Resize it to 0 when the buffer goes."""
+
+    def __init__(self, change: Callable[[int], None], free_bytes: int) -> None:
+        self.free_bytes = free_bytes
+        self._change = change
+        self._charged = 0
+
+    def resize(self, size: int) -> None:
+        """Raises, and changes nothing, if the budget has no room for the buffer to grow so far."""
+        charged = max(0, size - self.free_bytes)
+        self._change(charged - self._charged)
+        self._charged = charged
+
+    def shrink(self, size: int) -> None:
+        """Never raises."""
+        self.resize(min(size, self.free_bytes + self._charged))
 
 
 class OutputMemoryBudget:
@@ -34,3 +56,12 @@ class OutputMemoryBudget:
             yield hold
         finally:
             self._bytes -= own
+
+    def for_call(self, max_call_bytes: int) -> BufferCharge:
+        def change(count: int) -> None:
+            if count > 0 and (total := self._bytes + count) > self._limit:
+                found = f"calls and unsent answers would take {format_bytes(total)}"
+                raise over_limit(found, format_bytes(self._limit), "output_memory", 429)
+            self._bytes += count
+
+        return BufferCharge(change, max_call_bytes // _FREE_SHARE)

@@ -6,14 +6,13 @@ import logging
 import resource
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from omnipipe.pod.keepalive import drop_if_unread
 from omnipipe.preprocessor.api.http.connection import ABORT, SILENCE_SECONDS
@@ -99,28 +98,19 @@ class _Protocol(HttpToolsProtocol):
             self._headers_due = None
 
 
-class _WebSocketProtocol(WebSocketsSansIOProtocol):
-    def shutdown(self) -> None:
-        """Calls go on after the port has closed to new work, and close themselves."""
-
-    def handle_ping(self) -> None:
-        if self.writable.is_set():
-            super().handle_ping()
-        else:  # pongs would pile up for a client that does not read
-            self.conn.data_to_send()
-
-
 class HttpServer(uvicorn.Server):
     def __init__(
-        self, app: ASGIApp, listener: socket.socket, idle: IdleConnections, message_bytes: int = 0
+        self,
+        app: ASGIApp,
+        listener: socket.socket,
+        idle: IdleConnections,
+        websocket: Callable[..., asyncio.Protocol] | None = None,
     ) -> None:
-        """`message_bytes` is the longest WebSocket message. With 0, there are no WebSockets."""
         drop_if_unread(listener, SILENCE_SECONDS)  # connections inherit this
         config = uvicorn.Config(
             app,
             http=partial(_Protocol, idle),  # type: ignore[arg-type]
-            ws=_WebSocketProtocol if message_bytes else "none",
-            ws_max_size=message_bytes,
+            ws=websocket or "none",  # type: ignore[arg-type]
             ws_per_message_deflate=False,  # it would cost more CPU than listening does
             ws_ping_timeout=None,  # pings keep proxies open; a pong may be behind much audio
             lifespan="off",

@@ -5,8 +5,10 @@ import time
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from starlette.types import Receive
+from starlette.types import Message, Receive
 
+from omnipipe.preprocessor.admission.output_memory import BufferCharge
+from omnipipe.preprocessor.api.http.websocket import REFUSAL
 from omnipipe.preprocessor.api.realtime import audio
 from omnipipe.preprocessor.api.realtime import client_events as client
 from omnipipe.preprocessor.api.realtime import server_events as events
@@ -17,7 +19,7 @@ from omnipipe.preprocessor.api.realtime.history.items import Item
 from omnipipe.preprocessor.api.realtime.listening.turns import Turns
 from omnipipe.preprocessor.api.realtime.outbox import CallEnded
 from omnipipe.preprocessor.api.realtime.session import Session
-from omnipipe.preprocessor.api.realtime.setup import Setup, lack_of_speech, set_up
+from omnipipe.preprocessor.api.realtime.setup import Setup, check_voice, lack_of_speech, set_up
 from omnipipe.preprocessor.api.realtime.state import CallState
 from omnipipe.preprocessor.request import MediaRef
 from omnipipe.protocol.errors import RequestError
@@ -25,35 +27,54 @@ from omnipipe.protocol.settings import CallLimits
 
 
 class Call:
-    def __init__(self, state: CallState, files: CallFiles, limits: CallLimits) -> None:
+    def __init__(
+        self, state: CallState, files: CallFiles, limits: CallLimits, for_audio: BufferCharge
+    ) -> None:
         self._state = state
         self._files = files
         self._limits = limits
         self._send = state.outbox.send
         self._expires_at = int(time.time() + limits.max_call_duration)
+        self._share = state.history_bytes()
+        self._is_handling = False
         self.responder = Responder(state)
         self.transcripts = Transcripts(state, self.responder)
         self.turns = Turns(
-            state, self.responder, self.transcripts, limits.max_call_bytes, self._tidy
+            state, self.responder, self.transcripts, limits.max_call_bytes, for_audio, self._tidy
         )
         self.last_event = time.monotonic()
 
     async def read(self, receive: Receive) -> NoReturn:
         """Events take effect one at a time, in order. One that is refused changes nothing."""
         self._send(events.SessionCreated(self._session_shown()))
-        while (message := await receive())["type"] == "websocket.receive":
-            self.last_event, event_id = time.monotonic(), None
-            self._state.outbox.check()
-            try:
-                content = message["bytes"] if message.get("text") is None else message["text"]
-                fields = client.fields_of(content, self._limits.max_call_bytes)
-                event_id = client.id_of(fields)
-                await self._handle(client.event_of(fields, self._state.setup.session))
-            except RequestError as error:
-                self._state.outbox.error(error, event_id)
-            self._tidy()
+        while True:
+            await self._take(await receive())
             await asyncio.sleep(0)  # events that have already come would let no other call run
-        raise CallEnded("hung_up")
+            self._state.outbox.check()
+
+    def keep_to_share(self) -> None:
+        """Gives scratch space back when more calls open, even if this caller sends nothing."""
+        share = self._state.history_bytes()
+        # An event that is being handled may have a file that no item has yet.
+        if share != self._share and not self._is_handling:
+            self._share = share
+            self._state.make_room(self._state.setup)
+            self._files.may_have_unused = True
+            self._tidy()
+
+    async def _take(self, message: Message) -> None:
+        if message["type"] != "websocket.receive":
+            raise CallEnded("refused" if REFUSAL in message else "hung_up", message.get(REFUSAL))
+        self.last_event, self._is_handling, event_id = time.monotonic(), True, None
+        try:
+            content = message["bytes"] if message.get("text") is None else message["text"]
+            fields = client.fields_of(content, self._limits.max_call_bytes)
+            event_id = client.id_of(fields)
+            await self._handle(client.event_of(fields, self._state.setup.session))
+        except RequestError as error:
+            self._state.outbox.error(error, event_id)
+        self._is_handling = False
+        self._tidy()
 
     async def _handle(self, event: client.ClientEvent) -> None:
         conversation = self._state.conversation
@@ -76,9 +97,10 @@ class Call:
             case client.ItemTruncate():
                 self._truncate(event)
             case client.ItemDelete():
-                self.responder.stop_writing(conversation.find(event.item_id))
-                conversation.delete(event.item_id)
-                self._send(events.ItemDeleted(event.item_id))
+                with self.responder.editing(conversation.find(event.item_id)):
+                    conversation.delete(event.item_id)
+                    self._send(events.ItemDeleted(event.item_id))
+                self._files.may_have_unused = True
             case client.ResponseCreate():
                 await self._create_response(event)
             case client.ResponseCancel():
@@ -96,7 +118,9 @@ class Call:
         lifecycle = self._state.lifecycle
         try:
             served, planner = lifecycle.offered.named(session.model), lifecycle.pipeline.planner
-            return await asyncio.to_thread(set_up, session, served, planner, self._state.id)
+            setup = await asyncio.to_thread(set_up, session, served, planner, self._state.id)
+            check_voice(setup, lifecycle.pairing.voices)
+            return setup
         except RequestError as error:
             param = f"{place}.{error.param}".rstrip(".").replace("].function.", "].")
             raise RequestError(error.message, error.code, error.status, param) from None
@@ -125,8 +149,8 @@ class Call:
             if [part.type for part in item.parts] != ["output_audio"]:
                 why = "only a spoken answer can be truncated"
                 raise RequestError(why, "unsupported_content_type", param="item_id")
-            self.responder.stop_writing(item)
-            item.truncate(event.audio_end_ms)
+            with self.responder.editing(item):
+                item.truncate(event.audio_end_ms)
         self._send(events.ItemTruncated(event.item_id, event.content_index, event.audio_end_ms))
 
     async def _create_response(self, event: client.ResponseCreate) -> None:

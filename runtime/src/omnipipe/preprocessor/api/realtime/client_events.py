@@ -16,6 +16,8 @@ from omnipipe.protocol.units import format_bytes
 _MAX_SEPARATORS = 50_000
 """Events are parsed on the loop that serves every call, at a cost that follows this count."""
 _MAX_PARTS = 64
+_MAX_TRANSCRIPT = 65_536
+"""The model does not read the transcript of audio that it has, so the context does not bound it."""
 
 Id = Annotated[str, Field(min_length=1, max_length=512)]
 Text512 = Annotated[str, Field(max_length=512)]
@@ -25,7 +27,7 @@ class NewPart(Strict):
     type: Literal["input_text", "input_audio", "input_image", "output_text", "output_audio", "text"]
     text: str = ""
     audio: str = ""
-    transcript: str = ""
+    transcript: Annotated[str, Field(max_length=_MAX_TRANSCRIPT)] = ""
     image_url: str = ""
     detail: Literal["auto", "low", "high"] = "auto"
 

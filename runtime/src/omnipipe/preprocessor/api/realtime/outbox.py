@@ -7,6 +7,8 @@ from typing import NamedTuple, NoReturn
 import msgspec
 from starlette.types import Send
 
+from omnipipe.preprocessor.admission.output_memory import BufferCharge
+from omnipipe.preprocessor.api.http.websocket import close_reason
 from omnipipe.preprocessor.api.realtime import server_events as events
 from omnipipe.protocol.errors import RequestError, over_limit
 from omnipipe.protocol.metrics import CallEnd
@@ -40,9 +42,10 @@ class _Queued(NamedTuple):
 class Outbox:
     """Sending never waits, so that a slow reader cannot hold up the listening."""
 
-    def __init__(self, send: Send, limit: int) -> None:
+    def __init__(self, send: Send, limit: int, charge: BufferCharge) -> None:
         self._send = send
         self._limit = limit
+        self._charge = charge
         self._queue: deque[_Queued] = deque()
         self._bytes = 0
         self._has_events = asyncio.Event()
@@ -68,10 +71,15 @@ class Outbox:
             raise CallEnded(
                 "unread", over_limit(found, format_bytes(self._limit), "max_call_bytes")
             )
+        try:
+            self._charge.resize(self._bytes)
+        except RequestError as error:
+            why = f"the client has not read {format_bytes(self._bytes)} of events, and {error}"
+            raise CallEnded("unread", RequestError(why, error.code, error.status)) from None
 
     async def keep_pace(self) -> None:
         """Waits while the caller is behind, so that a long answer goes at the speed of its link."""
-        if self._bytes > min(MiB, self._limit // 4):
+        if self._bytes > min(MiB, self._charge.free_bytes // 2):
             await self._is_empty.wait()
 
     def drop_audio(self, response_id: str) -> None:
@@ -81,6 +89,7 @@ class Outbox:
         )
         self._queue = deque(kept)
         self._bytes = sum(len(each.text) for each in self._queue)
+        self._charge.shrink(self._bytes)
 
     async def deliver(self) -> NoReturn:
         while True:
@@ -97,12 +106,13 @@ class Outbox:
         """Raises OSError if the caller has gone, or does not read."""
         if end.reason == "unread":
             self._queue.clear()
+            self._bytes = 0
+            self._charge.resize(0)
         # Clients reconnect after a closed socket, but some give up after an error.
         if end.error and end.reason != "drained":
             self.error(end.error)
         await self._flush()
-        reason = str(end.error or "").encode()[:120].decode(errors="ignore")
-        code = _CLOSE_CODES.get(end.reason, 1000)
+        code, reason = _CLOSE_CODES.get(end.reason, 1000), close_reason(end.error)
         async with asyncio.timeout(STALL_SECONDS):
             await self._send({"type": "websocket.close", "code": code, "reason": reason})
 
@@ -111,5 +121,6 @@ class Outbox:
             async with asyncio.timeout(STALL_SECONDS):
                 await self._send({"type": "websocket.send", "text": self._queue[0].text})
             self._bytes -= len(self._queue.popleft().text)
+            self._charge.shrink(self._bytes)
         self._has_events.clear()
         self._is_empty.set()

@@ -13,6 +13,7 @@ from starlette.websockets import WebSocket
 
 from omnipipe.pod import logs, tasks
 from omnipipe.preprocessor.admission.fairness import key_name
+from omnipipe.preprocessor.admission.output_memory import BufferCharge
 from omnipipe.preprocessor.api.http.connection import ABORT
 from omnipipe.preprocessor.api.http.cors import may_call
 from omnipipe.preprocessor.api.http.errors import error_body, error_headers
@@ -48,8 +49,12 @@ class Calls:
         self._open = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        socket, call_id = WebSocket(scope, receive, send), new_id("sess")
-        outbox, began = Outbox(send, self._limits.max_call_bytes), time.monotonic()
+        with self._charged() as charge:
+            outbox = Outbox(send, self._limits.max_call_bytes, charge)
+            await self._serve(WebSocket(scope, receive, send), receive, outbox)
+
+    async def _serve(self, socket: WebSocket, receive: Receive, outbox: Outbox) -> None:
+        scope, call_id, began = socket.scope, new_id("sess"), time.monotonic()
         logs.request_id.set(call_id)
         try:
             setup = self._admit(socket, call_id)
@@ -62,9 +67,9 @@ class Calls:
                 return
             await _accept(socket, call_id)
         else:
-            with self._counted():
+            with self._counted(), self._charged() as for_audio:
                 await _accept(socket, call_id)
-                end = await self._hold(socket, receive, outbox, setup, call_id)
+                end = await self._hold(socket, receive, outbox, setup, call_id, for_audio)
             self._record(end, began)
         if end.reason != "hung_up":
             try:
@@ -88,6 +93,14 @@ class Calls:
         return set_up(first_session(served), served, lifecycle.pipeline.planner, call_id)
 
     @contextlib.contextmanager
+    def _charged(self) -> Iterator[BufferCharge]:
+        charge = self._lifecycle.output_budget.for_call(self._limits.max_call_bytes)
+        try:
+            yield charge
+        finally:
+            charge.resize(0)
+
+    @contextlib.contextmanager
     def _counted(self) -> Iterator[None]:
         def count(change: int) -> None:
             self._open += change
@@ -103,7 +116,13 @@ class Calls:
             count(-1)
 
     async def _hold(
-        self, socket: WebSocket, receive: Receive, outbox: Outbox, setup: Setup, call_id: str
+        self,
+        socket: WebSocket,
+        receive: Receive,
+        outbox: Outbox,
+        setup: Setup,
+        call_id: str,
+        for_audio: BufferCharge,
     ) -> CallEnded:
         lifecycle = self._lifecycle
         files = CallFiles(lifecycle.queue, call_id)
@@ -116,7 +135,7 @@ class Calls:
             setup,
             lambda: lifecycle.queue.limits.max_queue_bytes // _HISTORY_SHARE // self._open,
         )
-        call, end = Call(state, files, self._limits), CallEnded("hung_up")
+        call, end = Call(state, files, self._limits, for_audio), CallEnded("hung_up")
         try:
             async with state.tasks as group:
                 group.create_task(call.read(receive))
@@ -158,6 +177,7 @@ class Calls:
                 lifecycle.keys.check(authorization)
             except RequestError as error:
                 raise CallEnded("refused", error) from None
+            call.keep_to_share()
             call.responder.ended.clear()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_WATCH_SECONDS):

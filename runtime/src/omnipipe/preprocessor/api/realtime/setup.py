@@ -1,5 +1,6 @@
 """From a session's settings to the request that each of its responses starts from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -64,6 +65,13 @@ def lack_of_speech(session: Session, served: ServedModel, place: str) -> Request
         return None
     why = f"{served.name} does not speak, so it answers in text"
     return RequestError(why, "unsupported_modality", param=f"{place}.output_modalities")
+
+
+def check_voice(setup: Setup, voices: Sequence[str] | None) -> None:
+    """`voices` are the thinkers'. Until one has answered, any name may be right."""
+    if voices and (speech := setup.request.outputs.speech) and speech.voice not in voices:
+        why = f"this model has no voice {speech.voice!r}; it has {', '.join(voices)}"
+        raise RequestError(why, "invalid_value", param="audio.output.voice")
 
 
 def set_up(session: Session, served: ServedModel, planner: Planner, call_id: str) -> Setup:

@@ -1,6 +1,7 @@
 """Starting and stopping a call's responses, and the head start on the next one."""
 
 import asyncio
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -67,6 +68,8 @@ class Responder:
         self.check_free(config)
         if in_conversation := config.conversation == "auto":
             self.drop_head_start()
+        elif items is None:  # its own settings may leave less room than the session's
+            items = self._call.fitting(setup)
         request = self._request(setup) if items is None else setup.asking(messages_of(items))
         self._start(Answer(self._call, request), setup, in_conversation, config.metadata)
 
@@ -120,10 +123,21 @@ class Responder:
             raise RequestError(why, "response_cancel_not_active")
         response.cancel("client_cancelled")
 
-    def stop_writing(self, item: Item | None) -> None:
-        """An item that is cut or deleted can take no more of its response."""
+    @contextlib.contextmanager
+    def editing(self, item: Item | None) -> Iterator[None]:
+        """Cancels the response that is writing an item which the block cuts or deletes.
+
+        A turn that was waiting for that response is answered after the block, so it sees the edit.
+        """
+        owes_answer = False
         if item and self.active and self.active.message is item:
+            owes_answer, self._owes_answer = self._owes_answer, False
             self.active.cancel("client_cancelled")
+        try:
+            yield
+        finally:
+            if owes_answer:
+                self.answer_turn(interrupting=False)
 
     def close(self, error: RequestError | None) -> None:
         self._owes_answer = False

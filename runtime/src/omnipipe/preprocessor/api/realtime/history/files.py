@@ -7,6 +7,7 @@ from pathlib import Path
 
 from blake3 import blake3
 
+from omnipipe.preprocessor.admission.fairness import key_name
 from omnipipe.preprocessor.admission.queue import (
     RequestQueue,
     Stored,
@@ -25,22 +26,24 @@ class CallFiles:
         self._name = call_id
         self._folder: Path | None = None
         self._sizes: dict[Path, int] = {}
-        self._has_grown = False
+        self.may_have_unused = False
+        """Looking for unused files reads the whole history, so `tidy` waits for this."""
 
     async def store(self, content: bytes) -> Stored:
         def write() -> bytes:
             path.write_bytes(content)
             return blake3(content).digest()
 
-        limit, total = self._queue.limits.max_queue_bytes, self._queue.bytes + len(content)
-        if total > limit:
-            found = f"the queue would hold {format_bytes(total)}"
-            raise over_limit(found, format_bytes(limit), "max_queue_bytes", 429)
+        limit = self._queue.limits.max_queue_bytes
+        while (total := self._queue.bytes + len(content)) > limit:
+            if not self._queue.evict_for(key_name.get(), len(content), lambda slot: slot.bytes):
+                found = f"the queue would hold {format_bytes(total)}"
+                raise over_limit(found, format_bytes(limit), "max_queue_bytes", 429)
         try:
             self._folder = self._queue.scratch.folder() / self._name
             self._folder.mkdir(exist_ok=True)
             path = self._folder / uuid.uuid4().hex
-            self._sizes[path], self._has_grown = len(content), True
+            self._sizes[path], self.may_have_unused = len(content), True
             self._queue.bytes = total
             return Stored(path, await asyncio.to_thread(write), len(content))
         except OSError as error:
@@ -55,10 +58,10 @@ class CallFiles:
             raise scratch_failure(error) from error
 
     def tidy(self, in_use: Callable[[], Iterable[MediaRef]]) -> None:
-        """Removes the files that are not in use, if any has been stored since the last time."""
-        if not self._has_grown:
+        """Removes the files that are not in use."""
+        if not self.may_have_unused:
             return
-        self._has_grown = False
+        self.may_have_unused = False
         needed = {file_of(medium).source for medium in in_use()}
         for path in [path for path in self._sizes if path not in needed]:
             self._queue.bytes -= self._sizes.pop(path)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
+from omnipipe.preprocessor.admission.output_memory import BufferCharge
 from omnipipe.preprocessor.api.realtime import audio
 from omnipipe.preprocessor.api.realtime import server_events as events
 from omnipipe.preprocessor.api.realtime.answering.responder import Responder
@@ -33,6 +34,7 @@ class Turns:
         responder: Responder,
         transcripts: Transcripts,
         limit: int,
+        charge: BufferCharge,
         tidy: Callable[[], None],
     ) -> None:
         """`tidy` removes unused files, of which every pause in a turn leaves one."""
@@ -41,6 +43,7 @@ class Turns:
         self._responder = responder
         self._transcripts = transcripts
         self._limit = limit
+        self._charge = charge
         self._buffer = InputBuffer(call.setup.session.audio.input.format.type)
         self._rules = call.setup.session.detection
         self._item_id = events.new_id("item")
@@ -72,8 +75,8 @@ class Turns:
         with blaming("audio"):
             pcm = audio.decoded(text, self._buffer.encoding)
         if not self._rules:
-            if len(self._buffer) + len(pcm) > self._limit:
-                raise self._too_much("this audio was left out; commit or clear the buffer")
+            if lack := self._reserve(len(self._buffer) + len(pcm)):
+                raise _with_outcome(lack, "this audio was left out; commit or clear the buffer")
             self._buffer.append(pcm)
             return
         step = _SLICE_MS * self._buffer.bytes_a_ms
@@ -115,10 +118,13 @@ class Turns:
         if (start := buffer.turn_start_ms) is None:
             await self._watch_silence(rules)
             buffer.discard_until(buffer.end_ms - min(_QUIET_MS, self._limit // buffer.bytes_a_ms))
-        elif len(buffer) > self._limit:
+            if self._reserve(len(buffer)):
+                buffer.discard_until(buffer.end_ms - self._charge.free_bytes // buffer.bytes_a_ms)
+                self._charge.shrink(len(buffer))
+        elif lack := self._reserve(len(buffer)):
             self._resume()
             buffer.stop_listening()
-            self._call.outbox.error(self._too_much("the turn was ended there"))
+            self._call.outbox.error(_with_outcome(lack, "the turn was ended there"))
             await self._end(start, buffer.end_ms, rules)
 
     async def _on(self, signal: Signal, rules: ServerVad) -> None:
@@ -146,6 +152,7 @@ class Turns:
         finally:
             self._resume()
             self._buffer.discard_until(end_ms)
+            self._charge.shrink(len(self._buffer))
             self._item_id, self._quiet_since_ms = events.new_id("item"), end_ms
 
     async def _watch_silence(self, rules: ServerVad) -> None:
@@ -180,9 +187,20 @@ class Turns:
     def _forget(self) -> None:
         self._resume()
         self._buffer.clear()
+        self._charge.resize(0)
         self._item_id, self._quiet_since_ms = events.new_id("item"), self._buffer.end_ms
 
-    def _too_much(self, outcome: str) -> RequestError:
-        found = f"one turn's audio passes {self._limit / self._buffer.bytes_a_ms / 1000:.0f} s"
-        error = over_limit(found, format_bytes(self._limit), "max_call_bytes", 413)
-        return RequestError(f"{error}; {outcome}", error.code, error.status)
+    def _reserve(self, size: int) -> RequestError | None:
+        """Reserves memory for a buffer of this size, or returns why it may not be so large."""
+        if size > self._limit:
+            found = f"one turn's audio passes {self._limit / self._buffer.bytes_a_ms / 1000:.0f} s"
+            return over_limit(found, format_bytes(self._limit), "max_call_bytes", 413)
+        try:
+            self._charge.resize(size)
+        except RequestError as error:
+            return error
+        return None
+
+
+def _with_outcome(error: RequestError, outcome: str) -> RequestError:
+    return RequestError(f"{error}; {outcome}", error.code, error.status)
