@@ -185,7 +185,7 @@ class PreprocessorSettings(ServerSettings):
     decode_memory: Bytes | None = None
     """Memory that running decodes may use together. Default: half of the memory limit."""
     output_memory: Bytes | None = None
-    """Memory for held audio, arrays and logprobs. Default: a quarter of the memory limit."""
+    """Memory for held outputs and calls' buffers. Default: a quarter of the memory limit."""
     scratch: str | None = None
     """The folder for large bodies and media. Default: the system's temporary folder."""
     media: MediaSettings = MediaSettings()

@@ -56,8 +56,10 @@ class Call:
         """Gives scratch space back when more calls open, even if this caller sends nothing."""
         share = self._state.history_bytes()
         # An event that is being handled may have a file that no item has yet.
-        if share != self._share and not self._is_handling:
-            self._share = share
+        if share == self._share or self._is_handling:
+            return
+        self._share = share
+        if self._files.size > share:
             self._state.make_room(self._state.setup)
             self._files.may_have_unused = True
             self._tidy()

@@ -29,6 +29,10 @@ class CallFiles:
         self.may_have_unused = False
         """Looking for unused files reads the whole history, so `tidy` waits for this."""
 
+    @property
+    def size(self) -> int:
+        return sum(self._sizes.values())
+
     async def store(self, content: bytes) -> Stored:
         def write() -> bytes:
             path.write_bytes(content)
@@ -68,7 +72,7 @@ class CallFiles:
             path.unlink(missing_ok=True)
 
     def close(self) -> None:
-        self._queue.bytes -= sum(self._sizes.values())
+        self._queue.bytes -= self.size
         self._sizes.clear()
         if self._folder:
             asyncio.get_running_loop().run_in_executor(None, remove_folder, self._folder)
