@@ -12,6 +12,7 @@ import zlib
 
 import torch
 
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.protocol.prompt import Prompt, Speech
 from testbed.planning import at
 from testbed.tiny import files, weights
@@ -69,7 +70,7 @@ def talker(folder, device, full_size=True):
     from omnipipe.models.qwen3_omni.talker.model import Qwen3OmniTalker
 
     write(folder, full_size, ("talker.", "code2wav.", "thinker.model.embed_tokens."))
-    return Qwen3OmniTalker(at(folder), device, torch.bfloat16)
+    return Qwen3OmniTalker(ModuleLoader(at(folder), device, torch.bfloat16))
 
 
 def begin(runner, tokens, frames):

@@ -13,6 +13,7 @@ from sglang.srt.hf_transformers import get_processor
 from sglang.srt.models.deepseek_vl2 import DeepseekVL2ForCausalLM
 
 from omnipipe.media.probes import ImageProbe
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.deepseek_vl2 import config, encoders
 from omnipipe.models.interfaces import count_embeddings
 from omnipipe.models.registry import planner_for
@@ -49,7 +50,7 @@ def rows(folder, where):
     plan = chat.plan(planner_for(at(folder)))
     tiles, grid = torch.tensor(np.stack(chat.pixels(plan)[0])), plan.prompt.media[0].arrangement
     checkpoint = at(folder)
-    ours = encoders.DeepseekVL2Encoders(checkpoint, "cpu", torch.float32)
+    ours = encoders.DeepseekVL2Encoders(ModuleLoader(checkpoint, "cpu", torch.float32))
     model = SimpleNamespace(**dict(ours.parts.named_children()), global_view_pos=where)
     vars(model).update(ours.parts.named_parameters(recurse=False))
     pixels = tiles.permute(0, 3, 1, 2) / 127.5 - 1
@@ -75,7 +76,7 @@ def borders(folder):
 
 
 def refusals(folder):
-    ours = encoders.DeepseekVL2Encoders(at(folder), "meta", torch.float32)
+    ours = encoders.DeepseekVL2Encoders(ModuleLoader(at(folder), "meta", torch.float32))
     wrong = [("image", 3, (1, 1)), ("image", 2, (2, 1)), ("image", 3, (-1, -2)), ("image", 3, (2,))]
     for kind, tiles, arrangement in (*wrong, ("image", 17, (4, 4)), ("video", 1, (1, 1))):
         try:

@@ -15,7 +15,7 @@ import transformers
 from safetensors.torch import load_file
 from transformers.models.deepseek_v2.modeling_deepseek_v2 import DeepseekV2Moe
 
-from omnipipe.models.common.weights.loading import load
+from omnipipe.models.common.weights.loading import ModuleLoader
 from testbed import sglang_cpu, tiny
 from testbed.needs import ROOT
 from testbed.planning import at
@@ -123,8 +123,8 @@ def text_model(folder):
             layer.mlp = DeepseekV2Moe(routing)
         return model
 
-    model = load(build, at(folder), "language", "cpu", torch.float32)
-    # The routers' biases are buffers, which `load` leaves at zero.
+    model = ModuleLoader(at(folder), "cpu").load(build, "language")
+    # The routers' biases are buffers, which the loader leaves at zero.
     for shard in folder.glob("*.safetensors"):
         saved = load_file(shard)
         for name, buffer in model.named_buffers("language"):

@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from omnipipe.models.common import attention
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.registry import family_of
 from omnipipe.thinker.memory.reserve import blank
 from testbed import tiny
@@ -60,7 +61,7 @@ def count_parameters(holder):
 
 
 def on_meta(loader, checkpoint):
-    return loader(checkpoint, "meta", torch.bfloat16)
+    return loader(ModuleLoader(checkpoint, "meta", torch.bfloat16))
 
 
 def test_the_encoders_have_exactly_the_counted_parameters(both_sizes):

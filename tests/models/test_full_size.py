@@ -7,7 +7,7 @@ import torch
 from transformers.core_model_loading import revert_weight_conversion
 from transformers.models.qwen3_omni_moe import modeling_qwen3_omni_moe as omni
 
-from omnipipe.models.common.weights.loading import load, places
+from omnipipe.models.common.weights.loading import ModuleLoader, places
 from omnipipe.models.qwen3_omni.encoders import AUDIO, VISION
 from omnipipe.models.qwen3_omni.language_model import HEAD, TEXT
 from omnipipe.models.registry import family_of, planner_for
@@ -64,7 +64,11 @@ def test_ten_minutes_of_video_with_sound_fit_the_context(checkpoint):
 
 
 def test_the_encoders_want_exactly_the_checkpoints_encoder_tensors(checkpoint, published):
-    encoders = family_of(checkpoint).torch_parts().encoders(checkpoint, "meta", torch.bfloat16)
+    encoders = (
+        family_of(checkpoint)
+        .torch_parts()
+        .encoders(ModuleLoader(checkpoint, "meta", torch.bfloat16))
+    )
     shapes = wanted(encoders.vision, VISION) | wanted(encoders.audio, AUDIO)
     assert shapes == under(published, "thinker.visual.", "thinker.audio_tower.")
     assert bfloat16_gib(shapes) == pytest.approx(2.2, abs=0.05)
@@ -73,7 +77,9 @@ def test_the_encoders_want_exactly_the_checkpoints_encoder_tensors(checkpoint, p
 
 def test_the_language_model_wants_exactly_the_checkpoints_decoder_tensors(checkpoint, published):
     language = (
-        family_of(checkpoint).torch_parts().language_model(checkpoint, "meta", torch.bfloat16)
+        family_of(checkpoint)
+        .torch_parts()
+        .language_model(ModuleLoader(checkpoint, "meta", torch.bfloat16))
     )
     shapes = wanted(language.model, TEXT) | {f"{HEAD}.weight": tuple(language.head.shape)}
     assert shapes == under(published, "thinker.model.", "thinker.lm_head.")
@@ -88,5 +94,5 @@ def test_the_loader_would_find_every_tensor_of_the_talker_and_code2wav(checkpoin
         "code2wav": lambda: omni.Qwen3OmniMoeCode2Wav(config.code2wav_config),
     }
     for prefix, build in builders.items():
-        module = load(build, checkpoint, prefix, "meta", torch.bfloat16)
+        module = ModuleLoader(checkpoint, "meta", torch.bfloat16).load(build, prefix)
         assert wanted(module, prefix) == under(published, f"{prefix}.")

@@ -6,6 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from omnipipe.media.probes import AudioProbe, FramesProbe, ImageProbe
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.registry import family_of, planner_for
 from omnipipe.protocol.errors import RequestError, StartError
 from omnipipe.protocol.settings import ThinkerSettings
@@ -214,8 +215,8 @@ def test_one_that_transformers_has_saved_again_is_the_same_in_bfloat16(name, tmp
         parts = (family := family_of(checkpoint)).torch_parts()
         inventory.check(checkpoint, parts.language_shapes(checkpoint))
         inventory.check_prefixes(checkpoint, family.tensor_prefixes)
-        encoders = parts.encoders(checkpoint, "cpu", torch.bfloat16)
-        language = parts.language_model(checkpoint, "cpu", torch.bfloat16)
+        encoders = parts.encoders(ModuleLoader(checkpoint, "cpu", torch.bfloat16))
+        language = parts.language_model(ModuleLoader(checkpoint, "cpu", torch.bfloat16))
         embeddings = [
             encoders.encode(kind, [blank(kind, shape) + 1])[0]
             for kind, shape in encoders.warm_up_shapes().items()
@@ -233,7 +234,9 @@ def test_a_sounds_embeddings_do_not_depend_on_its_segments_or_on_the_batch(name)
     import torch
 
     checkpoint = at(tiny.checkpoint(name))
-    encoders = family_of(checkpoint).torch_parts().encoders(checkpoint, "cpu", torch.float32)
+    encoders = (
+        family_of(checkpoint).torch_parts().encoders(ModuleLoader(checkpoint, "cpu", torch.float32))
+    )
     clip, bins = encoders.split_multiple("audio"), encoders.warm_up_shapes()["audio"][1]
     sound = torch.randn(clip + 41, bins, generator=torch.Generator().manual_seed(0))
     (whole,) = encoders.encode("audio", [sound])

@@ -10,6 +10,7 @@ import transformers
 
 from omnipipe.media.probes import FramesProbe, ImageProbe
 from omnipipe.models.common.weights import inventory
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.interfaces import arranged, count_embeddings
 from omnipipe.models.registry import family_of, planner_for
 from omnipipe.protocol.errors import RequestError, StartError
@@ -175,8 +176,10 @@ def test_one_that_transformers_has_saved_again_is_the_same(tmp_path, name, origi
         prompt = ask(
             planner_for(checkpoint), attach(PHOTO, "low"), attach(film(0.5)), "Why?"
         ).prompt
-        encoders = family.torch_parts().encoders(checkpoint, "cpu", torch.float32)
-        language = family.torch_parts().language_model(checkpoint, "cpu", torch.float32)
+        encoders = family.torch_parts().encoders(ModuleLoader(checkpoint, "cpu", torch.float32))
+        language = family.torch_parts().language_model(
+            ModuleLoader(checkpoint, "cpu", torch.float32)
+        )
         last = []
         for each in prompt.media:
             (embeddings,) = encoders.encode(
@@ -206,7 +209,11 @@ def test_one_that_transformers_has_saved_again_is_the_same(tmp_path, name, origi
 )
 def test_encoders_refuse_an_arrangement_that_does_not_fit(name, kind, tiles, arrangement):
     checkpoint = at(tiny.checkpoint(name))
-    encoders = family_of(checkpoint).torch_parts().encoders(checkpoint, "meta", torch.float32)
+    encoders = (
+        family_of(checkpoint)
+        .torch_parts()
+        .encoders(ModuleLoader(checkpoint, "meta", torch.float32))
+    )
     shape = (tiles, *encoders.warm_up_shapes()["image"][1:])
     with pytest.raises(ValueError, match="arrange"):
         count_embeddings(encoders, kind, shape, arrangement)
@@ -215,7 +222,9 @@ def test_encoders_refuse_an_arrangement_that_does_not_fit(name, kind, tiles, arr
 @pytest.mark.parametrize("size", [(5000, 1), (1, 5000)])
 def test_a_sliver_that_covers_no_patch_has_its_planned_embeddings(size):
     checkpoint = at(tiny.checkpoint("llava_next"))
-    encoders = family_of(checkpoint).torch_parts().encoders(checkpoint, "cpu", torch.float32)
+    encoders = (
+        family_of(checkpoint).torch_parts().encoders(ModuleLoader(checkpoint, "cpu", torch.float32))
+    )
     found = medium("llava_next", attach(ImageProbe(*size)))
     assert (
         count_embeddings(encoders, "image", found.shape, found.arrangement) == found.num_embeddings

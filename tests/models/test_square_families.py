@@ -3,6 +3,7 @@
 import pytest
 
 from omnipipe.media.probes import AudioProbe, ImageProbe
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.registry import family_of, planner_for
 from omnipipe.prompt.conversation import RawPrompt, Turn
 from omnipipe.protocol.errors import RequestError, StartError
@@ -87,8 +88,10 @@ def test_a_checkpoint_that_transformers_has_saved_again_is_the_same_model(family
     def logits(checkpoint):
         parts = family_of(checkpoint)
         inventory.check(checkpoint, parts.torch_parts().language_shapes(checkpoint))
-        encoders = parts.torch_parts().encoders(checkpoint, "cpu", torch.float32)
-        language = parts.torch_parts().language_model(checkpoint, "cpu", torch.float32)
+        encoders = parts.torch_parts().encoders(ModuleLoader(checkpoint, "cpu", torch.float32))
+        language = parts.torch_parts().language_model(
+            ModuleLoader(checkpoint, "cpu", torch.float32)
+        )
         (embeddings,) = encoders.encode(
             "image", [torch.ones(encoders.warm_up_shapes()["image"], dtype=torch.uint8)]
         )

@@ -4,6 +4,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.registry import family_of
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.thinker.encoder.passes import run_pass
@@ -14,7 +15,9 @@ pytestmark = pytest.mark.slow
 
 
 def load(part, folder, dtype=torch.float32, device="cpu"):
-    return getattr(family_of(at(folder)).torch_parts(), part)(at(folder), device, dtype)
+    return getattr(family_of(at(folder)).torch_parts(), part)(
+        ModuleLoader(at(folder), device, dtype)
+    )
 
 
 def data(kind, shape, seed=0):

@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from omnipipe.media.probes import AudioProbe, FramesProbe, ImageProbe, VideoProbe
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.registry import FAMILIES, family_of
 from omnipipe.prompt.conversation import Attachment, Turn
 from omnipipe.prompt.planner import attachments_of
@@ -139,7 +140,9 @@ def test_a_thinker_accepts_every_plan(family):
     for name, plans in explored(family)[1].items():
         checkpoint = at(tiny.checkpoint(name))
         model = FAMILIES[family].dimensions(checkpoint)
-        encoders = FAMILIES[family].torch_parts().encoders(checkpoint, "meta", torch.float32)
+        encoders = (
+            FAMILIES[family].torch_parts().encoders(ModuleLoader(checkpoint, "meta", torch.float32))
+        )
         kinds = frozenset(encoders.warm_up_shapes())
         sizes = model.vocab_size, model.context_length
         bounds = Bounds(*sizes, model.mrope, kinds, model.cross_attention)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.registry import family_of
 from omnipipe.thinker.encoder.passes import run_pass
 from omnipipe.thinker.engines.injection import Placement, Window, inject
@@ -85,7 +86,11 @@ def test_injection_never_waits_for_the_gpu():
 @needs_gpus(1, "detecting a wait for the device")
 def test_an_encoder_pass_waits_only_for_its_output_in_pinned_memory():
     checkpoint = at(tiny.checkpoint("qwen3_omni"))
-    encoders = family_of(checkpoint).torch_parts().encoders(checkpoint, "cuda:0", torch.bfloat16)
+    encoders = (
+        family_of(checkpoint)
+        .torch_parts()
+        .encoders(ModuleLoader(checkpoint, "cuda:0", torch.bfloat16))
+    )
     assert encoders.stream.cuda != torch.cuda.default_stream()
     torch.cuda.set_sync_debug_mode("error")  # which allows waiting for an event
     try:

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.registry import family_of
 from omnipipe.thinker.encoder.passes import run_pass
 from testbed import tiny
@@ -14,7 +15,11 @@ pytestmark = pytest.mark.slow
 
 def encoders_of(name, device):
     checkpoint = at(tiny.checkpoint(name))
-    return family_of(checkpoint).torch_parts().encoders(checkpoint, device, torch.float32)
+    return (
+        family_of(checkpoint)
+        .torch_parts()
+        .encoders(ModuleLoader(checkpoint, device, torch.float32))
+    )
 
 
 def counted_pass(encoders, kind, shapes):

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from omnipipe.media.probes import ImageProbe
 from omnipipe.models.common.weights import inventory
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.moss_vl.hf_config import Config
 from omnipipe.models.registry import family_of
 from omnipipe.protocol.errors import StartError
@@ -50,7 +51,9 @@ def video(name, seconds=3):
 @pytest.fixture(scope="module")
 def encoders():
     checkpoint = at(tiny.checkpoint("moss_vl"))
-    return family_of(checkpoint).torch_parts().encoders(checkpoint, "cpu", torch.float32)
+    return (
+        family_of(checkpoint).torch_parts().encoders(ModuleLoader(checkpoint, "cpu", torch.float32))
+    )
 
 
 def test_embeddings_count_against_the_context(encoders):

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from omnipipe.cli.fit import describe
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.protocol.units import GiB
 from omnipipe.thinker.memory import advice
@@ -98,7 +99,7 @@ def test_a_state_has_as_many_values_as_transformers_keeps():
     from omnipipe.models.qwen3_5.language_model import Qwen35LanguageModel
 
     checkpoint = at(tiny.checkpoint("qwen3_5_moe"))
-    model = Qwen35LanguageModel(checkpoint, "cpu", torch.float32)
+    model = Qwen35LanguageModel(ModuleLoader(checkpoint, "cpu", torch.float32))
     model.forward(model.embed(torch.arange(9)), torch.zeros(3, 9), None, cache := model.new_cache())
     state, layers = ModelSize.of(checkpoint).footprint.decoder.state, cache.layers[::2]
     assert state.recurrent_values == sum(each.recurrent_states[0].numel() for each in layers)

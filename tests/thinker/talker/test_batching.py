@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from omnipipe.models.common.speech import CHUNK_FRAMES, MAX_UTTERANCES
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.qwen3_omni.talker.memory import PAGE_TOKENS, PREFILL_TOKENS
 from omnipipe.models.qwen3_omni.talker.model import Qwen3OmniTalker
 from omnipipe.protocol.prompt import Speech
@@ -42,7 +43,9 @@ def examples(oracle, speech_oracle):
 @pytest.fixture(params=["cpu", CUDA])
 def runner(request, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    talker = Qwen3OmniTalker(at(tiny.checkpoint("qwen3_omni")), request.param, torch.float32)
+    talker = Qwen3OmniTalker(
+        ModuleLoader(at(tiny.checkpoint("qwen3_omni")), request.param, torch.float32)
+    )
     return TalkerRunner(talker, 4096)
 
 

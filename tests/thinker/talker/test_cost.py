@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from omnipipe.models.common.speech import CHUNK_FRAMES, MAX_FRAMES, MAX_UTTERANCES
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.qwen3_omni.talker import model
 from omnipipe.models.qwen3_omni.talker.memory import PREFILL_BYTES, PREFILL_TOKENS, talker_memory
 from omnipipe.thinker.talker.runner import TalkerRunner
@@ -23,14 +24,16 @@ LAYER_TOKEN_BYTES = 2 * 2 * 128 * 2
 
 
 def meta_runner(folder):
-    def load(build, checkpoint, prefix, device, dtype, **_):
+    def load(loader, build, prefix, **_):
         with torch.device("meta"):
-            module = build().requires_grad_(False).to(dtype)
-        return module.to_empty(device=device)
+            module = build().requires_grad_(False).to(loader.dtype)
+        return module.to_empty(device=loader.device)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(model, "load", load)
-        return TalkerRunner(model.Qwen3OmniTalker(at(folder), "meta", torch.bfloat16), CONTEXT)
+        patch.setattr(ModuleLoader, "load", load)
+        return TalkerRunner(
+            model.Qwen3OmniTalker(ModuleLoader(at(folder), "meta", torch.bfloat16)), CONTEXT
+        )
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.configs import Dimensions
@@ -13,13 +13,10 @@ from omnipipe.prompt.replacement import MediaProcessor
 from omnipipe.prompt.tokenizer import TokenizerReader, read_tokenizer_json
 
 if TYPE_CHECKING:
-    import torch
-
     from omnipipe.models.common.sglang_model import SGLangModel
+    from omnipipe.models.common.weights.loading import ModuleLoader
     from omnipipe.models.interfaces import Encoders, LanguageModel, Talker
 
-T = TypeVar("T")
-Loader: TypeAlias = Callable[[Checkpoint, "torch.device | str", "torch.dtype"], T]
 ProcessorClass = Callable[[Checkpoint, int], MediaProcessor]
 """Takes a checkpoint and the context length."""
 SGLangModelClass: TypeAlias = "type[SGLangModel]"
@@ -29,12 +26,12 @@ SGLangModelClass: TypeAlias = "type[SGLangModel]"
 class TorchParts:
     """The parts that a thinker loads."""
 
-    encoders: Loader[Encoders]
+    encoders: Callable[[ModuleLoader], Encoders]
     language_shapes: Callable[[Checkpoint], dict[str, tuple[int, ...]]]
     """The tensors that SGLang must find in the checkpoint."""
-    language_model: Loader[LanguageModel] | None = None
+    language_model: Callable[[ModuleLoader], LanguageModel] | None = None
     """For the `transformers` engine. None if transformers does not have the model."""
-    talker: Loader[Talker[Any]] | None = None
+    talker: Callable[[ModuleLoader], Talker[Any]] | None = None
     register_config: Callable[[], None] | None = None
     """Teaches transformers to read a config.json that neither it nor SGLang knows."""
 

@@ -8,6 +8,7 @@ import torch
 
 from omnipipe.checkpoint import Checkpoint, check_unchanged, obtain, with_weights
 from omnipipe.models.common.configs import Dimensions
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.interfaces import Encoders
 from omnipipe.models.registry import family_of
 from omnipipe.pod.adapter_list import AdapterList
@@ -116,7 +117,7 @@ def _load_talker(config: EngineConfig, phases: StartPhases) -> TalkerRunner | No
         log.warning("--speech has no effect: %s has no talker", checkpoint.name)
         return None
     with phases.step("talker", f"loading the talker on {hardware.talker_device}"):
-        talker = load_talker(checkpoint, hardware.talker_device, hardware.dtype)
+        talker = load_talker(ModuleLoader(checkpoint, hardware.talker_device, hardware.dtype))
         if not talker.voices:
             message = f"the talker of {checkpoint.name} has no voice"
             raise StartError(StartFailure.MODEL_BROKEN, message)
@@ -126,7 +127,8 @@ def _load_talker(config: EngineConfig, phases: StartPhases) -> TalkerRunner | No
 def _load_encoders(config: EngineConfig, memory: Estimate | None, phases: StartPhases) -> Encoders:
     checkpoint, hardware = config.checkpoint, config.hardware
     with phases.step("encoders", f"loading the encoders of {checkpoint.name} on {hardware.device}"):
-        encoders = config.family.torch_parts().encoders(checkpoint, hardware.device, hardware.dtype)
+        loader = ModuleLoader(checkpoint, hardware.device, hardware.dtype)
+        encoders = config.family.torch_parts().encoders(loader)
         if memory:
             reserve.for_encoders(encoders, memory)
     return encoders

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from transformers import AutoModel, Cache, DynamicCache, PreTrainedConfig, PreTrainedModel
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.models.common.weights.loading import load, places, prefix_in
+from omnipipe.models.common.weights.loading import ModuleLoader, places, prefix_in
 from omnipipe.models.common.weights.naming import Names
 
 
@@ -84,43 +84,30 @@ class TextLanguageModel(TransformersDecoder, ABC):
         """Parts of the decoder, by name, that a checkpoint may have although nothing runs them."""
         return ()
 
-    def __init__(
-        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
-    ) -> None:
-        whole = self.configure(checkpoint)
-        self._text = prefix_in(checkpoint, self.names.text)
-        self._head = prefix_in(checkpoint, self.names.head)
+    def __init__(self, loader: ModuleLoader) -> None:
+        whole = self.configure(loader.checkpoint)
+        self._text = prefix_in(loader.checkpoint, self.names.text)
+        self._head = prefix_in(loader.checkpoint, self.names.head)
         self._tied: bool = whole.tie_word_embeddings
-        model = load(
+        model = loader.load(
             lambda: AutoModel.from_config(whole.text_config, trust_remote_code=False),
-            checkpoint,
             self._text,
-            device,
-            dtype,
             whole=True,
-            spare=tuple(f"{self._text}.{each}." for each in self.spare_modules(whole.text_config)),
+            spare=self.spare_modules(whole.text_config),
         )
-        super().__init__(model, load_head(model, checkpoint, self._head, self._tied))
+        super().__init__(model, load_head(model, loader, self._head, self._tied))
 
     @classmethod
     def needed(cls, checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
         """The tensors that SGLang must find."""
-        empty = cls(checkpoint, "meta", torch.float32)
+        empty = cls(ModuleLoader(checkpoint))
         return empty.shapes(empty._text, None if empty._tied else empty._head)
 
 
-def load_head(model: PreTrainedModel, checkpoint: Checkpoint, prefix: str, tied: bool) -> Tensor:
+def load_head(model: PreTrainedModel, loader: ModuleLoader, prefix: str, tied: bool) -> Tensor:
     """The output projection of a loaded decoder: its own, or the embeddings if they are tied."""
     embeddings: Tensor = model.embed_tokens.weight
     if tied:
         return embeddings
     vocab_size, hidden = embeddings.shape
-    head = load(
-        lambda: nn.Linear(hidden, vocab_size, bias=False),
-        checkpoint,
-        prefix,
-        embeddings.device,
-        embeddings.dtype,
-        whole=True,
-    )
-    return head.weight
+    return loader.load(lambda: nn.Linear(hidden, vocab_size, bias=False), prefix, whole=True).weight

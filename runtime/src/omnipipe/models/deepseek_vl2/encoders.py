@@ -3,15 +3,14 @@
 from typing import Any
 
 import torch
+from msgspec import structs
 from sglang.srt.configs.deepseekvl2 import DeepseekVL2MlpProjectorConfig
 from sglang.srt.models.deepseek_vl2 import DeepseekVL2MlpProjector
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from omnipipe.checkpoint import Checkpoint
-from omnipipe.models.common.normaliser import Normaliser
 from omnipipe.models.common.tiles.encoders import TileEncoders
-from omnipipe.models.common.weights.loading import load
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.deepseek_vl2 import config
 from omnipipe.models.interfaces import Arrangement
 from omnipipe.protocol.prompt import Kind
@@ -44,22 +43,20 @@ class Parts(nn.Module):
 class DeepseekVL2Encoders(TileEncoders):
     """An image's arrangement is its grid, across and down. A frame is a grid of one tile."""
 
-    def __init__(
-        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
-    ) -> None:
+    def __init__(self, loader: ModuleLoader) -> None:
+        checkpoint = loader.checkpoint
         self._model, processor = config.model(checkpoint), config.processor(checkpoint)
         vision = self._model.vision_config
         pixels = max(width * height for width, height in processor.candidate_resolutions)
         self._most_tiles = 1 + pixels // vision.image_size**2
         given = checkpoint.json("config.json").get("projector_config", {})
         projector = DeepseekVL2MlpProjectorConfig(**given)
-        self.parts = load(lambda: Parts(vision, projector), checkpoint, "", device, dtype)
+        self.parts = loader.load(lambda: Parts(vision, projector), "")
 
-        mean, std = processor.image_mean, processor.image_std
         if not processor.normalize:
-            mean, std = (0, 0, 0), (1, 1, 1)
-        normalise = Normaliser(mean, std, device, dtype)
-        super().__init__(vision.image_size, self._model.tile_lines**2, projector.n_embed, normalise)
+            processor = structs.replace(processor, image_mean=(0, 0, 0), image_std=(1, 1, 1))
+        per_tile = self._model.tile_lines**2
+        super().__init__(loader, vision.image_size, per_tile, projector.n_embed, processor)
 
     def num_embeddings(self, kind: Kind, shape: tuple[int, ...]) -> int:
         embeddings = super().num_embeddings(kind, shape)

@@ -1,16 +1,12 @@
 """Gemma 3's one encoder, SigLIP, and the projector that pools its patches."""
 
-import torch
-from torch import Tensor
 from transformers import Gemma3Config, SiglipVisionModel
 from transformers.models.gemma3.modeling_gemma3 import Gemma3MultiModalProjector
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.models.common.normaliser import Normaliser
 from omnipipe.models.common.tiles.encoders import TileEncoders
-from omnipipe.models.common.weights.loading import load, prefix_in
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.gemma3 import config
-from omnipipe.protocol.prompt import Kind
 
 _VISION = (
     *("vision_tower.vision_model", "vision_tower"),
@@ -26,25 +22,10 @@ def whole_config(checkpoint: Checkpoint) -> Gemma3Config:
 
 
 class Gemma3Encoders(TileEncoders):
-    def __init__(
-        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
-    ) -> None:
-        model, processor = config.model(checkpoint), config.processor(checkpoint)
-        super().__init__(
-            model.vision_config.image_size,
-            model.mm_tokens_per_image,
-            model.text_config.hidden_size,
-            Normaliser(processor.image_mean, processor.image_std, device, dtype),
-        )
-        whole = whole_config(checkpoint)
-        vision, projector = (prefix_in(checkpoint, each) for each in (_VISION, _PROJECTOR))
-        self._vision = load(
-            lambda: SiglipVisionModel(whole.vision_config), checkpoint, vision, device, dtype
-        )
-        self._projector = load(
-            lambda: Gemma3MultiModalProjector(whole), checkpoint, projector, device, dtype
-        )
-
-    def _encode_tiles(self, kind: Kind, tiles: Tensor) -> Tensor:
-        embeddings: Tensor = self._projector(self._vision(tiles).last_hidden_state)
-        return embeddings
+    def __init__(self, loader: ModuleLoader) -> None:
+        model, processor = config.model(loader.checkpoint), config.processor(loader.checkpoint)
+        side, width = model.vision_config.image_size, model.text_config.hidden_size
+        super().__init__(loader, side, model.mm_tokens_per_image, width, processor)
+        whole = whole_config(loader.checkpoint)
+        self._vision = loader.load(lambda: SiglipVisionModel(whole.vision_config), *_VISION)
+        self._projector = loader.load(lambda: Gemma3MultiModalProjector(whole), *_PROJECTOR)

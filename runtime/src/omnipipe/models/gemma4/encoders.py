@@ -14,7 +14,7 @@ from transformers.models.gemma4_unified import modeling_gemma4_unified as unifie
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.device import DeviceStream, upload
 from omnipipe.models.common.normaliser import Normaliser
-from omnipipe.models.common.weights.loading import load, prefix_in
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.gemma4 import config
 from omnipipe.protocol.prompt import Kind
 
@@ -27,9 +27,9 @@ def whole_config(checkpoint: Checkpoint) -> PreTrainedConfig:
     return whole
 
 
-def encoders(checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype) -> "_Encoders":
-    kind = UnifiedEncoders if config.model(checkpoint).unified else Gemma4Encoders
-    return kind(checkpoint, device, dtype)
+def encoders(loader: ModuleLoader) -> "_Encoders":
+    kind = UnifiedEncoders if config.model(loader.checkpoint).unified else Gemma4Encoders
+    return kind(loader)
 
 
 class _Encoders(ABC):
@@ -37,14 +37,14 @@ class _Encoders(ABC):
 
     _frames_per_embedding: int
 
-    def __init__(self, checkpoint: Checkpoint, device: torch.device | str, bins: int) -> None:
+    def __init__(self, loader: ModuleLoader, bins: int) -> None:
         """`bins` is the width of a frame of sound; 0 for a size that does not hear."""
-        self.stream = DeviceStream(device)
-        self._side = config.model(checkpoint).vision_config.merged_patch_size
-        self._width = config.dimensions(checkpoint).hidden_size
+        self.stream = DeviceStream(loader.device)
+        self._side = config.model(loader.checkpoint).vision_config.merged_patch_size
+        self._width = config.dimensions(loader.checkpoint).hidden_size
         self._bins = bins
         # The encoder centres the pixels before it rounds them to its own precision.
-        self._scale = Normaliser((0, 0, 0), (1, 1, 1), device, torch.float32)
+        self._scale = Normaliser((0, 0, 0), (1, 1, 1), loader.device, torch.float32)
 
     @abstractmethod
     def _see(self, pixels: Tensor) -> Tensor:
@@ -112,21 +112,19 @@ class _Encoders(ABC):
 class Gemma4Encoders(_Encoders):
     _frames_per_embedding = config.FRAMES_PER_EMBEDDING
 
-    def __init__(
-        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
-    ) -> None:
-        whole = whole_config(checkpoint)
+    def __init__(self, loader: ModuleLoader) -> None:
+        whole = whole_config(loader.checkpoint)
         vision, audio, text = whole.vision_config, whole.audio_config, whole.text_config
         # transformers sizes the encoder's input by its first convolution's channels.
-        super().__init__(checkpoint, device, audio.subsampling_conv_channels[0] if audio else 0)
-        part = partial(load, checkpoint=checkpoint, device=device, dtype=dtype, whole=True)
+        super().__init__(loader, audio.subsampling_conv_channels[0] if audio else 0)
+        part = partial(loader.load, whole=True)
         embedder = gemma4.Gemma4MultimodalEmbedder
-        self._vision = part(lambda: gemma4.Gemma4VisionModel(vision), prefix="model.vision_tower")
-        self._embed_vision = part(lambda: embedder(vision, text), prefix="model.embed_vision")
+        self._vision = part(lambda: gemma4.Gemma4VisionModel(vision), "model.vision_tower")
+        self._embed_vision = part(lambda: embedder(vision, text), "model.embed_vision")
         self._patch_size: int = vision.patch_size
         if audio:
-            self._audio = part(lambda: gemma4.Gemma4AudioModel(audio), prefix="model.audio_tower")
-            self._embed_audio = part(lambda: embedder(audio, text), prefix="model.embed_audio")
+            self._audio = part(lambda: gemma4.Gemma4AudioModel(audio), "model.audio_tower")
+            self._embed_audio = part(lambda: embedder(audio, text), "model.embed_audio")
 
     def _see(self, pixels: Tensor) -> Tensor:
         # The steps of transformers' `forward`, which would wait for the device to drop padding.
@@ -149,13 +147,10 @@ class Gemma4Encoders(_Encoders):
 class UnifiedEncoders(_Encoders):
     _frames_per_embedding = 1
 
-    def __init__(
-        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
-    ) -> None:
-        whole = whole_config(checkpoint)
+    def __init__(self, loader: ModuleLoader) -> None:
+        whole = whole_config(loader.checkpoint)
         vision, audio, text = whole.vision_config, whole.audio_config, whole.text_config
-        super().__init__(checkpoint, device, audio.audio_embed_dim if audio else 0)
-        part = partial(load, checkpoint=checkpoint, device=device, dtype=dtype)
+        super().__init__(loader, audio.audio_embed_dim if audio else 0)
         embedder = unified.Gemma4UnifiedMultimodalEmbedder
 
         def patch_embedder() -> torch.nn.Module:
@@ -164,14 +159,11 @@ class UnifiedEncoders(_Encoders):
             return module
 
         # Published checkpoints keep the two apart. transformers holds one inside the other.
-        first = prefix_in(checkpoint, ("model.vision_embedder", "model.embed_vision"))
-        last = prefix_in(
-            checkpoint, ("model.embed_vision.multimodal_embedder", "model.embed_vision")
-        )
-        self._vision = part(patch_embedder, prefix=first)
-        self._embed_vision = part(lambda: embedder(vision, text), prefix=last)
+        last = ("model.embed_vision.multimodal_embedder", "model.embed_vision")
+        self._vision = loader.load(patch_embedder, "model.vision_embedder", "model.embed_vision")
+        self._embed_vision = loader.load(lambda: embedder(vision, text), *last)
         if audio:
-            self._embed_audio = part(lambda: embedder(audio, text), prefix="model.embed_audio")
+            self._embed_audio = loader.load(lambda: embedder(audio, text), "model.embed_audio")
 
     def _see(self, pixels: Tensor) -> Tensor:
         hidden = self._vision(*self._patches(pixels, self._side), return_dict=True).pooler_output

@@ -7,6 +7,7 @@ from transformers.models.gemma4.modeling_gemma4 import create_masks_for_vision_m
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.language_model import TextLanguageModel
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.common.weights.stored import StoredWeights
 from omnipipe.models.gemma4 import config
 from omnipipe.models.gemma4.encoders import whole_config
@@ -16,13 +17,11 @@ class Gemma4LanguageModel(TextLanguageModel):
     names = config.NAMES
     configure = staticmethod(whole_config)
 
-    def __init__(
-        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
-    ) -> None:
-        super().__init__(checkpoint, device, dtype)
-        model = config.model(checkpoint)
+    def __init__(self, loader: ModuleLoader) -> None:
+        super().__init__(loader)
+        model = config.model(loader.checkpoint)
         placeholders = [model.image_token_id, model.video_token_id, model.audio_token_id]
-        self._placeholders = torch.tensor(placeholders, device=device)
+        self._placeholders = torch.tensor(placeholders, device=loader.device)
 
     @staticmethod
     def spare_modules(text: PreTrainedConfig, /) -> tuple[str, ...]:
@@ -76,19 +75,17 @@ class BidirectionalLanguageModel(Gemma4LanguageModel):
         return self._logits(self._run(embeddings, positions, cache, attention_mask=masks)[0, -1])
 
 
-def language_model(
-    checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
-) -> Gemma4LanguageModel:
-    bidirectional = config.dimensions(checkpoint).bidirectional
+def language_model(loader: ModuleLoader) -> Gemma4LanguageModel:
+    bidirectional = config.dimensions(loader.checkpoint).bidirectional
     kind = BidirectionalLanguageModel if bidirectional else Gemma4LanguageModel
-    return kind(checkpoint, device, dtype)
+    return kind(loader)
 
 
 def shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
     """Experts are published stacked, and quantised apart. Spare tensors count if they are there."""
     needed, stored = Gemma4LanguageModel.needed(checkpoint), StoredWeights(checkpoint).weights
     (prefix,) = config.NAMES.text
-    empty = Gemma4LanguageModel(checkpoint, "meta", torch.float32).model
+    empty = Gemma4LanguageModel(ModuleLoader(checkpoint)).model
     stacks = {n: tuple(p.shape) for n, p in empty.named_parameters(prefix) if ".experts." in n}
     if not stacks.keys().isdisjoint(stored):
         needed = {n: shape for n, shape in needed.items() if ".experts." not in n} | stacks

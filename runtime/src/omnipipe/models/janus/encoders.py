@@ -1,16 +1,12 @@
 """Janus's understanding encoder and its aligner. The parts that generate images are not loaded."""
 
-import torch
-from torch import Tensor
 from transformers import JanusConfig, JanusVisionModel
 from transformers.models.janus.modeling_janus import JanusVisionAlignerMLP
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.models.common.normaliser import Normaliser
 from omnipipe.models.common.tiles.encoders import TileEncoders
-from omnipipe.models.common.weights.loading import load
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.janus import config
-from omnipipe.protocol.prompt import Kind
 
 
 def whole_config(checkpoint: Checkpoint) -> JanusConfig:
@@ -21,34 +17,14 @@ def whole_config(checkpoint: Checkpoint) -> JanusConfig:
 
 
 class JanusEncoders(TileEncoders):
-    def __init__(
-        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
-    ) -> None:
-        model, processor = config.model(checkpoint), config.processor(checkpoint)
-        super().__init__(
-            model.vision_config.image_size,
-            model.vision_config.num_embeddings,
-            model.text_config.hidden_size,
-            Normaliser(processor.image_mean, processor.image_std, device, dtype),
+    def __init__(self, loader: ModuleLoader) -> None:
+        model, processor = config.model(loader.checkpoint), config.processor(loader.checkpoint)
+        side, width = model.vision_config.image_size, model.text_config.hidden_size
+        super().__init__(loader, side, model.vision_config.num_embeddings, width, processor)
+        vision = whole_config(loader.checkpoint).vision_config
+        self._vision = loader.load(
+            lambda: JanusVisionModel(vision), "model.vision_model", whole=True
         )
-        vision = whole_config(checkpoint).vision_config
-        self._vision = load(
-            lambda: JanusVisionModel(vision),
-            checkpoint,
-            "model.vision_model",
-            device,
-            dtype,
-            whole=True,
+        self._projector = loader.load(
+            lambda: JanusVisionAlignerMLP(vision), "model.aligner", whole=True
         )
-        self._aligner = load(
-            lambda: JanusVisionAlignerMLP(vision),
-            checkpoint,
-            "model.aligner",
-            device,
-            dtype,
-            whole=True,
-        )
-
-    def _encode_tiles(self, kind: Kind, tiles: Tensor) -> Tensor:
-        embeddings: Tensor = self._aligner(self._vision(tiles).last_hidden_state)
-        return embeddings

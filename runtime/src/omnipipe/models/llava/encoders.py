@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -11,9 +10,8 @@ from transformers.models.llava.modeling_llava import LlavaMultiModalProjector
 from transformers.models.llava_next_video.modeling_llava_next_video import LlavaNextVideoPooler
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.models.common.normaliser import Normaliser
 from omnipipe.models.common.tiles.encoders import TileEncoders
-from omnipipe.models.common.weights.loading import M, load, load_tensor, prefix_in
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.interfaces import Arrangement
 from omnipipe.models.llava import config
 from omnipipe.models.llava.config import Next, NextVideo, OneVision
@@ -28,37 +26,27 @@ def whole_config(checkpoint: Checkpoint) -> PreTrainedConfig:
 
 
 class LlavaEncoders(TileEncoders):
-    def __init__(
-        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
-    ) -> None:
-        self._model = model = config.model(checkpoint)
-        images = config.image_processor(checkpoint)
+    def __init__(self, loader: ModuleLoader) -> None:
+        self._model = model = config.model(loader.checkpoint)
+        images = config.image_processor(loader.checkpoint)
         watches = isinstance(model, NextVideo | OneVision)
-        videos = config.video_processor(checkpoint) if watches else images
-        normalisers = (
-            Normaliser(each.image_mean, each.image_std, device, dtype) for each in (images, videos)
-        )
-        super().__init__(
-            model.side, model.tile_embeddings, model.text_config.hidden_size, *normalisers
-        )
-
-        def part(build: Callable[[], M], *names: str) -> M:
-            prefixes = [start + name for name in names for start in ("", "model.")]
-            return load(build, checkpoint, prefix_in(checkpoint, prefixes), device, dtype)
-
-        whole = whole_config(checkpoint)
+        videos = config.video_processor(loader.checkpoint) if watches else images
+        width = model.text_config.hidden_size
+        super().__init__(loader, model.side, model.tile_embeddings, width, images, videos)
+        whole = whole_config(loader.checkpoint)
         self._layers = _feature_layers(whole)
-        self._vision = part(
+        self._vision = loader.load(
             lambda: _truncated_encoder(whole.vision_config, max(self._layers)),
-            "vision_tower.vision_model",
-            "vision_tower",
+            *_either_layout("vision_tower.vision_model", "vision_tower"),
         )
-        self._projector = part(lambda: LlavaMultiModalProjector(whole), "multi_modal_projector")
+        self._projector = loader.load(
+            lambda: LlavaMultiModalProjector(whole), *_either_layout("multi_modal_projector")
+        )
         if isinstance(model, NextVideo):
-            self._pooler = part(lambda: LlavaNextVideoPooler(whole), "vision_resampler")
+            prefixes = _either_layout("vision_resampler")
+            self._pooler = loader.load(lambda: LlavaNextVideoPooler(whole), *prefixes)
         if isinstance(model, Next):
-            name = prefix_in(checkpoint, ("image_newline", "model.image_newline"))
-            self._newline = load_tensor((self.width("image"),), checkpoint, name, device, dtype)
+            self._newline = loader.load_tensor((width,), *_either_layout("image_newline"))
 
     def num_embeddings(self, kind: Kind, shape: tuple[int, ...]) -> int:
         count = super().num_embeddings(kind, shape)
@@ -106,11 +94,10 @@ class LlavaEncoders(TileEncoders):
 
     def _frames(self, features: Tensor) -> Tensor:
         model = self._model
-        embeddings: Tensor
         if isinstance(model, NextVideo):
-            embeddings = self._projector(self._pooler(features))
-            return embeddings
-        embeddings = self._projector(features)
+            pooled: Tensor = self._projector(self._pooler(features))
+            return pooled
+        embeddings: Tensor = self._projector(features)
         if isinstance(model, OneVision):
             side = math.isqrt(model.frame_embeddings)
             return _scaled(embeddings.unflatten(1, (model.patches, -1)), side, side).flatten(1, 2)
@@ -118,6 +105,11 @@ class LlavaEncoders(TileEncoders):
 
     def _with_newlines(self, lines: Tensor) -> Tensor:
         return torch.cat([lines, self._newline.expand(len(lines), 1, -1)], dim=1)
+
+
+def _either_layout(*names: str) -> list[str]:
+    """Each as it is published, and as transformers saves it."""
+    return [start + name for name in names for start in ("", "model.")]
 
 
 def _feature_layers(whole: PreTrainedConfig) -> list[int]:

@@ -13,11 +13,10 @@ from transformers.models.qwen3_vl.modeling_qwen3_vl import (
     Qwen3VLVisionPatchMerger,
 )
 
-from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.normaliser import Normaliser
 from omnipipe.models.common.patches.config import image_processor
 from omnipipe.models.common.patches.encoders import PatchEncoders
-from omnipipe.models.common.weights.loading import load
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.moss_vl import config
 from omnipipe.models.moss_vl.hf_config import Config
 from omnipipe.protocol.prompt import Kind
@@ -26,15 +25,13 @@ VISION = "model.visual"
 
 
 class MossVLEncoders(PatchEncoders):
-    def __init__(
-        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
-    ) -> None:
+    def __init__(self, loader: ModuleLoader) -> None:
+        checkpoint, device, dtype = loader.checkpoint, loader.device, loader.dtype
         vision = Config(**checkpoint.json("config.json")).vision_config
-        trunk = load(lambda: _trunk(vision), checkpoint, VISION, device, dtype)
+        trunk = loader.load(lambda: _trunk(vision), VISION)
         super().__init__(trunk, config.model(checkpoint).vision_config, image_processor(checkpoint))
-        self.merger = load(lambda: _merger(vision), checkpoint, f"{VISION}.merger", device, dtype)
-        own = load(lambda: _separator(vision), checkpoint, "model", device, dtype)
-        self._separator: Tensor = own["separator_token"]
+        self.merger = loader.load(lambda: _merger(vision), f"{VISION}.merger")
+        self._separator = loader.load_tensor((vision.out_hidden_size,), "model.separator_token")
         frames = config.frames(checkpoint)
         self._normalise_frames = Normaliser(frames.image_mean, frames.image_std, device, dtype)
 
@@ -74,7 +71,3 @@ def _merger(vision: Qwen3VLVisionConfig) -> Qwen3VLVisionPatchMerger:
     norms = (nn.LayerNorm(vision.hidden_size, merger.norm.eps) for _ in range(taps))
     merger.norms, merger.norm = nn.ModuleList(norms), nn.Identity()
     return merger
-
-
-def _separator(vision: Qwen3VLVisionConfig) -> nn.ParameterDict:
-    return nn.ParameterDict({"separator_token": torch.empty(vision.out_hidden_size)})

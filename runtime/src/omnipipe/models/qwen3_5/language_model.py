@@ -1,11 +1,11 @@
 """Qwen3.5's text model, for the `transformers` engine. Its cache holds the recurrent state too."""
 
-import torch
 from torch import Tensor
 from transformers import Cache
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.language_model import TextLanguageModel
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.common.weights.stored import StoredWeights
 from omnipipe.models.qwen3_5.encoders import whole_config
 from omnipipe.models.qwen3_vl.config import NAMES, STACKS
@@ -33,7 +33,7 @@ def shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
     stored = (name for name in StoredWeights(checkpoint).headers if name.startswith(NAMES.text))
     if not any(name.endswith(STACKS) for name in stored):
         return needed
-    held = Qwen35LanguageModel(checkpoint, "meta", torch.float32).model
+    held = Qwen35LanguageModel(ModuleLoader(checkpoint)).model
     stacks = {
         n: tuple(p.shape) for n, p in held.named_parameters(*NAMES.text) if n.endswith(STACKS)
     }

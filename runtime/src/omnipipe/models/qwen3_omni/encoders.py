@@ -11,12 +11,11 @@ from transformers.models.qwen3_omni_moe.modeling_qwen3_omni_moe import (
     Qwen3OmniMoeVisionEncoder,
 )
 
-from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.attention import delegate_attention, one_sequence, padded_windows
 from omnipipe.models.common.device import upload
 from omnipipe.models.common.patches.config import image_processor
 from omnipipe.models.common.patches.encoders import PatchEncoders
-from omnipipe.models.common.weights.loading import load
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.qwen3_omni import config
 from omnipipe.protocol.prompt import Kind
 
@@ -25,29 +24,17 @@ AUDIO = "thinker.audio_tower"
 
 
 class Qwen3OmniEncoders(PatchEncoders):
-    def __init__(
-        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
-    ) -> None:
-        thinker = config.thinker(checkpoint)
+    def __init__(self, loader: ModuleLoader) -> None:
+        thinker = config.thinker(loader.checkpoint)
         self._audio_config = thinker.audio_config
         self._hidden_size = thinker.text_config.hidden_size
-        whole = Qwen3OmniMoeThinkerConfig(**checkpoint.json("config.json")["thinker_config"])
-        vision = load(
-            lambda: Qwen3OmniMoeVisionEncoder(whole.vision_config),
-            checkpoint,
-            VISION,
-            device,
-            dtype,
-            whole=True,
+        whole = Qwen3OmniMoeThinkerConfig(**loader.checkpoint.json("config.json")["thinker_config"])
+        vision = loader.load(
+            lambda: Qwen3OmniMoeVisionEncoder(whole.vision_config), VISION, whole=True
         )
-        super().__init__(vision, thinker.vision_config, image_processor(checkpoint))
-        self.audio = load(
-            lambda: Qwen3OmniMoeAudioEncoder(whole.audio_config),
-            checkpoint,
-            AUDIO,
-            device,
-            dtype,
-            whole=True,
+        super().__init__(vision, thinker.vision_config, image_processor(loader.checkpoint))
+        self.audio = loader.load(
+            lambda: Qwen3OmniMoeAudioEncoder(whole.audio_config), AUDIO, whole=True
         )
         delegate_attention(self.audio)
 

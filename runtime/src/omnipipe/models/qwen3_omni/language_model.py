@@ -1,33 +1,25 @@
 """Qwen3-Omni's thinker, for the `transformers` engine."""
 
-import torch
 from transformers import Qwen3OmniMoeThinkerConfig, Qwen3OmniMoeThinkerTextModel
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.deepstack import DeepstackDecoder
 from omnipipe.models.common.language_model import load_head
-from omnipipe.models.common.weights.loading import load
+from omnipipe.models.common.weights.loading import ModuleLoader
 
 TEXT = "thinker.model"
 HEAD = "thinker.lm_head"
 
 
 class Qwen3OmniLanguageModel(DeepstackDecoder):
-    def __init__(
-        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
-    ) -> None:
-        whole = Qwen3OmniMoeThinkerConfig(**checkpoint.json("config.json")["thinker_config"])
-        model = load(
-            lambda: Qwen3OmniMoeThinkerTextModel(whole.text_config),
-            checkpoint,
-            TEXT,
-            device,
-            dtype,
-            whole=True,
+    def __init__(self, loader: ModuleLoader) -> None:
+        whole = Qwen3OmniMoeThinkerConfig(**loader.checkpoint.json("config.json")["thinker_config"])
+        model = loader.load(
+            lambda: Qwen3OmniMoeThinkerTextModel(whole.text_config), TEXT, whole=True
         )
-        super().__init__(model, load_head(model, checkpoint, HEAD, whole.tie_word_embeddings))
+        super().__init__(model, load_head(model, loader, HEAD, whole.tie_word_embeddings))
 
 
 def shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
     """SGLang's Qwen3-MoE never ties its head to the embeddings, so it always needs one."""
-    return Qwen3OmniLanguageModel(checkpoint, "meta", torch.float32).shapes(TEXT, HEAD)
+    return Qwen3OmniLanguageModel(ModuleLoader(checkpoint)).shapes(TEXT, HEAD)

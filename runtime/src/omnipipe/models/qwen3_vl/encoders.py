@@ -1,12 +1,11 @@
 """Qwen3-VL's vision encoder."""
 
-import torch
 from transformers import PreTrainedConfig, Qwen3VLConfig, Qwen3VLMoeConfig, Qwen3VLVisionModel
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.patches.config import image_processor
 from omnipipe.models.common.patches.encoders import PatchEncoders
-from omnipipe.models.common.weights.loading import load
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.qwen3_vl import config
 
 VISION = "model.visual"
@@ -20,17 +19,8 @@ def whole_config(checkpoint: Checkpoint) -> PreTrainedConfig:
 
 
 class Qwen3VLEncoders(PatchEncoders):
-    def __init__(
-        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
-    ) -> None:
-        ours, whole = config.model(checkpoint).vision_config, whole_config(checkpoint)
+    def __init__(self, loader: ModuleLoader) -> None:
+        ours, whole = config.model(loader.checkpoint).vision_config, whole_config(loader.checkpoint)
         # The two architectures have the same encoder.
-        vision = load(
-            lambda: Qwen3VLVisionModel(whole.vision_config),
-            checkpoint,
-            VISION,
-            device,
-            dtype,
-            whole=True,
-        )
-        super().__init__(vision, ours, image_processor(checkpoint))
+        vision = loader.load(lambda: Qwen3VLVisionModel(whole.vision_config), VISION, whole=True)
+        super().__init__(vision, ours, image_processor(loader.checkpoint))

@@ -1,16 +1,12 @@
 """SmolVLM's one encoder. A video's frame is a tile like any other."""
 
-import torch
-from torch import Tensor
 from transformers import SmolVLMConfig
 from transformers.models.smolvlm.modeling_smolvlm import SmolVLMConnector, SmolVLMVisionTransformer
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.models.common.normaliser import Normaliser
 from omnipipe.models.common.tiles.encoders import TileEncoders
-from omnipipe.models.common.weights.loading import load
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.smolvlm import config
-from omnipipe.protocol.prompt import Kind
 
 
 def whole_config(checkpoint: Checkpoint) -> SmolVLMConfig:
@@ -19,35 +15,15 @@ def whole_config(checkpoint: Checkpoint) -> SmolVLMConfig:
 
 
 class SmolVLMEncoders(TileEncoders):
-    def __init__(
-        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
-    ) -> None:
-        model, processor = config.model(checkpoint), config.processor(checkpoint)
-        super().__init__(
-            model.vision_config.image_size,
-            model.tile_embeddings,
-            model.text_config.hidden_size,
-            Normaliser(processor.image_mean, processor.image_std, device, dtype),
-        )
+    def __init__(self, loader: ModuleLoader) -> None:
+        model, processor = config.model(loader.checkpoint), config.processor(loader.checkpoint)
+        side, width = model.vision_config.image_size, model.text_config.hidden_size
+        super().__init__(loader, side, model.tile_embeddings, width, processor)
 
-        whole = whole_config(checkpoint)
-        self._vision = load(
-            lambda: SmolVLMVisionTransformer(whole.vision_config),
-            checkpoint,
-            "model.vision_model",
-            device,
-            dtype,
-            whole=True,
+        whole = whole_config(loader.checkpoint)
+        self._vision = loader.load(
+            lambda: SmolVLMVisionTransformer(whole.vision_config), "model.vision_model", whole=True
         )
-        self._connector = load(
-            lambda: SmolVLMConnector(whole),
-            checkpoint,
-            "model.connector",
-            device,
-            dtype,
-            whole=True,
+        self._projector = loader.load(
+            lambda: SmolVLMConnector(whole), "model.connector", whole=True
         )
-
-    def _encode_tiles(self, kind: Kind, tiles: Tensor) -> Tensor:
-        embeddings: Tensor = self._connector(self._vision(tiles).last_hidden_state)
-        return embeddings

@@ -1,34 +1,55 @@
 """Encoders that give a fixed number of embeddings for each square tile or video frame."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from omnipipe.models.common.configs import Channels
 from omnipipe.models.common.device import DeviceStream
 from omnipipe.models.common.normaliser import Normaliser
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.protocol.prompt import Kind
 
 
-class TileEncoders(ABC):
+class PixelStatistics(Protocol):
+    """The part of a processor's config that says how pixels are normalised."""
+
+    @property
+    def image_mean(self) -> Channels: ...
+    @property
+    def image_std(self) -> Channels: ...
+
+
+class TileEncoders:
+    """A family's subclass loads these two modules, or overrides `_encode_tiles`."""
+
+    _vision: nn.Module
+    _projector: nn.Module
+
     def __init__(
         self,
+        loader: ModuleLoader,
         side: int,
         per_tile: int,
         width: int,
-        normalise: Normaliser,
-        normalise_frames: Normaliser | None = None,
+        images: PixelStatistics,
+        videos: PixelStatistics | None = None,
     ) -> None:
-        self.stream = DeviceStream(normalise.device)
+        self.stream = DeviceStream(loader.device)
         self._tile = (side, side, 3)
         self._per_tile = per_tile
         self._width = width
-        self._normalisers = {"image": normalise, "video": normalise_frames or normalise}
+        self._normalisers = {
+            kind: Normaliser(each.image_mean, each.image_std, loader.device, loader.dtype)
+            for kind, each in (("image", images), ("video", videos or images))
+        }
 
-    @abstractmethod
     def _encode_tiles(self, kind: Kind, tiles: Tensor) -> Tensor:
         """From normalised pixels of (tiles, 3, side, side) to (tiles, embeddings, width)."""
+        embeddings: Tensor = self._projector(self._vision(tiles).last_hidden_state)
+        return embeddings
 
     def width(self, kind: Kind) -> int:
         return self._width

@@ -1,6 +1,7 @@
 """One of transformers' modules, filled from a checkpoint with its own weights and no others."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
@@ -15,52 +16,44 @@ M = TypeVar("M", bound=nn.Module)
 _UNQUANTISED = (torch.float32, torch.bfloat16, torch.float16)
 
 
-def load(
-    build: Callable[[], M],
-    checkpoint: Checkpoint,
-    prefix: str,
-    device: torch.device | str,
-    dtype: torch.dtype,
-    *,
-    whole: bool = False,
-    spare: tuple[str, ...] = (),
-) -> M:
-    """The module that `build` makes, holding the checkpoint's tensors under `prefix`.
+@dataclass(frozen=True)
+class ModuleLoader:
+    """Fills modules from one checkpoint, on one device and in one precision."""
 
-    Each goes from its file straight to the device, so the host never holds the model.
-    Quantised weights are dequantised. On the meta device nothing is read.
+    checkpoint: Checkpoint
+    device: torch.device | str = "meta"
+    """On the meta device nothing is read, and a module has only its shapes."""
+    dtype: torch.dtype = torch.float32
 
-    A tensor inside one of the module's layers that it has no use for is an error. With `whole`, so
-    is any other under `prefix`; without, a checkpoint may have more layers, or a pooling head.
-    The exceptions are the tensors whose names begin as one of `spare` does.
-    """
-    with torch.device("meta"):
-        module = build().eval().requires_grad_(False)
-    if torch.device(device).type != "meta":
-        _allocate(module, device, dtype)
-        stored = StoredWeights(checkpoint, prefix)
-        used = _fill(module, stored, prefix)
-        used |= {name for name in stored.weights if name.startswith(spare)}
-        _check_unused(module, stored, prefix, used, whole=whole)
-    return module
+    def load(
+        self, build: Callable[[], M], *prefixes: str, whole: bool = False, spare: Sequence[str] = ()
+    ) -> M:
+        """The module that `build` makes, with the tensors under the first prefix that has any.
 
+        Each goes from its file straight to the device, so the host never holds the model.
+        Quantised weights are dequantised.
 
-def load_tensor(
-    shape: tuple[int, ...],
-    checkpoint: Checkpoint,
-    name: str,
-    device: torch.device | str,
-    dtype: torch.dtype,
-) -> Tensor:
-    """A parameter that belongs to the whole model, and so to none of the modules loaded."""
-    prefix, _, last = name.rpartition(".")
-
-    def holder() -> nn.Module:
-        module = nn.Module()
-        module.register_parameter(last, nn.Parameter(torch.empty(shape)))
+        A tensor inside one of the module's layers that it has no use for is an error. With `whole`,
+        so is any other under the prefix; without, a checkpoint may have more layers, or a pooling
+        head. The exceptions are the tensors of the submodules that `spare` names.
+        """
+        prefix = prefix_in(self.checkpoint, prefixes)
+        with torch.device("meta"):
+            module = build().eval().requires_grad_(False)
+        if torch.device(self.device).type != "meta":
+            _allocate(module, self.device, self.dtype)
+            stored = StoredWeights(self.checkpoint, prefix)
+            used = _fill(module, stored, prefix)
+            spared = tuple(f"{prefix}.{name}." for name in spare)
+            used |= {name for name in stored.weights if name.startswith(spared)}
+            _check_unused(module, stored, prefix, used, whole=whole)
         return module
 
-    return load(holder, checkpoint, prefix, device, dtype).get_parameter(last)
+    def load_tensor(self, shape: tuple[int, ...], *names: str) -> Tensor:
+        """A parameter that belongs to the whole model, and so to none of the modules loaded."""
+        prefix, _, last = prefix_in(self.checkpoint, names).rpartition(".")
+        holder = self.load(lambda: nn.ParameterDict({last: torch.empty(shape)}), prefix)
+        return holder.get_parameter(last)
 
 
 def prefix_in(checkpoint: Checkpoint, prefixes: Sequence[str]) -> str:

@@ -5,7 +5,7 @@ decoder's and the code predictor's, and the vocoder has a third. Only prefill ru
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,11 +20,10 @@ from transformers import (
     Qwen3OmniMoeTalkerForConditionalGeneration,
 )
 
-from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.attention import Attend, delegate_attention
 from omnipipe.models.common.device import DeviceStream, upload
 from omnipipe.models.common.qwen_tokenizer import read_tokenizer
-from omnipipe.models.common.weights.loading import load
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.interfaces import Frame
 from omnipipe.models.qwen3_omni.config import dimensions
 from omnipipe.models.qwen3_omni.language_model import TEXT
@@ -70,9 +69,8 @@ class Qwen3OmniUtterance:
 class Qwen3OmniTalker:
     sample_rate = 24_000
 
-    def __init__(
-        self, checkpoint: Checkpoint, device: torch.device | str, dtype: torch.dtype
-    ) -> None:
+    def __init__(self, loader: ModuleLoader) -> None:
+        self._checkpoint = checkpoint = loader.checkpoint
         self._config = whole = Qwen3OmniMoeConfig(**checkpoint.json("config.json"))
         config, text = whole.talker_config, whole.thinker_config.text_config
         if (layer := config.accept_hidden_layer) != dimensions(checkpoint).hidden_layer:
@@ -81,17 +79,12 @@ class Qwen3OmniTalker:
                 f"the talker's accept_hidden_layer in config.json is {layer}, which is not between "
                 f"two of the thinker's {text.num_hidden_layers} layers",
             )
-        self._checkpoint = checkpoint
-        self._words = load(
-            lambda: nn.Embedding(text.vocab_size, text.hidden_size),
-            checkpoint,
-            f"{TEXT}.embed_tokens",
-            "cpu",
-            dtype,
+        self._words = replace(loader, device="cpu").load(
+            lambda: nn.Embedding(text.vocab_size, text.hidden_size), f"{TEXT}.embed_tokens"
         )
 
         def part(prefix: str, build: Any, part_config: Any) -> Any:
-            module = load(lambda: build(part_config), checkpoint, prefix, device, dtype, whole=True)
+            module = loader.load(lambda: build(part_config), prefix, whole=True)
             fuse_norms(module)
             return module
 
@@ -99,7 +92,7 @@ class Qwen3OmniTalker:
         self._code2wav = part("code2wav", Qwen3OmniMoeCode2Wav, whole.code2wav_config)
         delegate_attention(self._talker.model)
         use_recordable_experts(self._talker.model)
-        self._stream = DeviceStream(device, urgent=True)
+        self._stream = DeviceStream(loader.device, urgent=True)
         self._speakers = {name.lower(): code for name, code in (config.speaker_id or {}).items()}
         self._free_slots = list(range(1, graphs.NUM_SLOTS))
         self.voices = sorted(self._speakers)

@@ -10,6 +10,7 @@ from functools import partial
 import torch
 
 from omnipipe.models.common.weights import inventory
+from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.protocol.exchange import End, Started
 from omnipipe.protocol.prompt import Prompt, Sampling
 from omnipipe.thinker.engines.arguments import EngineArgumentParser
@@ -58,7 +59,7 @@ class TransformersEngine:
         self._hardware = hardware = config.hardware
         load_model = config.family.torch_parts().language_model
         assert load_model  # `check_engine` has refused a family that has none
-        self._model = load_model(config.checkpoint, hardware.device, hardware.dtype)
+        self._model = load_model(ModuleLoader(config.checkpoint, hardware.device, hardware.dtype))
         inventory.check_prefixes(config.checkpoint, config.family.tensor_prefixes)
         self._hidden_layer = config.dimensions.hidden_layer
         tokenizer = tokenizer_of(config.checkpoint, config.family.read_tokenizer)
