@@ -1,4 +1,4 @@
-"""Qwen3's multimodal decoders for the `transformers` engine: M-RoPE and deepstack."""
+"""Qwen3's multimodal decoders for the `transformers` engine: M-RoPE, and any deepstack."""
 
 import torch
 from torch import Tensor
@@ -12,16 +12,8 @@ class DeepstackDecoder(TransformersDecoder):
         self, embeddings: Tensor, positions: Tensor, deepstack: Tensor | None, cache: Cache
     ) -> Tensor:
         tokens, width = embeddings.shape
-        everywhere = layers = None
+        given: dict[str, object] = {}
         if deepstack is not None:
-            everywhere = torch.ones(1, tokens, dtype=torch.bool, device=embeddings.device)
-            layers = deepstack.split(width, dim=1)
-        hidden: Tensor = self.model(
-            inputs_embeds=embeddings[None],
-            position_ids=positions[:, None],
-            past_key_values=cache,
-            use_cache=True,
-            visual_pos_masks=everywhere,
-            deepstack_visual_embeds=layers,
-        ).last_hidden_state
-        return hidden
+            given["visual_pos_masks"] = embeddings.new_ones(1, tokens, dtype=torch.bool)
+            given["deepstack_visual_embeds"] = deepstack.split(width, dim=1)
+        return self._run(embeddings, positions[:, None], cache, **given)

@@ -60,13 +60,36 @@ class TransformersDecoder:
     def _hidden(
         self, embeddings: Tensor, positions: Tensor, deepstack: Tensor | None, cache: Cache
     ) -> Tensor:
+        return self._run(embeddings, positions[:1].long(), cache)
+
+    def _run(
+        self, embeddings: Tensor, position_ids: Tensor, cache: Cache, **more: object
+    ) -> Tensor:
         hidden: Tensor = self.model(
             inputs_embeds=embeddings[None],
-            position_ids=positions[:1].long(),
+            position_ids=position_ids,
             past_key_values=cache,
             use_cache=True,
+            **more,
         ).last_hidden_state
         return hidden
+
+
+class BidirectionalDecoder(TransformersDecoder):
+    """For models in which an image's tokens attend to all of that image."""
+
+    create_masks: ClassVar[Callable[..., object]]
+    """The model's `create_masks_for_vision_model` in transformers."""
+
+    @torch.inference_mode()
+    def forward_span(self, embeddings: Tensor, positions: Tensor, cache: Cache) -> Tensor:
+        past, position_ids = cache.get_seq_length(), positions[:1].long()
+        # transformers numbers the images, and gives -1 to every token outside one.
+        images = nn.functional.pad(torch.zeros_like(position_ids), (past, 0), value=-1)
+        masks = self.create_masks(
+            self.model.config, embeddings[None], None, cache, position_ids, images
+        )
+        return self._logits(self._run(embeddings, position_ids, cache, attention_mask=masks)[0, -1])
 
 
 class TextLanguageModel(TransformersDecoder, ABC):

@@ -1,12 +1,12 @@
 """Gemma 4's decoder, for the `transformers` engine; and the tensors that SGLang must find."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import Cache, PreTrainedConfig
 from transformers.models.gemma4.modeling_gemma4 import create_masks_for_vision_model
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.models.common.language_model import TextLanguageModel
+from omnipipe.models.common.language_model import BidirectionalDecoder, TextLanguageModel
 from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.common.weights.stored import StoredWeights
 from omnipipe.models.gemma4 import config
@@ -44,35 +44,17 @@ class Gemma4LanguageModel(TextLanguageModel):
         self, embeddings: Tensor, positions: Tensor, deepstack: Tensor | None, cache: Cache
     ) -> Tensor:
         given = {} if deepstack is None else {"per_layer_inputs": deepstack[None]}
-        return self._run(embeddings, positions, cache, **given)
-
-    def _run(self, embeddings: Tensor, positions: Tensor, cache: Cache, **more: object) -> Tensor:
-        hidden: Tensor = self.model(
-            inputs_embeds=embeddings[None],
-            position_ids=positions[:1].long(),
-            past_key_values=cache,
-            use_cache=True,
-            **more,
-        ).last_hidden_state
-        return hidden
+        return self._run(embeddings, positions[:1].long(), cache, **given)
 
     def _logits(self, hidden: Tensor) -> Tensor:
         logits, cap = super()._logits(hidden), self.model.config.final_logit_softcapping
         return torch.tanh(logits / cap) * cap if cap else logits
 
 
-class BidirectionalLanguageModel(Gemma4LanguageModel):
+class BidirectionalLanguageModel(BidirectionalDecoder, Gemma4LanguageModel):
     """The larger sizes. In their sliding layers, an image's tokens attend to all of that image."""
 
-    @torch.inference_mode()
-    def forward_span(self, embeddings: Tensor, positions: Tensor, cache: Cache) -> Tensor:
-        past, position_ids = cache.get_seq_length(), positions[:1].long()
-        # transformers numbers the images, and gives -1 to every token outside one.
-        images = nn.functional.pad(torch.zeros_like(position_ids), (past, 0), value=-1)
-        masks = create_masks_for_vision_model(
-            self.model.config, embeddings[None], None, cache, position_ids, images
-        )
-        return self._logits(self._run(embeddings, positions, cache, attention_mask=masks)[0, -1])
+    create_masks = staticmethod(create_masks_for_vision_model)
 
 
 def language_model(loader: ModuleLoader) -> Gemma4LanguageModel:
