@@ -37,7 +37,7 @@ def edited(tmp_path, name, **changes):
 def test_embeddings_are_the_processors_at_any_size(name):
     folder, draw = tiny.checkpoint(name), random.Random(8)
     processor = transformers.AutoProcessor.from_pretrained(folder)
-    processing = family_of(at(folder)).processor_class()(at(folder), 32768)
+    processing = family_of(at(folder)).processor(at(folder), 32768)
     side, skipped = (384, 0) if name == "llava_onevision" else (336, 1)
     sizes = [
         (round(2 ** draw.uniform(0, 13)), round(2 ** draw.uniform(0, 13))) for _ in range(1500)
@@ -142,7 +142,7 @@ def test_what_a_config_leaves_out_is_transformers_default(tmp_path, name, text):
     window = getattr(theirs, "sliding_window", None)
     assert ours.context_length == (window or theirs.max_position_embeddings)
     assert (ours.vocab_size, ours.hidden_size) == (theirs.vocab_size, theirs.hidden_size)
-    size = next(family.processor_class()(checkpoint, 4096).sizes(attach(PHOTO, "low")))
+    size = next(family.processor(checkpoint, 4096).sizes(attach(PHOTO, "low")))
     (encoder_input,), vision = size.write().inputs, whole.vision_config
     assert encoder_input.token_id == whole.image_token_index
     assert size.num_embeddings == (vision.image_size // vision.patch_size) ** 2 + (name != "llava")

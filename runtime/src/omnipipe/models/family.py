@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from omnipipe.models.common.weights.loading import ModuleLoader
     from omnipipe.models.interfaces import Encoders, LanguageModel, Talker
 
-ProcessorClass = Callable[[Checkpoint, int], MediaProcessor]
-"""Takes a checkpoint and the context length."""
 SGLangModelClass: TypeAlias = "type[SGLangModel]"
 
 
@@ -38,14 +36,15 @@ class TorchParts:
 
 @dataclass(frozen=True)
 class Family:
-    """Three parts are behind functions, since importing them needs one tier's libraries."""
+    """Two parts are behind functions, since importing them needs a thinker's libraries."""
 
     name: str
     model_types: tuple[str, ...]
     """The values of `model_type` in its checkpoints' config.json."""
     dimensions: Callable[[Checkpoint], Dimensions]
     footprint: Callable[[Checkpoint], Footprint]
-    processor_class: Callable[[], ProcessorClass]
+    processor: Callable[[Checkpoint, int], MediaProcessor]
+    """Takes a checkpoint and the context length."""
     torch_parts: Callable[[], TorchParts]
     sglang_model_class: Callable[[], SGLangModelClass]
     tensor_prefixes: tuple[str, ...]

@@ -58,7 +58,7 @@ def planner_for(checkpoint: Checkpoint, context_length: int | None = None) -> Pl
     family = family_of(checkpoint)
     dimensions = family.dimensions(checkpoint)
     context_length = dimensions.context(context_length)
-    processor = family.processor_class()(checkpoint, context_length)
+    processor = family.processor(checkpoint, context_length)
     if processor.capabilities.syntax is None:
         # Fine-tunes of any family adopt Qwen's calls. The chat template decides whether this has.
         processor.capabilities = replace(processor.capabilities, syntax=QwenSyntax())

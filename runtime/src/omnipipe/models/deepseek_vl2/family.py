@@ -1,14 +1,9 @@
-"""The family's parts. Each tier imports only those that it runs."""
+"""The family's parts. Those that need torch are imported only when a thinker asks."""
 
 from omnipipe.models.deepseek_vl2 import config
 from omnipipe.models.deepseek_vl2.footprint import footprint
-from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
-
-
-def _processor() -> ProcessorClass:
-    from omnipipe.models.deepseek_vl2.processor import DeepseekVL2Processor
-
-    return DeepseekVL2Processor
+from omnipipe.models.deepseek_vl2.processor import DeepseekVL2Processor
+from omnipipe.models.family import Family, SGLangModelClass, TorchParts
 
 
 def _torch_parts() -> TorchParts:
@@ -28,7 +23,7 @@ FAMILY = Family(
     ("deepseek_vl_v2",),
     config.dimensions,
     footprint,
-    _processor,
+    DeepseekVL2Processor,
     _torch_parts,
     _sglang_model,
     tensor_prefixes=(

@@ -1,23 +1,17 @@
-"""The family's parts. Each tier imports only those that it runs."""
+"""The family's parts. Those that need torch are imported only when a thinker asks."""
 
 from omnipipe.models.common.weights.naming import LLAVA_STYLE_PREFIXES
-from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
+from omnipipe.models.family import Family, SGLangModelClass, TorchParts
 from omnipipe.models.gemma3 import config
 from omnipipe.models.gemma3.footprint import footprint
-
-
-def _processor() -> ProcessorClass:
-    from omnipipe.models.gemma3.processor import Gemma3Processor
-
-    return Gemma3Processor
+from omnipipe.models.gemma3.processor import Gemma3Processor
 
 
 def _torch_parts() -> TorchParts:
-    from omnipipe.models.gemma3 import encoders, language_model
+    from omnipipe.models.gemma3.encoders import Gemma3Encoders
+    from omnipipe.models.gemma3.language_model import Gemma3LanguageModel
 
-    return TorchParts(
-        encoders.Gemma3Encoders, language_model.shapes, language_model.Gemma3LanguageModel
-    )
+    return TorchParts(Gemma3Encoders, Gemma3LanguageModel.needed, Gemma3LanguageModel)
 
 
 def _sglang_model() -> SGLangModelClass:
@@ -31,7 +25,7 @@ FAMILY = Family(
     ("gemma3",),
     config.dimensions,
     footprint,
-    _processor,
+    Gemma3Processor,
     _torch_parts,
     _sglang_model,
     tensor_prefixes=LLAVA_STYLE_PREFIXES,

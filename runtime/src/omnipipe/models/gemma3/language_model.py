@@ -11,6 +11,3 @@ class Gemma3LanguageModel(BidirectionalDecoder, TextLanguageModel):
     names = LLAVA_STYLE
     configure = staticmethod(whole_config)
     create_masks = staticmethod(create_masks_for_vision_model)
-
-
-shapes = Gemma3LanguageModel.needed

@@ -1,19 +1,14 @@
-"""The family's parts. Each tier imports only those that it runs."""
+"""The family's parts. Those that need torch are imported only when a thinker asks."""
 
-from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
+from omnipipe.models.family import Family, SGLangModelClass, TorchParts
 from omnipipe.models.gemma4 import config
 from omnipipe.models.gemma4.footprint import footprint
+from omnipipe.models.gemma4.processor import Gemma4Processor
 
 _PARTS = (
     *("language_model", "vision_tower", "vision_embedder", "embed_vision"),
     *("audio_tower", "embed_audio"),
 )
-
-
-def _processor() -> ProcessorClass:
-    from omnipipe.models.gemma4.processor import Gemma4Processor
-
-    return Gemma4Processor
 
 
 def _torch_parts() -> TorchParts:
@@ -33,7 +28,7 @@ FAMILY = Family(
     ("gemma4", "gemma4_unified"),
     config.dimensions,
     footprint,
-    _processor,
+    Gemma4Processor,
     _torch_parts,
     _sglang_model,
     tensor_prefixes=("lm_head", *(f"model.{part}" for part in _PARTS)),

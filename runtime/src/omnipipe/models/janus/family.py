@@ -1,22 +1,16 @@
-"""The family's parts. Each tier imports only those that it runs."""
+"""The family's parts. Those that need torch are imported only when a thinker asks."""
 
-from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
+from omnipipe.models.family import Family, SGLangModelClass, TorchParts
 from omnipipe.models.janus import config
 from omnipipe.models.janus.footprint import footprint
-
-
-def _processor() -> ProcessorClass:
-    from omnipipe.models.janus.processor import JanusProcessor
-
-    return JanusProcessor
+from omnipipe.models.janus.processor import JanusProcessor
 
 
 def _torch_parts() -> TorchParts:
-    from omnipipe.models.janus import encoders, language_model
+    from omnipipe.models.janus.encoders import JanusEncoders
+    from omnipipe.models.janus.language_model import JanusLanguageModel
 
-    return TorchParts(
-        encoders.JanusEncoders, language_model.shapes, language_model.JanusLanguageModel
-    )
+    return TorchParts(JanusEncoders, JanusLanguageModel.needed, JanusLanguageModel)
 
 
 def _sglang_model() -> SGLangModelClass:
@@ -30,7 +24,7 @@ FAMILY = Family(
     ("janus",),
     config.dimensions,
     footprint,
-    _processor,
+    JanusProcessor,
     _torch_parts,
     _sglang_model,
     tensor_prefixes=(

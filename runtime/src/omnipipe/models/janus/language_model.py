@@ -8,6 +8,3 @@ from omnipipe.models.janus.encoders import whole_config
 class JanusLanguageModel(TextLanguageModel):
     names = NAMES
     configure = staticmethod(whole_config)
-
-
-shapes = JanusLanguageModel.needed

@@ -1,24 +1,18 @@
-"""The family's parts. Each tier imports only those that it runs."""
+"""The family's parts. Those that need torch are imported only when a thinker asks."""
 
 from omnipipe.models.common.weights.naming import LLAVA_STYLE_PREFIXES
-from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
+from omnipipe.models.family import Family, SGLangModelClass, TorchParts
 from omnipipe.models.llava import config
 from omnipipe.models.llava.footprint import footprint
+from omnipipe.models.llava.processor import LlavaProcessor
 from omnipipe.models.llava.tokenizer import read_tokenizer
 
 
-def _processor() -> ProcessorClass:
-    from omnipipe.models.llava.processor import LlavaProcessor
-
-    return LlavaProcessor
-
-
 def _torch_parts() -> TorchParts:
-    from omnipipe.models.llava import encoders, language_model
+    from omnipipe.models.llava.encoders import LlavaEncoders
+    from omnipipe.models.llava.language_model import LlavaLanguageModel
 
-    return TorchParts(
-        encoders.LlavaEncoders, language_model.shapes, language_model.LlavaLanguageModel
-    )
+    return TorchParts(LlavaEncoders, LlavaLanguageModel.needed, LlavaLanguageModel)
 
 
 def _sglang_model() -> SGLangModelClass:
@@ -32,7 +26,7 @@ FAMILY = Family(
     ("llava", "llava_next", "llava_onevision", "llava_next_video"),
     config.dimensions,
     footprint,
-    _processor,
+    LlavaProcessor,
     _torch_parts,
     _sglang_model,
     tensor_prefixes=LLAVA_STYLE_PREFIXES,

@@ -8,6 +8,3 @@ from omnipipe.models.llava.encoders import whole_config
 class LlavaLanguageModel(TextLanguageModel):
     names = LLAVA_STYLE
     configure = staticmethod(whole_config)
-
-
-shapes = LlavaLanguageModel.needed

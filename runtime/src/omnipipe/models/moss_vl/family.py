@@ -1,15 +1,10 @@
-"""The family's parts. Each tier imports only those that it runs."""
+"""The family's parts. Those that need torch are imported only when a thinker asks."""
 
 from omnipipe.models.common.qwen_tokenizer import read_tokenizer
-from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
+from omnipipe.models.family import Family, SGLangModelClass, TorchParts
 from omnipipe.models.moss_vl import config
 from omnipipe.models.moss_vl.footprint import footprint
-
-
-def _processor() -> ProcessorClass:
-    from omnipipe.models.moss_vl.processor import MossVLProcessor
-
-    return MossVLProcessor
+from omnipipe.models.moss_vl.processor import MossVLProcessor
 
 
 def _torch_parts() -> TorchParts:
@@ -31,7 +26,7 @@ FAMILY = Family(
     ("moss_vl",),
     config.dimensions,
     footprint,
-    _processor,
+    MossVLProcessor,
     _torch_parts,
     _sglang_model,
     tensor_prefixes=("model.language_model", "lm_head", "model.visual", "model.separator_token"),

@@ -1,14 +1,9 @@
-"""The family's parts. Each tier imports only those that it runs."""
+"""The family's parts. Those that need torch are imported only when a thinker asks."""
 
-from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
+from omnipipe.models.family import Family, SGLangModelClass, TorchParts
 from omnipipe.models.qwen3_5 import config
 from omnipipe.models.qwen3_5.footprint import footprint
-
-
-def _processor() -> ProcessorClass:
-    from omnipipe.models.qwen3_5.processor import Qwen35Processor
-
-    return Qwen35Processor
+from omnipipe.models.qwen3_5.processor import Qwen35Processor
 
 
 def _torch_parts() -> TorchParts:
@@ -30,7 +25,7 @@ FAMILY = Family(
     (config.DENSE, config.MOE),
     config.dimensions,
     footprint,
-    _processor,
+    Qwen35Processor,
     _torch_parts,
     _sglang_model,
     tensor_prefixes=("model.language_model", "lm_head", "model.visual"),

@@ -1,15 +1,10 @@
-"""The family's parts. Each tier imports only those that it runs."""
+"""The family's parts. Those that need torch are imported only when a thinker asks."""
 
 from omnipipe.models.common.qwen_tokenizer import read_tokenizer
-from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
+from omnipipe.models.family import Family, SGLangModelClass, TorchParts
 from omnipipe.models.qwen3_omni import config
 from omnipipe.models.qwen3_omni.footprint import footprint
-
-
-def _processor() -> ProcessorClass:
-    from omnipipe.models.qwen3_omni.processor import Qwen3OmniProcessor
-
-    return Qwen3OmniProcessor
+from omnipipe.models.qwen3_omni.processor import Qwen3OmniProcessor
 
 
 def _torch_parts() -> TorchParts:
@@ -35,7 +30,7 @@ FAMILY = Family(
     ("qwen3_omni_moe",),
     config.dimensions,
     footprint,
-    _processor,
+    Qwen3OmniProcessor,
     _torch_parts,
     _sglang_model,
     tensor_prefixes=(

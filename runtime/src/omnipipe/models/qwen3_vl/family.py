@@ -1,15 +1,10 @@
-"""The family's parts. Each tier imports only those that it runs."""
+"""The family's parts. Those that need torch are imported only when a thinker asks."""
 
 from omnipipe.models.common.qwen_tokenizer import read_tokenizer
-from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
+from omnipipe.models.family import Family, SGLangModelClass, TorchParts
 from omnipipe.models.qwen3_vl import config
 from omnipipe.models.qwen3_vl.footprint import footprint
-
-
-def _processor() -> ProcessorClass:
-    from omnipipe.models.qwen3_vl.processor import Qwen3VLProcessor
-
-    return Qwen3VLProcessor
+from omnipipe.models.qwen3_vl.processor import Qwen3VLProcessor
 
 
 def _torch_parts() -> TorchParts:
@@ -31,7 +26,7 @@ FAMILY = Family(
     ("qwen3_vl", "qwen3_vl_moe"),
     config.dimensions,
     footprint,
-    _processor,
+    Qwen3VLProcessor,
     _torch_parts,
     _sglang_model,
     tensor_prefixes=("model.language_model", "lm_head", "model.visual"),

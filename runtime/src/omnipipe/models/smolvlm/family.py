@@ -1,22 +1,24 @@
-"""The family's parts. Each tier imports only those that it runs."""
+"""The family's parts. Those that need torch are imported only when a thinker asks."""
 
-from omnipipe.models.family import Family, ProcessorClass, SGLangModelClass, TorchParts
+from omnipipe.checkpoint import Checkpoint
+from omnipipe.models.family import Family, SGLangModelClass, TorchParts
 from omnipipe.models.smolvlm import config
 from omnipipe.models.smolvlm.footprint import footprint
+from omnipipe.prompt.replacement import MediaProcessor
 
 
-def _processor() -> ProcessorClass:
+def _processor(checkpoint: Checkpoint, context_length: int) -> MediaProcessor:
+    """It needs num2words, which a thinker lacks."""
     from omnipipe.models.smolvlm.processor import SmolVLMProcessor
 
-    return SmolVLMProcessor
+    return SmolVLMProcessor(checkpoint, context_length)
 
 
 def _torch_parts() -> TorchParts:
-    from omnipipe.models.smolvlm import encoders, language_model
+    from omnipipe.models.smolvlm.encoders import SmolVLMEncoders
+    from omnipipe.models.smolvlm.language_model import SmolVLMLanguageModel
 
-    return TorchParts(
-        encoders.SmolVLMEncoders, language_model.shapes, language_model.SmolVLMLanguageModel
-    )
+    return TorchParts(SmolVLMEncoders, SmolVLMLanguageModel.needed, SmolVLMLanguageModel)
 
 
 def _sglang_model() -> SGLangModelClass:

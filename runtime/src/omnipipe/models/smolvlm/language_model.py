@@ -8,6 +8,3 @@ from omnipipe.models.smolvlm.encoders import whole_config
 class SmolVLMLanguageModel(TextLanguageModel):
     names = NAMES
     configure = staticmethod(whole_config)
-
-
-shapes = SmolVLMLanguageModel.needed
