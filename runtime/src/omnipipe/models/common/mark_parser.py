@@ -1,5 +1,6 @@
 """The part of an output parser that is the same for all syntaxes whose marks begin with `<`."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import ClassVar
@@ -17,6 +18,8 @@ class MarkParser(ABC):
     end_think: ClassVar[str]
     call: ClassVar[str]
     end_call: ClassVar[str]
+    head: ClassVar[re.Pattern[str]]
+    """A call up to its arguments. Its one group is the tool's name."""
     call_ends_reasoning: ClassVar[bool] = False
     """Whether the model may begin a call without ending its reasoning."""
     strays: ClassVar[str] = " \t\r\n"
@@ -68,9 +71,29 @@ class MarkParser(ABC):
         parsed.text += self._take_until(self.call)
         return self._find_call()
 
-    @abstractmethod
     def _call(self, parsed: ParsedText) -> bool:
         """The state in which the held text is a call, from the line breaks before its mark."""
+        if head := self.head.match(self._held):
+            self._held = self._held[head.end() :]
+            self._open_call(parsed, head[1])
+            return True
+        text, found, rest = self._held.partition(self.end_call)
+        if not found and not self._last:
+            return False
+        if call := self._unusual_call(text.partition(self.call)[2]):
+            self._begin_call(parsed, *call)
+            return self._end_call(rest)
+        parsed.text += text + found
+        self._held, self._state = rest, self._content
+        return True
+
+    @abstractmethod
+    def _open_call(self, parsed: ParsedText, name: str) -> None:
+        """Begins a call whose head has been read, and enters a state that reads its arguments."""
+
+    def _unusual_call(self, text: str) -> tuple[str, str] | None:
+        """The name and arguments of a whole call that lacks the usual head, if it is one."""
+        return None
 
     def _closing(self, _: ParsedText) -> bool:
         self._held = self._held.lstrip(self.strays)

@@ -24,10 +24,6 @@ from omnipipe.protocol.prompt import CallBody, CallsOrJson
 THINK, END_THINK = "<think>", "</think>"
 CALL, END_CALL = "<tool_call>", "</tool_call>"
 
-_HEAD = re.compile(
-    rf'\n*+{CALL}\s*+\{{\s*+"name"\s*+:\s*+"([^"\\<]++)"\s*+,\s*+"arguments"\s*+:\s*+(?=\{{)'
-)
-
 
 class QwenSyntax:
     def parser(
@@ -69,6 +65,9 @@ class QwenSyntax:
 
 class QwenParser(MarkParser):
     think, end_think, call, end_call = THINK, END_THINK, CALL, END_CALL
+    head = re.compile(
+        rf'\n*+{CALL}\s*+\{{\s*+"name"\s*+:\s*+"([^"\\<]++)"\s*+,\s*+"arguments"\s*+:\s*+(?=\{{)'
+    )
     strays = "} \t\r\n"
     _depth = 0
     _quoted = _escaped = False
@@ -77,21 +76,21 @@ class QwenParser(MarkParser):
     def in_arguments(self) -> bool:
         return self._state == self._arguments
 
-    def _call(self, parsed: ParsedText) -> bool:
-        if head := _HEAD.match(self._held):
-            self._begin_call(parsed, head[1], "")
-            self._depth = 0
-            self._held, self._state = self._held[head.end() :], self._arguments
-            return True
-        text, found, rest = self._held.partition(END_CALL)
-        if not found and not self._last:
-            return False
-        if call := _unusual_call(text.partition(CALL)[2]):
-            self._begin_call(parsed, *call)
-            return self._end_call(rest)
-        parsed.text += text + found
-        self._held, self._state = rest, self._content
-        return True
+    def _open_call(self, parsed: ParsedText, name: str) -> None:
+        self._begin_call(parsed, name, "")
+        self._depth, self._state = 0, self._arguments
+
+    def _unusual_call(self, text: str) -> tuple[str, str] | None:
+        """A call whose fields come in another order, or whose arguments are absent or a string."""
+        try:
+            call = json.loads(text)
+            name, arguments = call.pop("name"), call.pop("arguments", {})
+            if not isinstance(arguments, str):
+                arguments = json.dumps(arguments, ensure_ascii=False)
+            (name + arguments).encode()  # an escape can spell half of a surrogate pair
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            return None
+        return (name, arguments) if name and not call else None
 
     def _arguments(self, parsed: ParsedText) -> bool:
         end = self._end_of_arguments()
@@ -127,16 +126,3 @@ def _moved(value: object, home: str) -> object:
     if isinstance(target := value.get("$ref"), str) and target.partition("/")[0] == "#":
         moved["$ref"] = home + target[1:]
     return moved
-
-
-def _unusual_call(text: str) -> tuple[str, str] | None:
-    """A call whose fields come in another order, or whose arguments are absent or a string."""
-    try:
-        call = json.loads(text)
-        name, arguments = call.pop("name"), call.pop("arguments", {})
-        if not isinstance(arguments, str):
-            arguments = json.dumps(arguments, ensure_ascii=False)
-        (name + arguments).encode()  # an escape can spell half of a surrogate pair
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return None
-    return (name, arguments) if name and not call else None

@@ -5,21 +5,14 @@ object's keys in the template's alphabetical order. Any other part of a schema i
 JSON Schema compiler, so that part is written as JSON, which for a number is no different.
 """
 
-import json
 import re
-from functools import partial
 from types import NoneType
 from typing import Any
 
-from omnipipe.models.common.tool_schemas import Schema, referred_to, self_contained
+from omnipipe.models.common.call_grammar import CallGrammar, as_json
+from omnipipe.models.common.tool_schemas import Schema, referred_to
 from omnipipe.models.gemma4.arguments import END_CALL, QUOTE
-from omnipipe.prompt.syntax import ToolSchemas
-from omnipipe.protocol.errors import RequestError
-from omnipipe.protocol.prompt import CallBody
-from omnipipe.protocol.units import MiB
 
-_MOST_CHARACTERS = 1 * MiB
-"""Each part in JSON has a copy of the definitions that it uses, so these could multiply."""
 _DEEPEST = 24
 _NOTES = frozenset(
     {
@@ -32,33 +25,25 @@ _SPELT_MARK = re.compile(f"{re.escape(QUOTE)}|{re.escape(END_CALL)}")
 # Ordinary tokens could spell a mark, which the parser would take for the string's end.
 _TEXT = f"TEXT: /(?s:.+)/ & ~/(?s:.*)({_SPELT_MARK.pattern})(?s:.*)/"
 
-_json = partial(json.dumps, ensure_ascii=False)
 
+class Gemma4Grammar(CallGrammar):
+    """From `call:` to the brace that ends the arguments.
 
-def call_body(tools: ToolSchemas) -> CallBody:
-    """From `call:` to the brace that ends the arguments."""
-    writer, calls = _Writer(), []
-    for name, root in tools.items():
-        try:
-            calls.append(f"{_json(f'call:{name}')} {writer.arguments(root)}")
-        except ValueError as error:
-            message = f"this model cannot be held to the parameters of {name!r}: {error}"
-            raise RequestError(message, "unsupported_parameter", param="tools") from None
-    rules = (f"body: {' | '.join(calls)}", *writer.rules, _TEXT)
-    return CallBody("\n".join(rules), tuple(writer.schemas))
+    Its methods return the name of a rule, or None for a schema that has to be in JSON.
+    """
 
-
-class _Writer:
-    """Its methods return the name of a rule, or None for a schema that has to be in JSON."""
+    terminals = _TEXT
 
     def __init__(self) -> None:
-        self.rules: list[str] = []
-        self.schemas: dict[str, int] = {}
-        self._names = self._characters = 0
+        super().__init__()
+        self._names = 0
         self._root: Schema = {}
         self._references: dict[str, str] = {}
 
-    def arguments(self, root: Schema) -> str:
+    def _call(self, tool: str, root: Schema) -> str:
+        return f"{as_json(f'call:{tool}')} {self._arguments(root)}"
+
+    def _arguments(self, root: Schema) -> str:
         self._root, self._references = root, {}
         # Pydantic refers to a recursive model, and says no more than that it is an object.
         match referred_to(root.get("$ref"), root):
@@ -73,8 +58,7 @@ class _Writer:
                 return own
         if schema is False:
             raise ValueError("they require a value that nothing fits")
-        self._count(text := _json(self_contained(schema, self._root)))
-        return f"json_{self.schemas.setdefault(text, len(self.schemas))}"
+        return self._in_json(schema, self._root)
 
     def _own(self, rules: dict[str, Any], depth: int) -> str | None:
         match rules:
@@ -113,7 +97,10 @@ class _Writer:
         if any(isinstance(option, str) and _SPELT_MARK.search(option) for option in options):
             return None
         return self._either(
-            ['"null"' if o is None else f"{QUOTE} {_json(o) if o else ''} {QUOTE}" for o in options]
+            [
+                '"null"' if o is None else f"{QUOTE} {as_json(o) if o else ''} {QUOTE}"
+                for o in options
+            ]
         )
 
     def _string(self, rest: Schema) -> str | None:
@@ -151,7 +138,7 @@ class _Writer:
         for key in sorted(properties, key=str.lower, reverse=True):
             if properties[key] is False and key not in needed:
                 continue
-            spelling = _json(f"{key if _BARE_KEY.fullmatch(key) else _json(key)}:")
+            spelling = as_json(f"{key if _BARE_KEY.fullmatch(key) else as_json(key)}:")
             pair = self._define(f"{spelling} {self._value(properties[key], depth)}")
             later = f" | {beginning}" if beginning and key not in needed else ""
             beginning = self._define(f"{pair} {following}{later}")
@@ -167,16 +154,7 @@ class _Writer:
         return f"part_{self._names}"
 
     def _define(self, expression: str, name: str = "") -> str:
-        self._count(expression)
-        name = name or self._name()
-        self.rules.append(f"{name}: {expression}")
-        return name
-
-    def _count(self, text: str) -> None:
-        self._characters += len(text)
-        if self._characters > _MOST_CHARACTERS:
-            message = f"the tools' grammar is over the limit of {_MOST_CHARACTERS} characters"
-            raise RequestError(message, "limit_exceeded", param="tools")
+        return self._add_rule(name or self._name(), expression)
 
 
 def _bounds(rules: Schema, low: str, high: str) -> tuple[int, int | None] | None:

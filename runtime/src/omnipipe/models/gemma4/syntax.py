@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from omnipipe.models.common.mark_parser import MarkParser
 from omnipipe.models.gemma4.arguments import END_CALL, QUOTE, ArgumentReader
-from omnipipe.models.gemma4.grammar import call_body
+from omnipipe.models.gemma4.grammar import Gemma4Grammar
 from omnipipe.prompt.conversation import TemplateInputs, ToolCall
 from omnipipe.prompt.syntax import (
     Calls,
@@ -27,7 +27,6 @@ CALL = "<|tool_call>"
 TOKENS = (CHANNEL, END_CHANNEL, CALL, END_CALL, QUOTE)
 
 _THINK = f"{CHANNEL}thought"
-_HEAD = re.compile(rf"\n*+{re.escape(CALL)}\s*+call:\s*+([^{{<\s][^{{<]*+)(?=\{{)")
 
 
 class Gemma4Syntax:
@@ -60,15 +59,16 @@ class Gemma4Syntax:
         return f"{CALL}call:{call.name}{{{next(iter(arguments_as_mapping(call)), '}')}"
 
     def forced_call(self, tools: ToolSchemas) -> CallBody:
-        return call_body(tools)
+        return Gemma4Grammar().body(tools)
 
     def calls_or_json(self, tools: ToolSchemas, schema: str, calls: Calls) -> CallsOrJson:
         separator = "" if calls == "many" else None
-        return CallsOrJson(schema, call_body(tools), CALL, END_CALL, separator)
+        return CallsOrJson(schema, self.forced_call(tools), CALL, END_CALL, separator)
 
 
 class Gemma4Parser(MarkParser):
     think, end_think, call, end_call = _THINK, END_CHANNEL, CALL, END_CALL
+    head = re.compile(rf"\n*+{re.escape(CALL)}\s*+call:\s*+([^{{<\s][^{{<]*+)(?=\{{)")
     call_ends_reasoning = True
     strays = "} \t\r\n"
 
@@ -80,18 +80,9 @@ class Gemma4Parser(MarkParser):
     def in_arguments(self) -> bool:
         return self._state == self._arguments
 
-    def _call(self, parsed: ParsedText) -> bool:
-        if head := _HEAD.match(self._held):
-            self._begin_call(parsed, head[1].rstrip(), "")
-            self._reader = ArgumentReader()
-            self._held, self._state = self._held[head.end() :], self._arguments
-            return True
-        text, found, rest = self._held.partition(END_CALL)
-        if not found and not self._last:
-            return False
-        parsed.text += text + found
-        self._held, self._state = rest, self._content
-        return True
+    def _open_call(self, parsed: ParsedText, name: str) -> None:
+        self._begin_call(parsed, name.rstrip(), "")
+        self._reader, self._state = ArgumentReader(), self._arguments
 
     def _arguments(self, parsed: ParsedText) -> bool:
         arguments, self._held = self._reader.read(self._held)

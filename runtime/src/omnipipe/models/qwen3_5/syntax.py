@@ -19,7 +19,7 @@ from functools import cached_property
 from omnipipe.models.common.mark_parser import MarkParser
 from omnipipe.models.common.qwen_syntax import CALL, END_CALL, END_THINK, THINK, QwenSyntax
 from omnipipe.models.common.tool_schemas import Schema
-from omnipipe.models.qwen3_5.grammar import call_body
+from omnipipe.models.qwen3_5.grammar import Qwen35Grammar
 from omnipipe.models.qwen3_5.parameters import Parameter, parameter_named
 from omnipipe.prompt.conversation import ToolCall
 from omnipipe.prompt.syntax import (
@@ -34,7 +34,6 @@ from omnipipe.protocol.prompt import CallBody
 FUNCTION, END_FUNCTION = "<function=", "</function>"
 PARAMETER, END_PARAMETER = "<parameter=", "</parameter>"
 
-_HEAD = re.compile(rf"\n*+{CALL}\s*+{FUNCTION}([^<>\n]++)>")
 _NEXT = re.compile(rf"{PARAMETER}([^<>\n]++)>|{END_FUNCTION}|(?={END_CALL})")
 # A value may be XML itself, so a closing tag ends it only where the call goes on as it should.
 # The other two are for a closing tag that the model has forgotten.
@@ -65,11 +64,12 @@ class Qwen35Syntax(QwenSyntax):
         return f"{CALL}\n{FUNCTION}{call.name}>\n{''.join(tags)}{END_FUNCTION}"
 
     def forced_call(self, tools: ToolSchemas) -> CallBody:
-        return call_body(tools)
+        return Qwen35Grammar().body(tools)
 
 
 class Qwen35Parser(MarkParser):
     think, end_think, call, end_call = THINK, END_THINK, CALL, END_CALL
+    head = re.compile(rf"\n*+{CALL}\s*+{FUNCTION}([^<>\n]++)>")
     call_ends_reasoning = True
 
     def __init__(
@@ -90,19 +90,10 @@ class Qwen35Parser(MarkParser):
         functions = (json.loads(tool)["function"] for tool in self._tools)
         return {each["name"]: each.get("parameters") or {} for each in functions}
 
-    def _call(self, parsed: ParsedText) -> bool:
-        if head := _HEAD.match(self._held):
-            name = head[1].strip()
-            self._begin_call(parsed, name, "{")
-            self._schema, self._separator = self._schemas.get(name, {}), ""
-            self._held, self._state = self._held[head.end() :], self._between
-            return True
-        text, found, rest = self._held.partition(END_CALL)
-        if not found and not self._last:
-            return False
-        parsed.text += text + found
-        self._held, self._state = rest, self._content
-        return True
+    def _open_call(self, parsed: ParsedText, name: str) -> None:
+        self._begin_call(parsed, name := name.strip(), "{")
+        self._schema, self._separator = self._schemas.get(name, {}), ""
+        self._state = self._between
 
     def _between(self, parsed: ParsedText) -> bool:
         if not (tag := _NEXT.search(self._held)):
