@@ -1,12 +1,10 @@
 """`omnipipe inspect`: the probe, plan and decode stages on one file."""
 
 import json
-import wave
 from itertools import count
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 from PIL import Image
 
 from omnipipe.checkpoint import obtain
@@ -15,6 +13,7 @@ from omnipipe.media.probes import AudioProbe, ImageProbe, PdfProbe, Probe, Video
 from omnipipe.media.targets import AudioTarget, FramesTarget, Target, VideoTarget
 from omnipipe.models.registry import planner_for
 from omnipipe.preprocessor.fetch.fragments import split_range
+from omnipipe.preprocessor.output.audio_formats import encode
 from omnipipe.prompt.conversation import Attachment, Decoding, Turn
 from omnipipe.protocol.errors import RequestError, blaming
 from omnipipe.protocol.prompt import Kind
@@ -86,7 +85,7 @@ class Inspection:
             for each in self._decodings:
                 if isinstance(target := each.target, AudioTarget):
                     sound = reading.samples(self._file, target, self._limits)
-                    _save_sound(sound, target.rate, folder / "audio.wav")
+                    (folder / "audio.wav").write_bytes(encode(sound, target.rate, "wav"))
                 elif not isinstance(target, FramesTarget):  # one file is never a list of frames
                     slices = reading.decode(self._file, target, self._limits, _page_number(each))
                     for frame in (frame for some in slices for frame in some):
@@ -144,9 +143,3 @@ def _page_number(decoding: Decoding) -> int | None:
 
 def _counted(number: int, unit: str) -> str:
     return f"{number} {unit}{'s' * (number != 1)}"
-
-
-def _save_sound(samples: np.ndarray, rate: int, file: Path) -> None:
-    with wave.open(str(file), "wb") as sound:
-        sound.setparams((1, 2, rate, len(samples), "NONE", ""))
-        sound.writeframes((samples.clip(-1, 1) * 32767).round().astype("<i2").tobytes())

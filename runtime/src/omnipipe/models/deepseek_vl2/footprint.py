@@ -5,11 +5,7 @@ from msgspec import Struct
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.footprint import Footprint
 from omnipipe.models.common.footprint.decoder import DecoderFootprint
-from omnipipe.models.common.footprint.encoder import (
-    EncoderFootprint,
-    Vit,
-    linear,
-)
+from omnipipe.models.common.footprint.encoder import EncoderFootprint, Vit, linear
 from omnipipe.models.common.footprint.sections import Size, read_section
 from omnipipe.models.deepseek_vl2 import config, language_model
 

@@ -113,10 +113,8 @@ def video_processor(checkpoint: Checkpoint) -> VideoProcessor:
 
 
 def feature_extractor(checkpoint: Checkpoint) -> FeatureExtractor:
-    given, usual = (
-        configs.read_processor(checkpoint, "feature_extractor", FeatureExtractor),
-        FeatureExtractor(),
-    )
+    given = configs.read_processor(checkpoint, "feature_extractor", FeatureExtractor)
+    usual = FeatureExtractor()
     for name in ("preemphasis", "fft_overdrive", "input_scale_factor", "mel_floor"):
         if (value := getattr(given, name)) != getattr(usual, name):
             why = f"its feature extractor has {name} {value}; only {getattr(usual, name)} is served"

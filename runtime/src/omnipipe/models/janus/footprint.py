@@ -5,10 +5,7 @@ from msgspec import structs
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.footprint import Footprint
 from omnipipe.models.common.footprint.decoder import LLAMA, Decoder
-from omnipipe.models.common.footprint.encoder import (
-    Vit,
-    linear,
-)
+from omnipipe.models.common.footprint.encoder import Vit, linear
 from omnipipe.models.common.footprint.sections import Size, read_section
 from omnipipe.models.janus.config import NAMES
 

@@ -52,10 +52,8 @@ class JanusProcessor:
         instructed = config.prompting(checkpoint).use_default_system_prompt
         self.capabilities = Capabilities(preamble=_SYSTEM_PROMPT if instructed else "")
         self._token_id = model.image_token_id
-        self._side, self._tokens = (
-            model.vision_config.image_size,
-            model.vision_config.num_embeddings,
-        )
+        self._side = model.vision_config.image_size
+        self._tokens = model.vision_config.num_embeddings
         self._view = ("<begin_of_image>", EmbeddingRun(0, self._tokens), "<end_of_image>")
         self._filter = squares.FILTERS[processor.resample]
         self._thinnest = processor.min_size

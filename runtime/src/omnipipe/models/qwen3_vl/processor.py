@@ -31,10 +31,8 @@ class Qwen3VLProcessor:
 
     def __init__(self, checkpoint: Checkpoint, context_length: int) -> None:
         model, video = config.model(checkpoint), config.video_processor(checkpoint)
-        side, group = (
-            model.vision_config.merged_patch_size,
-            model.vision_config.temporal_patch_size,
-        )
+        side = model.vision_config.merged_patch_size
+        group = model.vision_config.temporal_patch_size
         self._video_token_id = model.video_token_id
         self._images = PatchImages(image_processor(checkpoint), side, model.image_token_id)
         self._videos = PatchVideos(

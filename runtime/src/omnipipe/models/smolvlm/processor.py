@@ -13,6 +13,7 @@ from omnipipe.media.probes import FramesProbe, ImageProbe, VideoProbe
 from omnipipe.media.targets import ImageTarget
 from omnipipe.models.common.clip import SLACK
 from omnipipe.models.common.patches.grid import Grid
+from omnipipe.models.common.tiles.options import allowed
 from omnipipe.models.common.tiles.videos import FrameBudget, FrameSample
 from omnipipe.models.smolvlm import config
 from omnipipe.prompt.capabilities import Capabilities
@@ -22,8 +23,6 @@ from omnipipe.prompt.replacement import (
     EncoderInput,
     MediaSize,
     PromptReplacement,
-    check_range,
-    unsupported_option,
 )
 from omnipipe.protocol.prompt import Kind
 
@@ -76,24 +75,17 @@ class SmolVLMProcessor:
                     yield MediaSize(sample.count * self._tile.length, partial(self._video, sample))
 
     def _grid(self, probe: ImageProbe, attachment: Attachment) -> Grid:
-        least, most = attachment.options.image_min_pixels, attachment.options.image_max_pixels
-        check_range("image", least, most)
         grids = [self._tiling(probe, along) for along in range(1, self._most_tiles + 1)]
         if attachment.detail == "high":
             wanted = grids[-1]
-        elif most and attachment.detail == "auto":
+        elif attachment.options.image_max_pixels and attachment.detail == "auto":
             wanted = grids[: math.ceil(max(probe.width, probe.height) / self._side)][-1]
         else:
             wanted = _UNTILED
 
-        area = self._side**2
-        offered = ", ".join(str(grid.area * area) for grid in grids)
-        why = f"this model can see this image at {offered} pixels"
-        if most and not (grids := [grid for grid in grids if grid.area * area <= most]):
-            raise unsupported_option("image_max_pixels", why)
-        if least and not (grids := [grid for grid in grids if grid.area * area >= least]):
-            raise unsupported_option("image_min_pixels", why)
-        return min(grids, key=lambda grid: abs(grid.area - wanted.area))
+        areas = allowed((grid.area for grid in grids), self._side, attachment.options)
+        offered = (grid for grid in grids if grid.area in areas)
+        return min(offered, key=lambda grid: abs(grid.area - wanted.area))
 
     def _tiling(self, probe: ImageProbe, along: int) -> Grid:
         """The grid with `along` tiles on the picture's longer side."""
@@ -125,10 +117,8 @@ class SmolVLMProcessor:
         clip, count = sample.clip, sample.count
         # transformers leaves out the first and last second of a video that it must thin out.
         trimmed = not clip.listed and clip.seconds - 2 > sample.reach
-        first, last = (
-            int(clip.fps + SLACK),
-            min(int(clip.frames - clip.fps + SLACK), clip.frames - 1),
-        )
+        first = int(clip.fps + SLACK)
+        last = min(int(clip.frames - clip.fps + SLACK), clip.frames - 1)
         if not trimmed or last - first < max(count - 1, 1):
             first, last = 0, clip.frames - 1
         indices: list[int] = np.linspace(first, last, count, dtype=int).tolist()
