@@ -7,7 +7,7 @@ from msgspec import structs
 
 from omnipipe.prompt.output_rules import JoinRule
 from omnipipe.prompt.syntax import Calls, OutputSyntax
-from omnipipe.protocol.prompt import Unspoken
+from omnipipe.protocol.prompt import Kind, Unspoken
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Capabilities:
     """Control tokens that its syntax's parser reads. Unlike `markup`, no client can write them."""
     preamble: str = ""
     """Text that its reference processor puts before the chat template's."""
+    untemplated: frozenset[Kind] = frozenset()
+    """Kinds that the checkpoints' templates ignore, whose placeholders are given as text."""
 
     def voice_named(self, name: str) -> str:
         """The talker's name for a voice of its own or of OpenAI's; "" stands for the default."""

@@ -176,7 +176,7 @@ class ChatTemplate:
     def _content(self, part: str | Attachment) -> dict[str, str]:
         if isinstance(part, str):
             return {"type": "text", "text": self._tokenizer.guard(part)}
-        if part.kind in self._processor.untemplated:
+        if part.kind in self._processor.capabilities.untemplated:
             return {"type": "text", "text": self._processor.placeholders[part.kind]}
         # A video that has an image's placeholder stands where the template would put an image.
         spellings = self._processor.placeholders

@@ -71,8 +71,6 @@ class MediaProcessor(Protocol):
 
     placeholders: Mapping[Kind, str]
     """For each kind that the family takes, what a replacement replaces in the template's text."""
-    untemplated: frozenset[Kind]
-    """Kinds that the checkpoints' templates ignore, whose placeholders are given as text."""
     template: str
     """The chat template for a checkpoint that has none."""
     end_of_turn: str

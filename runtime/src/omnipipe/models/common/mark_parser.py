@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from omnipipe.prompt.syntax import Calls, ParsedText, ToolCallDelta
@@ -25,9 +25,12 @@ class MarkParser(ABC):
     strays: ClassVar[str] = " \t\r\n"
     """The characters that are dropped between a call's arguments and its closing mark."""
 
-    def __init__(self, reasoning: bool, calls: Calls, opening: str = "") -> None:
+    def __init__(
+        self, reasoning: bool, calls: Calls, opening: str = "", tools: Sequence[str] = ()
+    ) -> None:
         self.done = False
         self._calls = calls
+        self._tools = tools
         self._held = opening
         self._state: Callable[[ParsedText], bool] = self._start if reasoning else self._content
         self._last = False
@@ -43,6 +46,12 @@ class MarkParser(ABC):
     @property
     def in_reasoning(self) -> bool:
         return self._state == self._reasoning
+
+    @property
+    def in_arguments(self) -> bool:
+        """Every state that a subclass adds reads arguments."""
+        own = (self._start, self._reasoning, self._content, self._call, self._closing)
+        return self._state not in own
 
     def _start(self, _: ParsedText) -> bool:
         text = self._held.lstrip()

@@ -14,53 +14,14 @@ Text that is not a well-formed call stays content.
 
 import json
 import re
-from collections.abc import Sequence
 
 from omnipipe.models.common.mark_parser import MarkParser
 from omnipipe.prompt.conversation import TemplateInputs, ToolCall
-from omnipipe.prompt.syntax import Calls, OutputParser, ParsedText, ToolSchemas
+from omnipipe.prompt.syntax import Calls, ParsedText, ToolSchemas
 from omnipipe.protocol.prompt import CallBody, CallsOrJson
 
 THINK, END_THINK = "<think>", "</think>"
 CALL, END_CALL = "<tool_call>", "</tool_call>"
-
-
-class QwenSyntax:
-    def parser(
-        self, reasoning: bool, calls: Calls, opening: str = "", tools: Sequence[str] = ()
-    ) -> OutputParser:
-        return QwenParser(reasoning, calls, opening)
-
-    def open_answer(self, prompt_end: str, inputs: TemplateInputs) -> tuple[str, str]:
-        if prompt_end.endswith((THINK, f"{THINK}\n")):
-            if inputs.begins == "freely" and inputs.thinking is not False:
-                return prompt_end, THINK
-            prompt_end += f"\n{END_THINK}\n\n"
-        return (f"{prompt_end}{CALL}\n", CALL) if inputs.begins == "with_call" else (prompt_end, "")
-
-    def left_open(self, said: str) -> str:
-        return THINK if said.lstrip().startswith(THINK) and END_THINK not in said else ""
-
-    def template_arguments(self, call: ToolCall) -> object:
-        return call.arguments
-
-    def spelling(self, call: ToolCall) -> str:
-        return f'{CALL}\n{{"name": "{call.name}", "arguments": {call.arguments}}}'
-
-    def forced_call(self, tools: ToolSchemas) -> str | CallBody:
-        calls, definitions = [], {}
-        for index, (name, arguments) in enumerate(tools.items()):
-            home = f"#/$defs/tool{index}"
-            own = {key: value for key, value in arguments.items() if key not in ("$id", "$schema")}
-            definitions[f"tool{index}"] = _moved(own, home)
-            fields = {"name": {"const": name}, "arguments": {"$ref": home}}
-            closed = {"type": "object", "additionalProperties": False}
-            calls.append({**closed, "properties": fields, "required": list(fields)})
-        return json.dumps({"anyOf": calls, "$defs": definitions}, ensure_ascii=False)
-
-    def calls_or_json(self, tools: ToolSchemas, schema: str, calls: Calls) -> CallsOrJson:
-        separator = "\n" if calls == "many" else None
-        return CallsOrJson(schema, self.forced_call(tools), f"{CALL}\n", f"\n{END_CALL}", separator)
 
 
 class QwenParser(MarkParser):
@@ -71,10 +32,6 @@ class QwenParser(MarkParser):
     strays = "} \t\r\n"
     _depth = 0
     _quoted = _escaped = False
-
-    @property
-    def in_arguments(self) -> bool:
-        return self._state == self._arguments
 
     def _open_call(self, parsed: ParsedText, name: str) -> None:
         self._begin_call(parsed, name, "")
@@ -114,6 +71,41 @@ class QwenParser(MarkParser):
                 if not self._depth:
                     return at + 1
         return None
+
+
+class QwenSyntax:
+    parser: type[MarkParser] = QwenParser
+
+    def open_answer(self, prompt_end: str, inputs: TemplateInputs) -> tuple[str, str]:
+        if prompt_end.endswith((THINK, f"{THINK}\n")):
+            if inputs.begins == "freely" and inputs.thinking is not False:
+                return prompt_end, THINK
+            prompt_end += f"\n{END_THINK}\n\n"
+        return (f"{prompt_end}{CALL}\n", CALL) if inputs.begins == "with_call" else (prompt_end, "")
+
+    def left_open(self, said: str) -> str:
+        return THINK if said.lstrip().startswith(THINK) and END_THINK not in said else ""
+
+    def template_arguments(self, call: ToolCall) -> object:
+        return call.arguments
+
+    def spelling(self, call: ToolCall) -> str:
+        return f'{CALL}\n{{"name": "{call.name}", "arguments": {call.arguments}}}'
+
+    def forced_call(self, tools: ToolSchemas) -> str | CallBody:
+        calls, definitions = [], {}
+        for index, (name, arguments) in enumerate(tools.items()):
+            home = f"#/$defs/tool{index}"
+            own = {key: value for key, value in arguments.items() if key not in ("$id", "$schema")}
+            definitions[f"tool{index}"] = _moved(own, home)
+            fields = {"name": {"const": name}, "arguments": {"$ref": home}}
+            closed = {"type": "object", "additionalProperties": False}
+            calls.append({**closed, "properties": fields, "required": list(fields)})
+        return json.dumps({"anyOf": calls, "$defs": definitions}, ensure_ascii=False)
+
+    def calls_or_json(self, tools: ToolSchemas, schema: str, calls: Calls) -> CallsOrJson:
+        separator = "\n" if calls == "many" else None
+        return CallsOrJson(schema, self.forced_call(tools), f"{CALL}\n", f"\n{END_CALL}", separator)
 
 
 def _moved(value: object, home: str) -> object:

@@ -46,7 +46,6 @@ _TEMPLATE = """\
 
 class DeepseekVL2Processor:
     placeholders: Mapping[Kind, str] = {"image": config.IMAGE, "video": config.IMAGE}
-    untemplated: frozenset[Kind] = frozenset()
     template = _TEMPLATE
     end_of_turn = "<｜end▁of▁sentence｜>"  # noqa: RUF001
     capabilities = Capabilities(

@@ -37,7 +37,6 @@ _TEMPLATE = """\
 
 class Gemma3Processor:
     placeholders: Mapping[Kind, str] = {"image": _START, "video": _START}
-    untemplated: frozenset[Kind] = frozenset()
     template = _TEMPLATE
     end_of_turn = "<end_of_turn>"
     capabilities = Capabilities()

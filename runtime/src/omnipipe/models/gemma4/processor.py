@@ -46,7 +46,6 @@ _TEMPLATE = """\
 
 
 class Gemma4Processor:
-    untemplated: frozenset[Kind] = frozenset()
     template = _TEMPLATE
     end_of_turn = "<turn|>"
     capabilities = CAPABILITIES

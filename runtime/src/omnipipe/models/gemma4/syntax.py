@@ -7,7 +7,6 @@ Clients get the arguments as JSON, and a string's characters as they come.
 """
 
 import re
-from collections.abc import Sequence
 
 from omnipipe.models.common.mark_parser import MarkParser
 from omnipipe.models.gemma4.arguments import END_CALL, QUOTE, ArgumentReader
@@ -15,7 +14,6 @@ from omnipipe.models.gemma4.grammar import Gemma4Grammar
 from omnipipe.prompt.conversation import TemplateInputs, ToolCall
 from omnipipe.prompt.syntax import (
     Calls,
-    OutputParser,
     ParsedText,
     ToolSchemas,
     arguments_as_mapping,
@@ -29,11 +27,27 @@ TOKENS = (CHANNEL, END_CHANNEL, CALL, END_CALL, QUOTE)
 _THINK = f"{CHANNEL}thought"
 
 
+class Gemma4Parser(MarkParser):
+    think, end_think, call, end_call = _THINK, END_CHANNEL, CALL, END_CALL
+    head = re.compile(rf"\n*+{re.escape(CALL)}\s*+call:\s*+([^{{<\s][^{{<]*+)(?=\{{)")
+    call_ends_reasoning = True
+    strays = "} \t\r\n"
+    _reader: ArgumentReader
+
+    def _open_call(self, parsed: ParsedText, name: str) -> None:
+        self._begin_call(parsed, name.rstrip(), "")
+        self._reader, self._state = ArgumentReader(), self._arguments
+
+    def _arguments(self, parsed: ParsedText) -> bool:
+        arguments, self._held = self._reader.read(self._held)
+        self._send(parsed, arguments)
+        if self._reader.done:
+            self._state = self._closing
+        return self._reader.done
+
+
 class Gemma4Syntax:
-    def parser(
-        self, reasoning: bool, calls: Calls, opening: str = "", tools: Sequence[str] = ()
-    ) -> OutputParser:
-        return Gemma4Parser(reasoning, calls, opening)
+    parser: type[MarkParser] = Gemma4Parser
 
     def open_answer(self, prompt_end: str, inputs: TemplateInputs) -> tuple[str, str]:
         """After a tool's result, the template goes on with the model's turn, and opens a channel.
@@ -64,29 +78,3 @@ class Gemma4Syntax:
     def calls_or_json(self, tools: ToolSchemas, schema: str, calls: Calls) -> CallsOrJson:
         separator = "" if calls == "many" else None
         return CallsOrJson(schema, self.forced_call(tools), CALL, END_CALL, separator)
-
-
-class Gemma4Parser(MarkParser):
-    think, end_think, call, end_call = _THINK, END_CHANNEL, CALL, END_CALL
-    head = re.compile(rf"\n*+{re.escape(CALL)}\s*+call:\s*+([^{{<\s][^{{<]*+)(?=\{{)")
-    call_ends_reasoning = True
-    strays = "} \t\r\n"
-
-    def __init__(self, reasoning: bool, calls: Calls, opening: str = "") -> None:
-        super().__init__(reasoning, calls, opening)
-        self._reader = ArgumentReader()
-
-    @property
-    def in_arguments(self) -> bool:
-        return self._state == self._arguments
-
-    def _open_call(self, parsed: ParsedText, name: str) -> None:
-        self._begin_call(parsed, name.rstrip(), "")
-        self._reader, self._state = ArgumentReader(), self._arguments
-
-    def _arguments(self, parsed: ParsedText) -> bool:
-        arguments, self._held = self._reader.read(self._held)
-        self._send(parsed, arguments)
-        if self._reader.done:
-            self._state = self._closing
-        return self._reader.done

@@ -43,7 +43,6 @@ _TEMPLATE = """\
 
 class JanusProcessor:
     placeholders: Mapping[Kind, str] = {"image": _PLACEHOLDER, "video": _PLACEHOLDER}
-    untemplated: frozenset[Kind] = frozenset()
     template = _TEMPLATE
     end_of_turn = _END
 

@@ -37,7 +37,6 @@ _VIDEO_SHARE = 2
 
 
 class LlavaProcessor:
-    untemplated: frozenset[Kind] = frozenset()
     capabilities = Capabilities(syntax=QwenSyntax())
 
     def __init__(self, checkpoint: Checkpoint, context_length: int) -> None:

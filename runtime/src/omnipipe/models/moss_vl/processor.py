@@ -41,7 +41,6 @@ _CHATML = """\
 
 class MossVLProcessor:
     placeholders: Mapping[Kind, str] = {"image": "<|image|>", "video": "<|video|>"}
-    untemplated: frozenset[Kind] = frozenset()
     template = _CHATML
     end_of_turn = chatml.END_OF_TURN
     capabilities = Capabilities(syntax=QwenSyntax())

@@ -13,7 +13,6 @@ Clients get the arguments as JSON, and a string's characters as they come.
 
 import json
 import re
-from collections.abc import Sequence
 from functools import cached_property
 
 from omnipipe.models.common.mark_parser import MarkParser
@@ -23,8 +22,6 @@ from omnipipe.models.qwen3_5.grammar import Qwen35Grammar
 from omnipipe.models.qwen3_5.parameters import Parameter, parameter_named
 from omnipipe.prompt.conversation import ToolCall
 from omnipipe.prompt.syntax import (
-    Calls,
-    OutputParser,
     ParsedText,
     ToolSchemas,
     arguments_as_mapping,
@@ -49,41 +46,13 @@ _VALUE_ENDS = (
 _LAST_TAGS = re.compile(r"\n?(?:<[^<>\s]*+>\s*+)?(?:<[^<>\s]*+)?\Z")
 
 
-class Qwen35Syntax(QwenSyntax):
-    def parser(
-        self, reasoning: bool, calls: Calls, opening: str = "", tools: Sequence[str] = ()
-    ) -> OutputParser:
-        return Qwen35Parser(reasoning, calls, opening, tools)
-
-    def template_arguments(self, call: ToolCall) -> object:
-        return arguments_as_mapping(call)
-
-    def spelling(self, call: ToolCall) -> str:
-        arguments = arguments_as_mapping(call).items()
-        tags = (f"{PARAMETER}{name}>\n{value}\n{END_PARAMETER}\n" for name, value in arguments)
-        return f"{CALL}\n{FUNCTION}{call.name}>\n{''.join(tags)}{END_FUNCTION}"
-
-    def forced_call(self, tools: ToolSchemas) -> CallBody:
-        return Qwen35Grammar().body(tools)
-
-
 class Qwen35Parser(MarkParser):
     think, end_think, call, end_call = THINK, END_THINK, CALL, END_CALL
     head = re.compile(rf"\n*+{CALL}\s*+{FUNCTION}([^<>\n]++)>")
     call_ends_reasoning = True
-
-    def __init__(
-        self, reasoning: bool, calls: Calls, opening: str = "", tools: Sequence[str] = ()
-    ) -> None:
-        super().__init__(reasoning, calls, opening)
-        self._tools = tools
-        self._schema: Schema = {}
-        self._parameter = Parameter()
-        self._separator = self._unsent = ""
-
-    @property
-    def in_arguments(self) -> bool:
-        return self._state in (self._between, self._value_start, self._value)
+    _schema: Schema
+    _parameter: Parameter
+    _separator = _unsent = ""
 
     @cached_property
     def _schemas(self) -> dict[str, Schema]:
@@ -129,6 +98,21 @@ class Qwen35Parser(MarkParser):
             return False
         self._unsent, self._state = "", self._between if end else self._value
         return bool(end)
+
+
+class Qwen35Syntax(QwenSyntax):
+    parser: type[MarkParser] = Qwen35Parser
+
+    def template_arguments(self, call: ToolCall) -> object:
+        return arguments_as_mapping(call)
+
+    def spelling(self, call: ToolCall) -> str:
+        arguments = arguments_as_mapping(call).items()
+        tags = (f"{PARAMETER}{name}>\n{value}\n{END_PARAMETER}\n" for name, value in arguments)
+        return f"{CALL}\n{FUNCTION}{call.name}>\n{''.join(tags)}{END_FUNCTION}"
+
+    def forced_call(self, tools: ToolSchemas) -> CallBody:
+        return Qwen35Grammar().body(tools)
 
 
 def _before_any_end(text: str) -> int:

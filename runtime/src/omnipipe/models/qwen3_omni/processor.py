@@ -33,7 +33,6 @@ from omnipipe.protocol.settings import MediaOptions
 
 class Qwen3OmniProcessor:
     placeholders: Mapping[Kind, str] = {kind: f"<|{kind}_pad|>" for kind in KINDS}
-    untemplated: frozenset[Kind] = frozenset()
     template = chatml.TEMPLATE
     end_of_turn = chatml.END_OF_TURN
     capabilities = CAPABILITIES

@@ -24,7 +24,6 @@ from omnipipe.protocol.prompt import Kind
 
 class Qwen3VLProcessor:
     placeholders: Mapping[Kind, str] = {"image": "<|image_pad|>", "video": "<|video_pad|>"}
-    untemplated: frozenset[Kind] = frozenset()
     template = chatml.TEMPLATE
     end_of_turn = chatml.END_OF_TURN
     capabilities = Capabilities(syntax=QwenSyntax(), reasons=True)

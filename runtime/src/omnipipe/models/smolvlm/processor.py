@@ -43,10 +43,9 @@ Assistant:"""
 
 class SmolVLMProcessor:
     placeholders: Mapping[Kind, str] = {"image": "<image>", "video": "<video>"}
-    untemplated: frozenset[Kind] = frozenset({"video"})
     template = _TEMPLATE
     end_of_turn = "<end_of_utterance>"
-    capabilities = Capabilities()
+    capabilities = Capabilities(untemplated=frozenset({"video"}))
 
     def __init__(self, checkpoint: Checkpoint, context_length: int) -> None:
         model, processor = config.model(checkpoint), config.processor(checkpoint)
