@@ -11,7 +11,7 @@ from transformers import AutoModel, Cache, DynamicCache, PreTrainedConfig, PreTr
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.weights.loading import ModuleLoader, places, prefix_in
-from omnipipe.models.common.weights.naming import Names
+from omnipipe.models.common.weights.naming import STACKS, Names
 
 
 class TransformersDecoder:
@@ -125,6 +125,13 @@ class TextLanguageModel(TransformersDecoder, ABC):
         """The tensors that SGLang must find."""
         empty = cls(ModuleLoader(checkpoint))
         return empty.shapes(empty._text, None if empty._tied else empty._head)
+
+    @classmethod
+    def needed_with_stacks(cls, checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
+        """The same with each layer's experts stacked, as transformers holds them."""
+        held = cls(ModuleLoader(checkpoint)).model.named_parameters(cls.names.text[0])
+        others = {n: shape for n, shape in cls.needed(checkpoint).items() if ".experts." not in n}
+        return others | {name: tuple(each.shape) for name, each in held if name.endswith(STACKS)}
 
 
 def load_head(model: PreTrainedModel, loader: ModuleLoader, prefix: str, tied: bool) -> Tensor:

@@ -1,11 +1,10 @@
 """The tensors that SGLang's DeepSeek language models need. transformers has no such model."""
 
 from omnipipe.checkpoint import Checkpoint
+from omnipipe.models.common.footprint.decoder import Shapes, gated, under
 from omnipipe.models.deepseek_vl2 import config
 
 PREFIX = "language."
-
-Shapes = dict[str, tuple[int, ...]]
 
 
 def shapes(checkpoint: Checkpoint) -> Shapes:
@@ -20,8 +19,8 @@ def shapes(checkpoint: Checkpoint) -> Shapes:
         found[f"{layer}input_layernorm.weight"] = norm
         found[f"{layer}post_attention_layernorm.weight"] = norm
         found |= {f"{layer}self_attn.{name}.weight": shape for name, shape in attention.items()}
-        found |= _under(f"{layer}mlp.", _feed_forward(text, index))
-    return _under(PREFIX, found)
+        found |= under(f"{layer}mlp.", _feed_forward(text, index))
+    return under(PREFIX, found)
 
 
 def _attention(text: config.DeepseekVL2TextConfig) -> Shapes:
@@ -49,21 +48,12 @@ def _latent_attention(text: config.DeepseekVL2TextConfig) -> Shapes:
 def _feed_forward(text: config.DeepseekVL2TextConfig, layer: int) -> Shapes:
     hidden, experts, inner = text.hidden_size, text.n_routed_experts, text.moe_intermediate_size
     if not experts or layer < text.first_k_dense_replace or layer % text.moe_layer_freq:
-        return _gated(hidden, text.intermediate_size)
+        return gated(hidden, text.intermediate_size)
     found: Shapes = {"gate.weight": (experts, hidden)}
     if text.topk_method == "noaux_tc":
         found["gate.e_score_correction_bias"] = (experts,)
     for index in range(experts):
-        found |= _under(f"experts.{index}.", _gated(hidden, inner))
+        found |= under(f"experts.{index}.", gated(hidden, inner))
     if text.n_shared_experts:
-        found |= _under("shared_experts.", _gated(hidden, inner * text.n_shared_experts))
+        found |= under("shared_experts.", gated(hidden, inner * text.n_shared_experts))
     return found
-
-
-def _gated(hidden: int, inner: int) -> Shapes:
-    wide = (inner, hidden)
-    return {"gate_proj.weight": wide, "up_proj.weight": wide, "down_proj.weight": (hidden, inner)}
-
-
-def _under(prefix: str, found: Shapes) -> Shapes:
-    return {prefix + name: shape for name, shape in found.items()}

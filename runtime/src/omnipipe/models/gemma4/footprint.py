@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.footprint import Footprint
-from omnipipe.models.common.footprint.decoder import DecoderFootprint, Shapes
+from omnipipe.models.common.footprint.decoder import DecoderFootprint, Shapes, under
 from omnipipe.models.common.footprint.encoder import EncoderFootprint, LargestPicture, linear
 from omnipipe.models.common.footprint.sections import Size, read_section
 from omnipipe.models.gemma4 import config
@@ -50,7 +50,7 @@ class _Text(config.Gemma4TextConfig, frozen=True, kw_only=True):
             shapes["per_layer_model_projection.weight"] = (wide, hidden)
             shapes["per_layer_projection_norm.weight"] = (size,)
         for index in layers:
-            shapes |= {f"layers.{index}.{n}": shape for n, shape in self._layer(index).items()}
+            shapes |= under(f"layers.{index}.", self._layer(index))
         heads = [self._heads(index) for index in layers]
         experts = (self.top_k_experts or 0) * self.enable_moe_block
         width = self._inner(layers[-1]) + experts * (self.moe_intermediate_size or 0)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.footprint import Footprint
-from omnipipe.models.common.footprint.decoder import Decoder, Shapes, StateFootprint
+from omnipipe.models.common.footprint.decoder import Decoder, Shapes, StateFootprint, under
 from omnipipe.models.common.footprint.encoder import deepstack_encoder
 from omnipipe.models.common.footprint.sections import Size, read_section
 from omnipipe.models.qwen3_5.config import DENSE, MOE
@@ -50,7 +50,7 @@ class _Hybrid(Decoder, frozen=True):
         plain = self.tensors(tied=tied, qk_norm=True)
         shapes = {name: shape for name, shape in plain.items() if not name.startswith(replaced)}
         for n in self.linear_layers:
-            shapes |= {f"layers.{n}.linear_attn.{k}": v for k, v in self._delta_net().items()}
+            shapes |= under(f"layers.{n}.linear_attn.", self._delta_net())
         return shapes
 
     @property

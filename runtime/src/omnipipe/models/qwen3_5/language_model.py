@@ -3,10 +3,10 @@
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.deepstack import DeepstackDecoder
 from omnipipe.models.common.language_model import TextLanguageModel
-from omnipipe.models.common.weights.loading import ModuleLoader
+from omnipipe.models.common.weights.naming import STACKS
 from omnipipe.models.common.weights.stored import StoredWeights
 from omnipipe.models.qwen3_5.encoders import whole_config
-from omnipipe.models.qwen3_vl.config import NAMES, STACKS
+from omnipipe.models.qwen3_vl.config import NAMES
 
 
 class Qwen35LanguageModel(DeepstackDecoder, TextLanguageModel):
@@ -16,12 +16,7 @@ class Qwen35LanguageModel(DeepstackDecoder, TextLanguageModel):
 
 def shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
     """Experts are stacked as transformers holds them, or apart as in a quantised checkpoint."""
-    needed = Qwen35LanguageModel.needed(checkpoint)
     stored = (name for name in StoredWeights(checkpoint).headers if name.startswith(NAMES.text))
-    if not any(name.endswith(STACKS) for name in stored):
-        return needed
-    held = Qwen35LanguageModel(ModuleLoader(checkpoint)).model
-    stacks = {
-        n: tuple(p.shape) for n, p in held.named_parameters(*NAMES.text) if n.endswith(STACKS)
-    }
-    return {name: shape for name, shape in needed.items() if ".experts." not in name} | stacks
+    if any(name.endswith(STACKS) for name in stored):
+        return Qwen35LanguageModel.needed_with_stacks(checkpoint)
+    return Qwen35LanguageModel.needed(checkpoint)

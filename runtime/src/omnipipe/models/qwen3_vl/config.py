@@ -10,8 +10,6 @@ from omnipipe.models.common.patches.config import Areas, PatchVisionConfig
 from omnipipe.models.common.weights.naming import Names
 
 NAMES = Names(text=("model.language_model",))
-STACKS = (".experts.gate_up_proj", ".experts.down_proj")
-"""How the names of tensors end that hold all of a layer's experts."""
 
 
 class Qwen3VLConfig(configs.Precision, frozen=True):

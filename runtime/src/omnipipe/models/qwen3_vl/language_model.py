@@ -3,9 +3,9 @@
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.deepstack import DeepstackDecoder
 from omnipipe.models.common.language_model import TextLanguageModel
-from omnipipe.models.common.weights.loading import ModuleLoader
+from omnipipe.models.common.weights.naming import STACKS
 from omnipipe.models.common.weights.stored import StoredWeights
-from omnipipe.models.qwen3_vl.config import NAMES, STACKS
+from omnipipe.models.qwen3_vl.config import NAMES
 from omnipipe.models.qwen3_vl.encoders import whole_config
 
 
@@ -16,13 +16,11 @@ class Qwen3VLLanguageModel(DeepstackDecoder, TextLanguageModel):
 
 def shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, ...]]:
     """Experts may be apart, or stacked: transposed as published, or as transformers holds them."""
-    needed, headers = Qwen3VLLanguageModel.needed(checkpoint), StoredWeights(checkpoint).headers
+    headers = StoredWeights(checkpoint).headers
     if not any(name.endswith(STACKS) for name in headers):
-        return needed
-    needed = {name: shape for name, shape in needed.items() if ".experts." not in name}
-    empty = Qwen3VLLanguageModel(ModuleLoader(checkpoint)).model
-    for name, stack in empty.named_parameters(NAMES.text[0]):
-        if name.endswith(STACKS):
-            as_held = name in headers and headers[name].shape == stack.shape
-            needed[name] = tuple((stack if as_held else stack.mT).shape)
+        return Qwen3VLLanguageModel.needed(checkpoint)
+    needed = Qwen3VLLanguageModel.needed_with_stacks(checkpoint)
+    for name, shape in needed.items():
+        if name.endswith(STACKS) and not (name in headers and headers[name].shape == shape):
+            needed[name] = (shape[0], shape[2], shape[1])
     return needed

@@ -10,7 +10,8 @@ from torch import Tensor
 from transformers import PreTrainedConfig
 
 from omnipipe.models.common.sglang_model import DeepstackSGLangModel, Weights
-from omnipipe.models.qwen3_vl.config import NAMES, STACKS
+from omnipipe.models.common.weights.naming import STACKS
+from omnipipe.models.qwen3_vl.config import NAMES
 
 
 class Qwen3VLSGLangModel(DeepstackSGLangModel):

@@ -54,6 +54,16 @@ class DecoderFootprint:
         return self.heads % gpus == 0 and max(self.kv_heads, gpus) % min(self.kv_heads, gpus) == 0
 
 
+def under(prefix: str, shapes: Shapes) -> Shapes:
+    return {prefix + name: shape for name, shape in shapes.items()}
+
+
+def gated(hidden: int, inner: int) -> Shapes:
+    """A feed-forward layer with a gate."""
+    wide = (inner, hidden)
+    return {"gate_proj.weight": wide, "up_proj.weight": wide, "down_proj.weight": (hidden, inner)}
+
+
 class Decoder(Struct, frozen=True):
     """A text config, under transformers' names."""
 
@@ -94,12 +104,10 @@ class Decoder(Struct, frozen=True):
         shapes: Shapes = {"embed_tokens.weight": words, "norm.weight": norm}
         if not tied:
             shapes["lm_head.weight"] = words
-        shared = self._attention(qk_norm, qkv_bias) | {
-            f"norm{n}.weight": norm for n in range(norms)
-        }
+        shared = self._attention(qk_norm, qkv_bias)
+        shared |= {f"norm{n}.weight": norm for n in range(norms)}
         for index in range(self.num_hidden_layers):
-            layer = shared | self._feed_forward(index)
-            shapes |= {f"layers.{index}.{name}": shape for name, shape in layer.items()}
+            shapes |= under(f"layers.{index}.", shared | self._feed_forward(index))
         return shapes
 
     def footprint(self, prefixes: tuple[str, ...], shapes: Shapes) -> DecoderFootprint:
@@ -135,6 +143,4 @@ class Decoder(Struct, frozen=True):
         return shapes
 
     def _gated(self, owner: str, inner: int) -> Shapes:
-        wide = (inner, self.hidden_size)
-        sides = {"gate": wide, "up": wide, "down": (self.hidden_size, inner)}
-        return {f"{owner}.{side}_proj.weight": shape for side, shape in sides.items()}
+        return under(f"{owner}.", gated(self.hidden_size, inner))

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Mapping
 
 from omnipipe.checkpoint import Checkpoint
+from omnipipe.models.common.weights.naming import STACKS
 from omnipipe.models.common.weights.stored import StoredWeights
 
 Shapes = Mapping[str, tuple[int, ...]]
 
 _UNQUANTISED = ("F32", "BF16", "F16")
-_STACKED = (".experts.gate_up_proj", ".experts.down_proj")
 _EMBEDDING = "embed_tokens.weight"
 _DRAFT_HEAD = "mtp"  # for speculative decoding, so it changes no answer
 
@@ -48,8 +48,8 @@ def check(checkpoint: Checkpoint, needed: Shapes) -> None:
 
 def _absence(missing: list[str], present: Collection[str]) -> str:
     owner = missing[0].partition(".experts.")[0]
-    stacked = [owner + end for end in _STACKED if owner + end in present]
-    if stacked and not missing[0].endswith(_STACKED):
+    stacked = [owner + end for end in STACKS if owner + end in present]
+    if stacked and not missing[0].endswith(STACKS):
         return (
             f"have their experts stacked, as in {stacked[0]}, which SGLang would skip; save each "
             "expert's tensors apart, or pass --engine=transformers"

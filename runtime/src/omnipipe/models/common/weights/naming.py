@@ -33,3 +33,7 @@ _LLAVA_PARTS = (
     *("multi_modal_projector", "vision_resampler", "image_newline"),
 )
 LLAVA_STYLE_PREFIXES = (*_LLAVA_PARTS, *(f"model.{part}" for part in _LLAVA_PARTS))
+
+
+STACKS = (".experts.gate_up_proj", ".experts.down_proj")
+"""How the names of tensors end that hold all of a layer's experts."""
