@@ -5,8 +5,8 @@ import time
 import pytest
 import torch
 
-from omnipipe.pod.instruments import Instruments
 from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.instruments import Instruments
 from omnipipe.thinker import start_phases
 from omnipipe.thinker.start_phases import StartPhases
 from testbed.stack import eventually

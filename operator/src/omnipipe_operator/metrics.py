@@ -1,14 +1,12 @@
 """The operator's own metrics."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client import disable_created_metrics as _no_created_series
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from omnipipe.protocol.instruments import Instruments
 from omnipipe.protocol.metrics import Metric, Tier
 from omnipipe_operator.api.pipeline import TIERS, OmniPipeline
 from omnipipe_operator.api.status import ColdStart
@@ -54,32 +52,19 @@ QUEUE_DEPTH = Metric("omnipipe_operator_queue_depth", "Pipelines in a pass, or w
 LEADER = Metric("omnipipe_operator_leader", "Whether this process holds the Lease.")
 
 
-class OperatorMetrics:
+class OperatorMetrics(Instruments):
     def __init__(self) -> None:
-        _no_created_series()  # type: ignore[no-untyped-call]
-        self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
-        self.reconciles = self._counter(RECONCILES)
-        self.scaling_decisions = self._counter(SCALING_DECISIONS)
-        self.writes = self._counter(WRITES)
-        self.load_reads = self._counter(LOAD_READS)
-        self.queue_depth = Gauge(QUEUE_DEPTH.name, QUEUE_DEPTH.help, registry=self.registry)
-        self.leader = Gauge(LEADER.name, LEADER.help, registry=self.registry)
-        self.reconcile_seconds = Histogram(
-            RECONCILE_SECONDS.name,
-            RECONCILE_SECONDS.help,
-            buckets=RECONCILE_SECONDS.buckets,
-            registry=self.registry,
-        )
+        super().__init__()
+        self.reconciles = self.counter(RECONCILES)
+        self.scaling_decisions = self.counter(SCALING_DECISIONS)
+        self.writes = self.counter(WRITES)
+        self.load_reads = self.counter(LOAD_READS)
+        self.queue_depth = self.gauge(QUEUE_DEPTH)
+        self.leader = self.gauge(LEADER)
+        self.reconcile_seconds = self.histogram(RECONCILE_SECONDS)
 
     def follow(self, pipelines: Callable[[], Iterable[OmniPipeline]]) -> None:
         self.registry.register(_Pipelines(pipelines))
-
-    def _counter(self, metric: Metric) -> Counter:
-        counter = Counter(metric.name, metric.help, metric.labels, registry=self.registry)
-        for values in itertools.product(*metric.labels.values()):
-            counter.labels(*values)
-        return counter
 
 
 class _Pipelines(Collector):

@@ -10,9 +10,9 @@ from prometheus_client import generate_latest
 
 from omnipipe.checkpoint.adapter import AdapterFiles
 from omnipipe.pod import adapter_list
-from omnipipe.pod.instruments import Instruments
 from omnipipe.protocol.adapters import AdapterEntry, encode
 from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.instruments import Instruments
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.thinker.adapters import registry
 from omnipipe.thinker.errors import AdapterError, BusyError

@@ -35,7 +35,7 @@ def download(**values: object) -> None:
         from omnipipe.checkpoint import files, obtain, with_weights
         from omnipipe.models.common.weights.quantisation import quantisation_of
         from omnipipe.models.registry import family_of
-        from omnipipe.pod.instruments import Instruments
+        from omnipipe.protocol.instruments import Instruments
 
     instruments = Instruments()
     gauge = instruments.gauge(metrics.DOWNLOAD_BYTES)

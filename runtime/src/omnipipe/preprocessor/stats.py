@@ -4,9 +4,9 @@ import asyncio
 import itertools
 import time
 
-from omnipipe.pod.instruments import Instruments
 from omnipipe.pod.load import LoadMeter
 from omnipipe.protocol import metrics
+from omnipipe.protocol.instruments import Instruments
 
 
 class Stats(Instruments):

@@ -11,9 +11,9 @@ from functools import partial
 
 import psutil
 
-from omnipipe.pod.instruments import Instruments
 from omnipipe.protocol import metrics
 from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.instruments import Instruments
 from omnipipe.protocol.metrics import StartPhase
 from omnipipe.thinker.hardware import is_out_of_memory
 

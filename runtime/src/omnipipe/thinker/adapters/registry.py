@@ -19,11 +19,11 @@ from typing import NoReturn
 from omnipipe.checkpoint.adapter import AdapterFiles, obtain_adapter
 from omnipipe.pod import logs
 from omnipipe.pod.adapter_list import AdapterList
-from omnipipe.pod.instruments import Instruments
 from omnipipe.pod.tasks import first
 from omnipipe.protocol import metrics
 from omnipipe.protocol.adapters import AdapterEntry, AdapterState, RefusalReason
 from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.instruments import Instruments
 from omnipipe.thinker.adapters.reader import AdapterReader
 from omnipipe.thinker.engines.interface import Engine
 from omnipipe.thinker.errors import AdapterError, BusyError

@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 import torch
 
 from omnipipe.models.interfaces import Encoders
-from omnipipe.pod.instruments import Instruments
 from omnipipe.protocol import metrics
+from omnipipe.protocol.instruments import Instruments
 from omnipipe.protocol.prompt import Medium
 from omnipipe.protocol.units import MiB, format_bytes
 from omnipipe.thinker.encoder.encoding import Encoding, Segment, segment_bytes

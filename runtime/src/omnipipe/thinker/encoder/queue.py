@@ -13,8 +13,8 @@ from functools import partial
 import torch
 
 from omnipipe.models.interfaces import Arrangement, Encoders
-from omnipipe.pod.instruments import Instruments
 from omnipipe.protocol import metrics
+from omnipipe.protocol.instruments import Instruments
 from omnipipe.protocol.prompt import KINDS, Kind
 from omnipipe.protocol.units import MiB
 from omnipipe.thinker.encoder.encoding import Segment

@@ -7,8 +7,8 @@ import logging
 from prometheus_client import generate_latest
 
 from omnipipe.pod.drain import Drain
-from omnipipe.pod.instruments import Instruments
 from omnipipe.protocol import metrics
+from omnipipe.protocol.instruments import Instruments
 from omnipipe.protocol.prompt import Medium, Prompt, Sampling, Span
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.thinker.adapters.registry import AdapterRegistry

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from omnipipe.models.common.speech import MAX_UTTERANCES
-from omnipipe.pod.instruments import Instruments
 from omnipipe.pod.load import LoadMeter
 from omnipipe.protocol import metrics
+from omnipipe.protocol.instruments import Instruments
 from omnipipe.thinker.engines.interface import Engine, EngineStatus
 from omnipipe.thinker.errors import BusyError, NoRoomError
 

@@ -1,4 +1,4 @@
-"""Prometheus instruments for what `protocol.metrics` declares, at zero from the start."""
+"""Prometheus instruments for declared metrics, at zero from the start."""
 
 import itertools
 from typing import TypeVar
