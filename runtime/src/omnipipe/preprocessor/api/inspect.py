@@ -51,5 +51,4 @@ ROUTE = Route(
     summary="The frames and tokens that a chat request's media become. It needs no thinker.",
     request=ChatRequest,
     whole=Inspection,
-    events=(),
 )

@@ -50,7 +50,6 @@ ROUTES = (
         summary="The token ids of a text or of a conversation with media. It needs no thinker.",
         request=tokens.TokenizeRequest,
         whole=tokens.Tokenized,
-        events=(),
     ),
     Route(
         name="detokenize",
@@ -60,7 +59,6 @@ ROUTES = (
         summary="The text of token ids. It needs no thinker.",
         request=tokens.DetokenizeRequest,
         whole=tokens.Detokenized,
-        events=(),
     ),
     inspect.ROUTE,
     TRANSCRIPTIONS,

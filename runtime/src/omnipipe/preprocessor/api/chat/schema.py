@@ -25,7 +25,7 @@ def _parts(value: object) -> object:
     return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
 
 
-def _typed(value: object) -> object:
+def typed(value: object) -> object:
     return {"type": value} if isinstance(value, str) else value
 
 
@@ -155,7 +155,7 @@ class ChatRequest(
     max_tokens: schema.MaxTokens | None = None
     modalities: Items[Literal["text", "audio"]] = ["text"]
     tools: Annotated[Items[Tool], Field(max_length=schema.MAX_TOOLS)] = []
-    tool_choice: Annotated[ToolChoice, BeforeValidator(_typed, ToolChoice | Mode)] = ToolChoice()
+    tool_choice: Annotated[ToolChoice, BeforeValidator(typed, ToolChoice | Mode)] = ToolChoice()
     parallel_tool_calls: bool = True
     reasoning_effort: Effort | None = None
     chat_template_kwargs: TemplateOptions = TemplateOptions()

@@ -52,27 +52,21 @@ class ReplyChoice:
         return Delta.of(self.accumulator.whole())
 
 
+@dataclass(eq=False)
 class Reply(ABC):
     """Each route subclasses it to build its own shapes."""
 
     recalled: ClassVar[tuple[str, ...]] = ()
     """The fields of Delta that a stream needs again after it has sent them."""
 
-    def __init__(
-        self,
-        client: ClientConnection,
-        served: ServedModel,
-        vocabulary: TokenBytes,
-        options: ReplyOptions,
-        hold: Callable[[int], None],
-        tracker: RequestTracker,
-    ) -> None:
-        self.client = client
-        self.served = served
-        self.vocabulary = vocabulary
-        self.options = options
-        self.hold = hold
-        self.tracker = tracker
+    client: ClientConnection
+    served: ServedModel
+    vocabulary: TokenBytes
+    options: ReplyOptions
+    hold: Callable[[int], None]
+    tracker: RequestTracker
+
+    def __post_init__(self) -> None:
         self.id = uuid.uuid4().hex
         self.created = int(time.time())
         self.plans: Sequence[Plan] = ()

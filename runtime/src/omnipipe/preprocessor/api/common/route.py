@@ -25,7 +25,7 @@ class Route:
     """This and the three types below are for the OpenAPI document."""
     request: type[Body]
     whole: type | UnionType | None
-    events: tuple[type, ...]
+    events: tuple[type, ...] = ()
     takes_json: bool = True
     file_types: tuple[str, ...] = ()
     """The media types of a reply that is a file, in which case `whole` is None."""

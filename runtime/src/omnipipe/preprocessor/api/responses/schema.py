@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_core import PydanticCustomError
 
 from omnipipe.preprocessor.api.chat.parts import Annotatable
-from omnipipe.preprocessor.api.chat.schema import Effort, Mode, TemplateOptions
+from omnipipe.preprocessor.api.chat.schema import Effort, Mode, TemplateOptions, typed
 from omnipipe.preprocessor.api.common import schema
 from omnipipe.preprocessor.api.common.schema import Items, Strict
 from omnipipe.preprocessor.api.responses import stateless
@@ -25,10 +25,6 @@ def _items(value: object) -> object:
 
 def _parts(value: object) -> object:
     return [{"type": "input_text", "text": value}] if isinstance(value, str) else value
-
-
-def _typed(value: object) -> object:
-    return {"type": value} if isinstance(value, str) else value
 
 
 def _only(*types: str, why: str) -> BeforeValidator:
@@ -162,7 +158,7 @@ class ResponsesRequest(schema.Body, schema.OpenAIFields, schema.SamplingFields, 
         Field(max_length=schema.MAX_TOOLS),
     ] = []
     tool_choice: Annotated[
-        ResponseToolChoice, BeforeValidator(_typed, ResponseToolChoice | Mode)
+        ResponseToolChoice, BeforeValidator(typed, ResponseToolChoice | Mode)
     ] = ResponseToolChoice()
     parallel_tool_calls: bool = True
     text: TextOptions = TextOptions()
