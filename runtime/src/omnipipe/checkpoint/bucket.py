@@ -2,8 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -46,7 +45,7 @@ class Bucket:
         self._anonymous = False
 
     def look_up(self) -> Listing:
-        with self._plain_errors():
+        with causes.plain_errors(self._explain):
             pages = self._client.get_paginator("list_objects_v2").paginate(
                 Bucket=self._bucket, Prefix=self._prefix, Delimiter="/"
             )
@@ -65,7 +64,7 @@ class Bucket:
                 return
             path = self.cached.folder(listing) / name
             with self.cached.writing(path, blob) as file:
-                with self._plain_errors():
+                with causes.plain_errors(self._explain):
                     self._client.download_fileobj(
                         self._bucket, key, file, Callback=advance, Config=_TRANSFER
                     )
@@ -97,15 +96,6 @@ class Bucket:
             raise StartError(StartFailure.BAD_SETTINGS, message) from None
         self._endpoint = causes.host(client.meta.endpoint_url)
         return client
-
-    @contextmanager
-    def _plain_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except StartError:
-            raise
-        except Exception as error:
-            raise causes.disk_error(error) or self._explain(error) from None
 
     def _explain(self, error: Exception) -> StartError:
         if isinstance(error, exceptions.ClientError):

@@ -3,8 +3,11 @@
 import errno
 import os
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from urllib.parse import urlsplit
+
+from omnipipe.protocol.errors import StartError
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
 _DISK_ERRORS = (
@@ -47,3 +50,14 @@ def network_reason(error: BaseException) -> str:
 
 def host(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2] or "an address with no http:// or https://"
+
+
+@contextmanager
+def plain_errors(explain: Callable[[Exception], StartError]) -> Iterator[None]:
+    """Replaces a library's error with the disk's that caused it, or else with `explain`'s."""
+    try:
+        yield
+    except StartError:
+        raise
+    except Exception as error:
+        raise disk_error(error) or explain(error) from None

@@ -1,8 +1,7 @@
 """Checkpoints on Hugging Face, or on the mirror that HF_ENDPOINT names."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +29,7 @@ class Hub:
     def look_up(self) -> Listing:
         if COMMIT.fullmatch(self.ref) and (known := self.cached.listing(self.ref)):
             return known
-        with self._plain_errors():
+        with causes.plain_errors(self._explain):
             info = self._api.model_info(
                 self._name, revision=self.ref, files_metadata=True, timeout=LOOK_UP_SECONDS
             )
@@ -44,7 +43,7 @@ class Hub:
 
     def fetch(self, listing: Listing, name: str, advance: Callable[[int], None]) -> None:
         present = (self.cached.folder(listing) / name).exists()
-        with self._plain_errors():
+        with causes.plain_errors(self._explain):
             self._api.hf_hub_download(
                 self._name,
                 name,
@@ -53,13 +52,6 @@ class Hub:
                 force_download=present and not self.cached.holds(listing, name),
                 tqdm_class=silent_bar(advance),
             )
-
-    @contextmanager
-    def _plain_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            raise causes.disk_error(error) or self._explain(error) from None
 
     def _explain(self, error: Exception) -> StartError:
         for cause in causes.chain(error):

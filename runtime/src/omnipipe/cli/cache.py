@@ -1,11 +1,9 @@
 """`omnipipe download` and `omnipipe prune`, which fill and empty a model cache with no GPU."""
 
-import contextlib
 import json
 import signal
 import sys
 import time
-from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -13,13 +11,13 @@ from typing import Annotated
 import typer
 
 from omnipipe.cli.options import settings_from, with_flags
+from omnipipe.cli.terminal import tell_kubernetes
 from omnipipe.pod import logs
 from omnipipe.protocol import metrics
 from omnipipe.protocol.errors import StartError, StartFailure
 from omnipipe.protocol.extras import needing
 from omnipipe.protocol.settings import DownloadSettings
 
-_TERMINATION_LOG = Path("/dev/termination-log")
 _MOST_NAMES = 15
 """Kubernetes cuts a termination message off at 4,096 bytes."""
 
@@ -64,7 +62,7 @@ def download(**values: object) -> None:
         "seconds": round(time.monotonic() - began, 1),
     }
     print(json.dumps(result | {"folder": str(checkpoint.folder)}))
-    _tell_kubernetes(result)
+    tell_kubernetes(json.dumps(result))
 
 
 def prune(
@@ -96,16 +94,10 @@ def prune(
         raise StartError(StartFailure.BAD_SETTINGS, message) from None
     print(json.dumps(asdict(pruned)))
     names = {"removed": pruned.removed[:_MOST_NAMES], "in_use": pruned.in_use[:_MOST_NAMES]}
-    _tell_kubernetes(asdict(pruned) | names)
+    tell_kubernetes(json.dumps(asdict(pruned) | names))
 
 
 def _set_up_process(name: str) -> None:
     logs.configure(name, "info")
     # As PID 1 it would ignore SIGTERM, and a Job that is stopped must not count as finished.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-
-
-def _tell_kubernetes(result: Mapping[str, object]) -> None:
-    if _TERMINATION_LOG.exists():
-        with contextlib.suppress(OSError):
-            _TERMINATION_LOG.write_text(json.dumps(result))

@@ -1,6 +1,5 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
-import contextlib
 import re
 import signal
 import sys
@@ -27,7 +26,7 @@ from omnipipe.cli.options import (
 )
 from omnipipe.cli.question import Question, check_source, text_and_sources
 from omnipipe.cli.talk.command import talk
-from omnipipe.cli.terminal import printable
+from omnipipe.cli.terminal import printable, tell_kubernetes
 from omnipipe.pod import logs
 from omnipipe.protocol.errors import RequestError, StartError
 from omnipipe.protocol.extras import needing
@@ -44,7 +43,6 @@ from omnipipe.protocol.settings import (
     ThinkerSettings,
 )
 
-_TERMINATION_LOG = Path("/dev/termination-log")
 _SERVER_ONLY_LIMITS = [n for n in MediaLimits.model_fields if not n.startswith("max_source_")]
 _TIME = re.compile(r"(\d+|(\d+:)?[0-5]?\d:[0-5]\d)(\.\d*)?", re.ASCII)
 
@@ -299,7 +297,5 @@ def main() -> None:
         print(f"omnipipe: {printable(str(error))}", file=sys.stderr)
         if isinstance(error, RequestError):
             sys.exit(1)
-        if _TERMINATION_LOG.exists():
-            with contextlib.suppress(OSError):
-                _TERMINATION_LOG.write_text(error.message)
+        tell_kubernetes(error.message)
         sys.exit(error.failure)

@@ -23,17 +23,17 @@ _SEEDED = (Sampling(2, seed=0), Sampling(2, top_k=9, top_p=0.9, seed=0))
 async def warm_up(engine: Engine, *, on_gpu: bool, step_tokens: int) -> None:
     """`step_tokens` is the most that one prefill step computes."""
     jobs = [Job(_SHORT, each, {}) for each in (*_SAMPLINGS, *(_SEEDED if on_gpu else ()))]
-    await asyncio.gather(*(_run(engine, job) for job in jobs))
+    await asyncio.gather(*(run_through(engine, job) for job in jobs))
     if not on_gpu:  # where nothing is compiled for a shape, and a long prefill takes minutes
         return
     for job in jobs:  # a batch of one has kernels of its own
-        await _run(engine, job)
+        await run_through(engine, job)
     # A whole step, and then a step that attends to a prefix.
     tokens = min(step_tokens + step_tokens // 8, engine.capacity.request_tokens - 2)
-    await _run(engine, Job(Prompt([1] * tokens), Sampling(2), {}))
+    await run_through(engine, Job(Prompt([1] * tokens), Sampling(2), {}))
 
 
-async def _run(engine: Engine, job: Job) -> None:
+async def run_through(engine: Engine, job: Job) -> None:
     async with contextlib.aclosing(engine.generate(job)) as outputs:
         async for _ in outputs:
             pass

@@ -308,11 +308,8 @@ def _frames_cleared() -> Iterator[None]:
 
 
 def _timed(started: Started, accepted: float, arrived: float, encoded: float) -> Started:
-    transfer, encoders, prefill = (
-        arrived - accepted,
-        encoded - arrived,
-        time.perf_counter() - encoded,
-    )
+    transfer, encoders = arrived - accepted, encoded - arrived
+    prefill = time.perf_counter() - encoded
     stages = {"transfer": transfer, "towers": encoders, "prefill": prefill}
     get_current_span().set_attributes({f"omnipipe.{name}_seconds": s for name, s in stages.items()})
     return Started(started.cached_tokens, transfer, encoders, prefill)

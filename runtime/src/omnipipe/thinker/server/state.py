@@ -1,7 +1,6 @@
 """The parts of a running thinker, and its state as probes and offers see it."""
 
 import asyncio
-import contextlib
 import logging
 
 from prometheus_client import generate_latest
@@ -16,6 +15,7 @@ from omnipipe.thinker.encoder.cache import EmbeddingCache
 from omnipipe.thinker.encoder.queue import EncoderQueue
 from omnipipe.thinker.engines.hidden_state_cache import HiddenStateCache
 from omnipipe.thinker.engines.interface import Engine, Job
+from omnipipe.thinker.engines.warm_up import run_through
 from omnipipe.thinker.errors import OverloadError
 from omnipipe.thinker.grammar.checker import GrammarChecker
 from omnipipe.thinker.hardware import is_out_of_memory
@@ -147,9 +147,6 @@ class ThinkerState:
             media.append(medium)
         beside = bytes(3 * 4 * len(media)) if self.model.dimensions.cross_attention else None
         prompt = Prompt([0] * (len(media) + 1), tuple(media), cross_attention_positions=beside)
-        job = Job(prompt, Sampling(max_tokens=2), embeddings)
-        async with contextlib.aclosing(engine.generate(job)) as outputs:
-            async for _ in outputs:
-                pass
+        await run_through(engine, Job(prompt, Sampling(max_tokens=2), embeddings))
         if self.model.speaker:
             await self.model.speaker.warm_up()
