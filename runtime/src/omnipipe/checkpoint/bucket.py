@@ -16,7 +16,7 @@ from omnipipe.checkpoint import causes, files
 from omnipipe.checkpoint.cache import Listing, cached_model, short_hash
 from omnipipe.checkpoint.download import FILES_AT_ONCE
 from omnipipe.checkpoint.source import BucketSource
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import StartError, StartFailure, bad_settings
 from omnipipe.protocol.units import MiB
 
 _RANGES_AT_ONCE = 8
@@ -93,7 +93,7 @@ class Bucket:
             message = (
                 "AWS_ENDPOINT_URL or AWS_REGION is not valid; an endpoint starts with https://"
             )
-            raise StartError(StartFailure.BAD_SETTINGS, message) from None
+            raise bad_settings(message) from None
         self._endpoint = causes.host(client.meta.endpoint_url)
         return client
 
@@ -106,7 +106,7 @@ class Bucket:
             return StartError(StartFailure.MODEL_ACCESS_DENIED, message)
         if isinstance(error, exceptions.ProfileNotFound | exceptions.ConfigParseError):
             message = f"the AWS profile for {self.title} cannot be read; check AWS_PROFILE"
-            return StartError(StartFailure.BAD_SETTINGS, message)
+            return bad_settings(message)
         return self._unreachable(causes.network_reason(error))
 
     def _refusal(self, status: int, code: str) -> StartError:

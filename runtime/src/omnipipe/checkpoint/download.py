@@ -15,7 +15,7 @@ from typing import Protocol
 from omnipipe.checkpoint import digest, files
 from omnipipe.checkpoint.cache import CachedModel, Listing
 from omnipipe.checkpoint.progress import Progress
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import StartError, StartFailure, broken_model
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ def _verify(remote: Remote, listing: Listing, shards: list[str], observe: Observ
         _fetch(remote, listing, shards, "weights", observe)
     if damaged := _remove_damaged(remote, listing, damaged):
         message = f"{damaged[0]} of {remote.title} does not match its hash after two downloads"
-        raise StartError(StartFailure.MODEL_BROKEN, f"{message}; check the mirror or proxy")
+        raise broken_model(f"{message}; check the mirror or proxy")
 
 
 def _remove_damaged(remote: Remote, listing: Listing, names: list[str]) -> list[str]:

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import StartError, StartFailure, broken_model
 
 CONFIG = "config.json"
 INDEX = "model.safetensors.index.json"
@@ -49,11 +49,10 @@ def shards(folder: Path) -> list[str]:
         return [UNSHARDED]
     weight_map = read_json(folder / INDEX).get("weight_map")
     if not isinstance(weight_map, dict) or not weight_map:
-        raise StartError(StartFailure.MODEL_BROKEN, f"{folder / INDEX} has no weight_map")
+        raise broken_model(f"{folder / INDEX} has no weight_map")
     for name in weight_map.values():
         if not (isinstance(name, str) and _is_shard(name)):
-            raise StartError(
-                StartFailure.MODEL_BROKEN,
+            raise broken_model(
                 f"{folder / INDEX} names {name!r}, which is not a safetensors file beside it",
             )
     return sorted(set(weight_map.values()))
@@ -63,10 +62,9 @@ def require(needed: Iterable[str], present: Collection[str], where: str) -> None
     absent = [name for name in needed if name not in present]
     if absent == [UNSHARDED]:
         message = f"{where} has neither {UNSHARDED} nor {INDEX}; only safetensors are loaded"
-        raise StartError(StartFailure.MODEL_BROKEN, message)
+        raise broken_model(message)
     if absent:
-        message = f"{where} lacks {absent[0]}, which its {INDEX} names"
-        raise StartError(StartFailure.MODEL_BROKEN, message)
+        raise broken_model(f"{where} lacks {absent[0]}, which its {INDEX} names")
 
 
 def require_adapter(present: Collection[str], where: str) -> None:
@@ -74,8 +72,7 @@ def require_adapter(present: Collection[str], where: str) -> None:
         message = f"{where} holds no PEFT adapter: it has no {ADAPTER_CONFIG}"
         raise StartError(StartFailure.MODEL_NOT_FOUND, message)
     if ADAPTER_WEIGHTS not in present:
-        message = f"{where} has no {ADAPTER_WEIGHTS}; only safetensors are loaded"
-        raise StartError(StartFailure.MODEL_BROKEN, message)
+        raise broken_model(f"{where} has no {ADAPTER_WEIGHTS}; only safetensors are loaded")
 
 
 def check(folder: Path, *, weights: bool) -> None:
@@ -97,12 +94,11 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except FileNotFoundError:
-        message = f"the checkpoint in {path.parent} has no {path.name}"
-        raise StartError(StartFailure.MODEL_BROKEN, message) from None
+        raise broken_model(f"the checkpoint in {path.parent} has no {path.name}") from None
     except ValueError as error:
-        raise StartError(StartFailure.MODEL_BROKEN, f"{path} is not JSON: {error}") from None
+        raise broken_model(f"{path} is not JSON: {error}") from None
     if not isinstance(content, dict):
-        raise StartError(StartFailure.MODEL_BROKEN, f"{path} is not a JSON object")
+        raise broken_model(f"{path} is not a JSON object")
     return content
 
 
@@ -118,8 +114,7 @@ def tensor_ranges(shard: Path) -> list[range]:
             )
             if data + max((end for _, end in offsets), default=0) == size:
                 return [range(data + start, data + end) for start, end in offsets]
-    message = f"{shard} is cut short, damaged or a Git LFS pointer; get it again"
-    raise StartError(StartFailure.MODEL_BROKEN, message)
+    raise broken_model(f"{shard} is cut short, damaged or a Git LFS pointer; get it again")
 
 
 def _is_shard(name: str) -> bool:

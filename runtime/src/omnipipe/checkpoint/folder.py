@@ -10,7 +10,7 @@ from blake3 import blake3
 
 from omnipipe.checkpoint import files
 from omnipipe.protocol import wire
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import broken_model
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ def convert(content: object, schema: type[T], where: str) -> T:
     try:
         return msgspec.convert(content, schema)
     except msgspec.ValidationError as error:
-        raise StartError(StartFailure.MODEL_BROKEN, f"{where} is not usable: {error}") from None
+        raise broken_model(f"{where} is not usable: {error}") from None
 
 
 def fingerprint(folder: Path, source: str, commit: str, version: str) -> str:

@@ -12,7 +12,7 @@ from omnipipe import __version__
 from omnipipe.checkpoint import causes, files
 from omnipipe.checkpoint.cache import Listing, cached_model
 from omnipipe.checkpoint.source import COMMIT, HubSource
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import StartError, StartFailure, bad_settings
 
 LOOK_UP_SECONDS = 15
 
@@ -61,8 +61,7 @@ class Hub:
                 case errors.OfflineModeIsEnabled():
                     return self._unreachable("HF_HUB_OFFLINE is set")
                 case errors.HFValidationError():
-                    message = f"{self._name} is not a valid Hugging Face name"
-                    return StartError(StartFailure.BAD_SETTINGS, message)
+                    return bad_settings(f"{self._name} is not a valid Hugging Face name")
         return self._unreachable(causes.network_reason(error))
 
     def _refusal(self, error: errors.HfHubHTTPError) -> StartError:

@@ -9,7 +9,7 @@ from omnipipe.checkpoint.cache import FILLING
 from omnipipe.checkpoint.download import Observer, Remote, Wanted, download
 from omnipipe.checkpoint.folder import Checkpoint, fingerprint
 from omnipipe.checkpoint.source import BucketSource, HubSource, parse
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import StartError, StartFailure, bad_settings
 from omnipipe.protocol.settings import ModelSettings
 
 _in_use = ExitStack()
@@ -37,8 +37,7 @@ def check_unchanged(settings: ModelSettings, checkpoint: Checkpoint) -> None:
 
 def _obtain(settings: ModelSettings, wanted: Wanted) -> Checkpoint:
     if wanted.digest and not digest.DIGEST.fullmatch(wanted.digest):
-        message = f"--model-digest is {wanted.digest!r}; give 16 lower-case hex digits"
-        raise StartError(StartFailure.BAD_SETTINGS, message)
+        raise bad_settings(f"--model-digest is {wanted.digest!r}; give 16 lower-case hex digits")
     commit = found = ""
     try:
         match source := parse(settings):
@@ -76,7 +75,7 @@ def downloaded(source: HubSource | BucketSource, settings: ModelSettings, wanted
             message = f"no room for {source} in {cache}; free some, or set a larger --model-cache"
             raise StartError(StartFailure.OUT_OF_DISK, message) from None
         message = f"cannot keep {source} in {cache}: {error.strerror}; check --model-cache"
-        raise StartError(StartFailure.BAD_SETTINGS, message) from None
+        raise bad_settings(message) from None
 
 
 # The clients are slow to import, so each waits until a source needs it.

@@ -20,7 +20,7 @@ from omnipipe.checkpoint import files
 from omnipipe.checkpoint.cache import FILLING, CachedModel, cached_model
 from omnipipe.checkpoint.digest import DIGEST
 from omnipipe.checkpoint.source import COMMIT, BucketSource, HubSource, parse
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import bad_settings
 from omnipipe.protocol.settings import ModelSettings
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ def _named_by(cache: Path, text: str) -> str:
     source = parse(ModelSettings(source=rest)) if "://" in rest else None
     if not isinstance(source, HubSource | BucketSource):
         message = f"--keep is {text!r}; write hf://org/name[@COMMIT] or s3://bucket/prefix[@DIGEST]"
-        raise StartError(StartFailure.BAD_SETTINGS, message)
+        raise bad_settings(message)
     return f"{cached_model(cache, source).root.name}/{snapshot}"
 
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import StartError, StartFailure, bad_settings
 from omnipipe.protocol.settings import ModelSettings
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -52,7 +52,7 @@ def parse(settings: ModelSettings) -> Path | HubSource | BucketSource:
             advice = "write s3://bucket/prefix, with any credentials in the AWS_* variables"
         case _:
             advice = "give a folder, org/name, hf://org/name[@revision] or s3://bucket/prefix"
-    raise StartError(StartFailure.BAD_SETTINGS, f"the model's source is not valid; {advice}")
+    raise bad_settings(f"the model's source is not valid; {advice}")
 
 
 def _folder_or_name(text: str, commit: str) -> Path | HubSource:
@@ -60,8 +60,7 @@ def _folder_or_name(text: str, commit: str) -> Path | HubSource:
     if path.is_dir():
         return path.resolve()
     if path.exists():
-        message = f"the model {text} is a file; give the folder that holds config.json"
-        raise StartError(StartFailure.BAD_SETTINGS, message)
+        raise bad_settings(f"the model {text} is a file; give the folder that holds config.json")
     if found := _HUB.fullmatch(text):
         return _pinned(found, commit)
     advice = "" if path.is_absolute() else "; a Hugging Face name has the form org/name"
@@ -76,5 +75,5 @@ def _pinned(found: re.Match[str], commit: str) -> HubSource:
         return HubSource(name, revision)
     if not COMMIT.fullmatch(commit):
         message = f"--model-commit is {commit!r}; give all 40 lower-case hex digits of a commit"
-        raise StartError(StartFailure.BAD_SETTINGS, message)
+        raise bad_settings(message)
     return HubSource(name, commit)

@@ -14,7 +14,7 @@ from omnipipe.cli.options import settings_from, with_flags
 from omnipipe.cli.terminal import tell_kubernetes
 from omnipipe.pod import logs
 from omnipipe.protocol import metrics
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import bad_settings
 from omnipipe.protocol.extras import needing
 from omnipipe.protocol.settings import DownloadSettings
 
@@ -42,7 +42,7 @@ def download(**values: object) -> None:
             start_http_server(settings.metrics_port, settings.host, instruments.registry)
         except OSError as error:
             message = f"cannot listen on --metrics-port {settings.metrics_port}: {error.strerror}"
-            raise StartError(StartFailure.BAD_SETTINGS, message) from None
+            raise bad_settings(message) from None
 
     def observe(done: int, total: int) -> None:
         gauge.labels("total").set(total)
@@ -91,7 +91,7 @@ def prune(
         pruned = pruning.prune(model_cache.resolve(), owner, keep or ())
     except OSError as error:
         message = f"cannot clean {error.filename or model_cache}: {error.strerror}"
-        raise StartError(StartFailure.BAD_SETTINGS, message) from None
+        raise bad_settings(message) from None
     print(json.dumps(asdict(pruned)))
     names = {"removed": pruned.removed[:_MOST_NAMES], "in_use": pruned.in_use[:_MOST_NAMES]}
     tell_kubernetes(json.dumps(asdict(pruned) | names))

@@ -10,7 +10,7 @@ import typer
 
 from omnipipe.cli.options import settings_from, with_flags
 from omnipipe.cli.terminal import printable
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import bad_settings
 from omnipipe.protocol.extras import needing
 from omnipipe.protocol.flags import flag
 from omnipipe.protocol.settings import ServerSettings, Settings, ThinkerSettings
@@ -55,15 +55,14 @@ def fit(
     card = settings_from(_Card, {"gpu_memory": gpu_memory}).gpu_memory
     if card < GiB:
         message = f"--gpu-memory is {format_bytes(card)}; give it with a unit, such as 80Gi"
-        raise StartError(StartFailure.BAD_SETTINGS, message)
+        raise bad_settings(message)
     if settings.speech_gpus and not settings.speech:
-        raise StartError(StartFailure.BAD_SETTINGS, "--speech-gpus needs --speech")
+        raise bad_settings("--speech-gpus needs --speech")
     limits = {"max_adapter_rank", "max_batch_adapters"} & settings.model_fields_set
     if limits and not settings.serves_adapters:
-        message = f"{flag(min(limits))} needs --adapters or --adapters-file"
-        raise StartError(StartFailure.BAD_SETTINGS, message)
+        raise bad_settings(f"{flag(min(limits))} needs --adapters or --adapters-file")
     if gpus > 1 and settings.engine == "transformers":
-        raise StartError(StartFailure.BAD_SETTINGS, f"--gpus={gpus} needs --engine=sglang")
+        raise bad_settings(f"--gpus={gpus} needs --engine=sglang")
     with needing("runtime"):
         from omnipipe.checkpoint import obtain
         from omnipipe.models.common.footprint.encoder import has_processor_config

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from typer.core import TyperCommand
 
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import bad_settings
 from omnipipe.protocol.flags import POSITIONAL, fields, flag, from_flags, variable
 from omnipipe.protocol.settings import (
     MediaLimits,
@@ -113,7 +113,7 @@ def settings_from(settings: type[S], values: Values) -> S:
     except ValidationError as error:
         problem = error.errors()[0]
         message = f"{flag(str(problem['loc'][0]))}: {problem['msg'].removeprefix('Value error, ')}"
-        raise StartError(StartFailure.BAD_SETTINGS, message) from None
+        raise bad_settings(message) from None
 
 
 def metavar(field: FieldInfo) -> str:

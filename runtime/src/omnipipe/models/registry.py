@@ -16,7 +16,7 @@ from omnipipe.models.qwen3_omni.family import FAMILY as QWEN3_OMNI
 from omnipipe.models.qwen3_vl.family import FAMILY as QWEN3_VL
 from omnipipe.models.smolvlm.family import FAMILY as SMOLVLM
 from omnipipe.prompt.planner import Planner
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import unsupported_model
 
 FAMILIES = {
     family.name: family
@@ -47,10 +47,9 @@ def family_of(checkpoint: Checkpoint) -> Family:
         if model_type in family.model_types:
             return family
     supported = ", ".join(name for family in FAMILIES.values() for name in family.model_types)
-    raise StartError(
-        StartFailure.UNSUPPORTED_ARCHITECTURE,
+    raise unsupported_model(
         f"{checkpoint.name} has the model_type {model_type!r}; those supported are {supported}"
-        + _ADVICE.get(str(model_type), ""),
+        + _ADVICE.get(str(model_type), "")
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from omnipipe.protocol import adapters
 from omnipipe.protocol.adapters import AdapterEntry
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import bad_settings
 from omnipipe.protocol.settings import ServerSettings
 
 log = logging.getLogger(__name__)
@@ -22,11 +22,11 @@ class AdapterList:
             self._fixed = tuple(map(adapters.from_flag, settings.adapters))
             adapters.check(self._fixed)
         except ValueError as error:
-            raise StartError(StartFailure.BAD_SETTINGS, f"--adapters: {error}") from None
+            raise bad_settings(f"--adapters: {error}") from None
         try:
             self.entries = self._read()
         except (OSError, ValueError) as error:
-            raise StartError(StartFailure.BAD_SETTINGS, f"--adapters-file: {error}") from None
+            raise bad_settings(f"--adapters-file: {error}") from None
 
     async def changes(self) -> AsyncIterator[tuple[AdapterEntry, ...]]:
         """Each new list. A file that is missing, half written or invalid changes nothing."""

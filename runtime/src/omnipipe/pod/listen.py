@@ -4,7 +4,7 @@ import contextlib
 import resource
 import socket
 
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import bad_settings
 
 BACKLOG = 2048
 
@@ -25,4 +25,4 @@ def listen(host: str, port: int) -> socket.socket:
         )
     except OSError as error:
         message = f"cannot listen on {host} port {port}: {error.strerror}; see --host and --port"
-        raise StartError(StartFailure.BAD_SETTINGS, message) from None
+        raise bad_settings(message) from None

@@ -42,7 +42,7 @@ from omnipipe.preprocessor.workers.media_reader import MediaReader
 from omnipipe.preprocessor.workers.pool import Pool
 from omnipipe.preprocessor.workers.scheduler import PoolCapacity
 from omnipipe.prompt.planner import Planner
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import bad_settings, broken_model
 from omnipipe.protocol.exchange import Hello
 from omnipipe.protocol.flags import flag
 from omnipipe.protocol.prompt import Sampling
@@ -166,7 +166,7 @@ def _served(
     try:
         sampling = msgspec.convert(defaults, Sampling)
     except msgspec.ValidationError as error:
-        raise StartError(StartFailure.MODEL_BROKEN, f"{file}: {error}") from None
+        raise broken_model(f"{file}: {error}") from None
     return ServedModel(
         name=settings.served_name or checkpoint.name,
         kinds=planner.kinds,
@@ -184,4 +184,4 @@ def _setting(name: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
-        raise StartError(StartFailure.BAD_SETTINGS, f"{flag(name)}: {error}") from None
+        raise bad_settings(f"{flag(name)}: {error}") from None

@@ -16,7 +16,7 @@ from omnipipe.prompt.conversation import Attachment, TemplateInputs, ToolCall, T
 from omnipipe.prompt.replacement import MediaProcessor
 from omnipipe.prompt.role_order import alternating, as_one_text, system_first, without_stray_results
 from omnipipe.prompt.tokenizer import PromptTokenizer, any_of
-from omnipipe.protocol.errors import RequestError, StartError, StartFailure
+from omnipipe.protocol.errors import RequestError, broken_model
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class ChatTemplate:
             self._template = _environment().from_string(source, globals=dict(tokenizer.named))
         except TemplateError as error:
             message = f"the chat template in {checkpoint.folder} is not valid: {error}"
-            raise StartError(StartFailure.MODEL_BROKEN, message) from None
+            raise broken_model(message) from None
         # Qwen's templates take lists too, but with one they lose reasoning or fail beside tools.
         question = Turn("user", ("A question.",))
         self._takes_strings = self._tried([question], True) == self._tried([question], False) != ""

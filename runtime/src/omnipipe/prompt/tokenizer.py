@@ -11,7 +11,7 @@ from tokenizers import AddedToken, Tokenizer
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.prompt import sentencepiece
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import broken_model
 
 # A lone surrogate is in no valid text, so it can break up a typed control token unmistakably.
 _GUARD = "\ud800"
@@ -153,14 +153,12 @@ def _load(checkpoint: Checkpoint, config: TokenizerConfig, read: TokenizerReader
     try:
         tokenizer = read(checkpoint, config)
     except Exception as error:  # tokenizers raises nothing narrower.
-        message = f"cannot read the tokenizer in {checkpoint.folder}: {error}"
-        raise StartError(StartFailure.MODEL_BROKEN, message) from None
+        raise broken_model(f"cannot read the tokenizer in {checkpoint.folder}: {error}") from None
     listed = sorted((int(index), token) for index, token in config.added_tokens_decoder.items())
     tokenizer.add_tokens([AddedToken(**structs.asdict(token)) for _, token in listed])
     for index, token in listed:
         if tokenizer.token_to_id(token.content) != index:
-            raise StartError(
-                StartFailure.MODEL_BROKEN,
+            raise broken_model(
                 f"tokenizer_config.json in {checkpoint.folder} gives {token.content} the id "
                 f"{index}, which does not fit the vocabulary",
             )

@@ -69,3 +69,15 @@ class StartError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+def bad_settings(message: str) -> StartError:
+    return StartError(StartFailure.BAD_SETTINGS, message)
+
+
+def broken_model(message: str) -> StartError:
+    return StartError(StartFailure.MODEL_BROKEN, message)
+
+
+def unsupported_model(message: str) -> StartError:
+    return StartError(StartFailure.UNSUPPORTED_ARCHITECTURE, message)

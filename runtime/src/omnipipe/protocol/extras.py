@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from importlib import metadata
 from urllib.parse import unquote, urlsplit
 
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import bad_settings
 
 
 @contextlib.contextmanager
@@ -19,7 +19,7 @@ def needing(extra: str) -> Iterator[None]:
         if str(error.name).startswith("omnipipe"):
             raise
         message = f"{error.name} is not installed; run: {install_command(extra)}"
-        raise StartError(StartFailure.BAD_SETTINGS, message) from None
+        raise bad_settings(message) from None
 
 
 def install_command(extra: str) -> str:

@@ -9,7 +9,7 @@ import torch
 
 from omnipipe.models.family import Family
 from omnipipe.pod import quota
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import StartError, StartFailure, bad_settings, unsupported_model
 from omnipipe.protocol.extras import install_command
 from omnipipe.protocol.settings import EngineName, ThinkerSettings
 
@@ -50,7 +50,7 @@ def choose(settings: ThinkerSettings, visible_gpus: int) -> Hardware:
     gpus = min(visible_gpus, 1) if settings.gpus is None else settings.gpus
     if settings.speech_gpus and not (settings.speech and settings.gpus != 0):
         message = "--speech-gpus needs --speech, and a GPU for the language model too (--gpus)"
-        raise StartError(StartFailure.BAD_SETTINGS, message)
+        raise bad_settings(message)
     engine = settings.engine or ("sglang" if gpus else "transformers")
     if gpus > visible_gpus:
         raise StartError(
@@ -64,15 +64,14 @@ def choose(settings: ThinkerSettings, visible_gpus: int) -> Hardware:
             f"--gpus={gpus} and --speech-gpus=1 need {gpus + 1} GPUs, but CUDA sees {visible_gpus}",
         )
     if gpus > 1 and engine == "transformers":
-        raise StartError(
-            StartFailure.BAD_SETTINGS,
-            f"the transformers engine uses one GPU; --gpus={gpus} needs --engine=sglang",
+        raise bad_settings(
+            f"the transformers engine uses one GPU; --gpus={gpus} needs --engine=sglang"
         )
     if engine == "sglang" and not find_spec("sglang"):
         missing = f"SGLang is not installed; run `{install_command('sglang')}`"
         if settings.engine or gpus > 1:
             other = "--gpus=1 --engine=transformers" if gpus > 1 else "--engine=transformers"
-            raise StartError(StartFailure.BAD_SETTINGS, f"{missing}, or pass {other}")
+            raise bad_settings(f"{missing}, or pass {other}")
         log.warning("%s for speed. Using the transformers engine", missing)
         engine = "transformers"
     dtype_name = "float32" if settings.dtype == "auto" and not gpus else settings.dtype
@@ -81,8 +80,7 @@ def choose(settings: ThinkerSettings, visible_gpus: int) -> Hardware:
 
 def check_engine(hardware: Hardware, family: Family, model: str) -> None:
     if hardware.engine == "transformers" and not family.torch_parts().language_model:
-        raise StartError(
-            StartFailure.UNSUPPORTED_ARCHITECTURE,
+        raise unsupported_model(
             f"transformers does not have the architecture of {model} ({family.name}); run it on "
             "SGLang, with omnipipe[sglang] installed and --engine=sglang (spec.thinker.engine)",
         )

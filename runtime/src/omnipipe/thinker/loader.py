@@ -12,7 +12,7 @@ from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.interfaces import Encoders
 from omnipipe.models.registry import family_of
 from omnipipe.pod.adapter_list import AdapterList
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import broken_model
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.protocol.units import format_bytes
 from omnipipe.thinker.adapters.reader import AdapterReader
@@ -119,8 +119,7 @@ def _load_talker(config: EngineConfig, phases: StartPhases) -> TalkerRunner | No
     with phases.step("talker", f"loading the talker on {hardware.talker_device}"):
         talker = load_talker(ModuleLoader(checkpoint, hardware.talker_device, hardware.dtype))
         if not talker.voices:
-            message = f"the talker of {checkpoint.name} has no voice"
-            raise StartError(StartFailure.MODEL_BROKEN, message)
+            raise broken_model(f"the talker of {checkpoint.name} has no voice")
         return TalkerRunner(talker, config.context_length)
 
 

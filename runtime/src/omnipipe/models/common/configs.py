@@ -7,7 +7,7 @@ import msgspec
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.checkpoint.folder import convert
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import bad_settings
 
 T = TypeVar("T")
 
@@ -42,10 +42,9 @@ class Dimensions:
     def context(self, wanted: int | None) -> int:
         """The context length to serve, given the setting."""
         if wanted and wanted > self.context_length:
-            raise StartError(
-                StartFailure.BAD_SETTINGS,
+            raise bad_settings(
                 f"--context-length is {wanted}, but the model has only "
-                f"{self.context_length} positions",
+                f"{self.context_length} positions"
             )
         return wanted or self.context_length
 

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common import configs
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import broken_model, unsupported_model
 
 IMAGE = "<image>"
 
@@ -95,10 +95,9 @@ class _TokenizerFile(Struct, frozen=True):
 def model(checkpoint: Checkpoint) -> DeepseekVL2Config:
     config = checkpoint.read("config.json", DeepseekVL2Config)
     if (projector := config.projector_config.projector_type) != Projector().projector_type:
-        raise StartError(
-            StartFailure.UNSUPPORTED_ARCHITECTURE,
+        raise unsupported_model(
             f"{checkpoint.name} has DeepSeek-VL2's model_type but a {projector!r} projector, as "
-            "DeepSeek-OCR does; only DeepSeek-VL2 is supported",
+            "DeepSeek-OCR does; only DeepSeek-VL2 is supported"
         )
     return config
 
@@ -108,10 +107,9 @@ def processor(checkpoint: Checkpoint) -> DeepseekVL2ProcessorConfig:
     side = model(checkpoint).vision_config.image_size
     sizes = settings.candidate_resolutions
     if sizes[0] != (side, side) or any(width % side or height % side for width, height in sizes):
-        raise StartError(
-            StartFailure.MODEL_BROKEN,
+        raise broken_model(
             f"the candidate_resolutions in {checkpoint.folder / 'processor_config.json'} must be "
-            f"whole tiles of the vision encoder's {side} pixels, beginning with a single one",
+            f"whole tiles of the vision encoder's {side} pixels, beginning with a single one"
         )
     return settings
 
@@ -121,8 +119,7 @@ def image_token_id(checkpoint: Checkpoint) -> int:
     for token in checkpoint.read("tokenizer.json", _TokenizerFile).added_tokens:
         if token.content == IMAGE:
             return token.id
-    message = f"{checkpoint.folder / 'tokenizer.json'} lacks the token {IMAGE}"
-    raise StartError(StartFailure.MODEL_BROKEN, message)
+    raise broken_model(f"{checkpoint.folder / 'tokenizer.json'} lacks the token {IMAGE}")
 
 
 def dimensions(checkpoint: Checkpoint) -> configs.Dimensions:

@@ -14,7 +14,7 @@ from omnipipe.models.common import configs
 from omnipipe.models.common.footprint.sections import Size, read_section
 from omnipipe.models.common.tiles.options import Resample
 from omnipipe.models.common.weights.naming import Names
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import StartError, unsupported_model
 
 NAMES = Names(text=("model.language_model",))
 
@@ -133,5 +133,4 @@ def dimensions(checkpoint: Checkpoint) -> configs.Dimensions:
 
 
 def _unsupported(checkpoint: Checkpoint, why: str) -> StartError:
-    message = f"{checkpoint.name} is unlike any published Gemma 4: {why}"
-    return StartError(StartFailure.UNSUPPORTED_ARCHITECTURE, message)
+    return unsupported_model(f"{checkpoint.name} is unlike any published Gemma 4: {why}")

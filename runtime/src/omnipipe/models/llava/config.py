@@ -14,7 +14,7 @@ from omnipipe.media.targets import Filter
 from omnipipe.models.common import configs
 from omnipipe.models.common.patches.grid import Grid
 from omnipipe.models.common.tiles.options import FILTERS, Resample
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import broken_model, unsupported_model
 
 _CLIP = "clip_vision_model"
 _SIGLIP = "siglip_vision_model"
@@ -198,18 +198,16 @@ def model(checkpoint: Checkpoint) -> Llava:
         ("vision encoder", config.vision_type, _PATCH_SIZES),
     ):
         if found not in known:
-            raise StartError(
-                StartFailure.UNSUPPORTED_ARCHITECTURE,
+            raise unsupported_model(
                 f"{checkpoint.name} is a LLaVA whose {part} is {found!r}; "
-                f"those supported are {', '.join(known)}",
+                f"those supported are {', '.join(known)}"
             )
     if config.grids and (
         config.tile_embeddings != config.patches**2 or 0 in map(min, config.grids)
     ):
-        raise StartError(
-            StartFailure.MODEL_BROKEN,
+        raise broken_model(
             f"image_grid_pinpoints or vision_feature_select_strategy in {checkpoint.folder}/"
-            f"config.json does not fit a {config.vision_type} of {config.side} pixels",
+            f"config.json does not fit a {config.vision_type} of {config.side} pixels"
         )
     return config
 

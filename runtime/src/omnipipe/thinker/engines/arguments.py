@@ -3,7 +3,7 @@
 import argparse
 from typing import NoReturn
 
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import StartError, bad_settings
 
 
 class EngineArgumentParser(argparse.ArgumentParser):
@@ -15,4 +15,4 @@ class EngineArgumentParser(argparse.ArgumentParser):
 
 
 def bad_arguments(engine: str, message: str) -> StartError:
-    return StartError(StartFailure.BAD_SETTINGS, f"--engine-args for {engine}: {message}")
+    return bad_settings(f"--engine-args for {engine}: {message}")

@@ -16,7 +16,7 @@ from omnipipe.models.common.footprint.adaptable import Adaptable
 from omnipipe.models.common.footprint.encoder import LargestPicture
 from omnipipe.models.common.weights.quantisation import quantisation_of
 from omnipipe.models.registry import family_of
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import bad_settings
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.protocol.units import GiB, MiB
 from omnipipe.thinker.engines.arguments import EngineArgumentParser
@@ -197,7 +197,7 @@ class _MemoryPlanner:
             f"{what} of {model.name} cannot be shared equally among {gpus} GPUs; "
             f"set thinker.gpus (--gpus) to {counts}"
         )
-        raise StartError(StartFailure.BAD_SETTINGS, message)
+        raise bad_settings(message)
 
     def divide(self, batches: Batches) -> Estimate:
         settings, given = self._settings, self._given

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from omnipipe.checkpoint.folder import convert
 from omnipipe.models.common.footprint.decoder import DecoderFootprint
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import broken_model
 
 _ANY_LINEAR = "Linear"
 
@@ -203,4 +203,4 @@ def _matches(pattern: str, name: str) -> bool:
         return bool(re.match(pattern.removeprefix("re:"), name))
     except re.error as error:
         message = f"the quantization_config has {pattern!r}, which is no pattern: {error}"
-        raise StartError(StartFailure.MODEL_BROKEN, message) from None
+        raise broken_model(message) from None

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.weights.stored import StoredWeights
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import broken_model
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -139,15 +139,13 @@ def _check_unused(
 
 def _copy(name: str, tensor: Tensor, target: Tensor) -> None:
     if tensor.dtype not in _UNQUANTISED:
-        raise StartError(
-            StartFailure.MODEL_BROKEN,
+        raise broken_model(
             f"{name} is quantised as {tensor.dtype}, but it has no scales, or config.json has no "
-            "quantization_config",
+            "quantization_config"
         )
     if tensor.shape != target.shape:
-        raise StartError(
-            StartFailure.MODEL_BROKEN,
+        raise broken_model(
             f"{name} has the shape {tuple(tensor.shape)}, but config.json calls for "
-            f"{tuple(target.shape)}",
+            f"{tuple(target.shape)}"
         )
     target.copy_(tensor)

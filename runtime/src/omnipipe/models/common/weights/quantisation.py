@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import unsupported_model
 
 Layout = Literal["fp8", "awq", "gptq", "compressed-tensors"]
 
@@ -89,10 +89,9 @@ class Quantisation:
     def check_gpu_kernels(self) -> None:
         """Raises StartError if SGLang could not run these weights packed."""
         if self.layout == "gptq" and not self.declared.get("sym", True):
-            raise StartError(
-                StartFailure.UNSUPPORTED_ARCHITECTURE,
+            raise unsupported_model(
                 "SGLang has no GPU kernel for GPTQ's layout with sym: false; use a symmetric "
-                "checkpoint, or AWQ",
+                "checkpoint, or AWQ"
             )
 
     @property
@@ -131,10 +130,9 @@ def quantisation_of(checkpoint: Checkpoint, prefix: str = "") -> Quantisation | 
     method = str(declared.get("quant_method", "")).lower().replace("_", "-")
     quantisation = Quantisation(method, declared)
     if what := quantisation.unsupported:
-        raise StartError(
-            StartFailure.UNSUPPORTED_ARCHITECTURE,
+        raise unsupported_model(
             f"{checkpoint.name} is quantised with {what}, which is not supported; use a checkpoint "
-            "in FP8, or in 4 or 8 bits from AWQ, GPTQ, AutoRound or compressed-tensors",
+            "in FP8, or in 4 or 8 bits from AWQ, GPTQ, AutoRound or compressed-tensors"
         )
     return quantisation
 

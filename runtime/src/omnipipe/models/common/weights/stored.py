@@ -13,7 +13,7 @@ from omnipipe.checkpoint import Checkpoint
 from omnipipe.checkpoint.files import shards
 from omnipipe.models.common.weights.dequantise import PARTS, dequantise
 from omnipipe.models.common.weights.quantisation import quantisation_of
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import StartError, broken_model
 
 # Scales of activations and of the KV cache, which apply only where those are quantised too.
 _ACTIVATION_SCALES = ("input_scale", "input_zero_point", "activation_scale", "k_scale", "v_scale")
@@ -67,8 +67,7 @@ class StoredWeights:
             try:
                 self._list(shard, self._open(shard))
             except (OSError, SafetensorError) as error:
-                message = f"cannot read {checkpoint.folder / shard}: {error}"
-                raise StartError(StartFailure.MODEL_BROKEN, message) from None
+                raise broken_model(f"cannot read {checkpoint.folder / shard}: {error}") from None
 
     def weight_of(self, tensor_name: str) -> StoredWeight:
         return self.weights[self._split(tensor_name)[0]]
@@ -102,7 +101,7 @@ class StoredWeights:
         )
 
     def broken(self, why: str) -> StartError:
-        return StartError(StartFailure.MODEL_BROKEN, f"the weights in {self._folder} {why}")
+        return broken_model(f"the weights in {self._folder} {why}")
 
     def lacking(self, name: str, why: str) -> StartError:
         """The error for a weight that is not there, unless it is there in a packed form."""

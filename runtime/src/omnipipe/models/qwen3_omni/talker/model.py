@@ -36,7 +36,7 @@ from omnipipe.models.qwen3_omni.talker.prompt import TalkerPrompt, talker_prompt
 from omnipipe.models.qwen3_omni.talker.sampling import TOP_K, gumbel
 from omnipipe.models.qwen3_omni.talker.vocoder import Qwen3OmniVocoder
 from omnipipe.prompt.tokenizer import PromptTokenizer
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import broken_model
 from omnipipe.protocol.prompt import Prompt, Speech
 
 
@@ -74,10 +74,9 @@ class Qwen3OmniTalker:
         self._config = whole = Qwen3OmniMoeConfig(**checkpoint.json("config.json"))
         config, text = whole.talker_config, whole.thinker_config.text_config
         if (layer := config.accept_hidden_layer) != dimensions(checkpoint).hidden_layer:
-            raise StartError(
-                StartFailure.MODEL_BROKEN,
+            raise broken_model(
                 f"the talker's accept_hidden_layer in config.json is {layer}, which is not between "
-                f"two of the thinker's {text.num_hidden_layers} layers",
+                f"two of the thinker's {text.num_hidden_layers} layers"
             )
         self._words = replace(loader, device="cpu").load(
             lambda: nn.Embedding(text.vocab_size, text.hidden_size), f"{TEXT}.embed_tokens"

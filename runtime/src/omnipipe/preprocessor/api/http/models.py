@@ -7,7 +7,7 @@ from omnipipe.pod.adapter_list import AdapterList
 from omnipipe.preprocessor.api.common.served_model import ServedModel
 from omnipipe.preprocessor.stats import Stats
 from omnipipe.protocol import metrics
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import bad_settings
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ class ServedModels:
         stats.add_model(base.name)
         self._info = stats.gauge(metrics.ADAPTER_INFO)
         if clash := self._update():
-            raise StartError(StartFailure.BAD_SETTINGS, clash)
+            raise bad_settings(clash)
 
     def has_adapter(self, name: str) -> bool:
         return name in self.current.adapters

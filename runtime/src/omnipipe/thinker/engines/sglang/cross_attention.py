@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import StartError, bad_settings
 from omnipipe.protocol.prompt import Prompt
 from omnipipe.thinker.engines import injection
 from omnipipe.thinker.engines.arguments import EngineArgumentParser
@@ -86,4 +86,4 @@ def visible_frames(placements: Iterable[injection.Placement], tokens: int) -> in
 
 
 def _refused(why: str) -> StartError:
-    return StartError(StartFailure.BAD_SETTINGS, why)
+    return bad_settings(why)

@@ -1,7 +1,7 @@
 """Starting SGLang: first what must precede its import, then the engine."""
 
 from omnipipe.models.common.weights import inventory
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import bad_settings, broken_model
 from omnipipe.thinker.engines.arguments import EngineArgumentParser
 from omnipipe.thinker.engines.interface import Engine, EngineConfig
 from omnipipe.thinker.engines.sglang.compat import environment
@@ -44,7 +44,7 @@ def launch(config: EngineConfig) -> Engine:
         from omnipipe.thinker.engines.sglang.engine import SGLangEngine
     except ImportError as error:
         message = f"SGLang cannot be imported ({error}); repair it, or pass --engine=transformers"
-        raise StartError(StartFailure.BAD_SETTINGS, message) from error
+        raise bad_settings(message) from error
     return SGLangEngine(config, SchedulerConfig.received())
 
 
@@ -52,4 +52,4 @@ def _architecture(config: EngineConfig) -> str:
     match config.checkpoint.json("config.json").get("architectures"):
         case [str(name), *_]:
             return name
-    raise StartError(StartFailure.MODEL_BROKEN, "SGLang needs `architectures` in config.json")
+    raise broken_model("SGLang needs `architectures` in config.json")

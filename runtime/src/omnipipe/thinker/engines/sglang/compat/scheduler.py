@@ -4,7 +4,7 @@ import logging
 import signal
 
 from omnipipe.pod import logs
-from omnipipe.protocol.errors import StartError, StartFailure
+from omnipipe.protocol.errors import StartError, StartFailure, broken_model
 from omnipipe.thinker.engines.sglang.compat import environment
 from omnipipe.thinker.engines.sglang.scheduler_config import SchedulerConfig
 
@@ -41,7 +41,7 @@ def start_error(reason: str) -> Exception:
     # Whatever stops a CUDA graph's capture, SGLang advises giving it more memory.
     reason = reason.partition("Possible solutions:")[0].strip()
     if (refusal := f"{StartError.__name__}: ") in reason:  # from `WeightLoader`
-        return StartError(StartFailure.MODEL_BROKEN, reason.partition(refusal)[2])
+        return broken_model(reason.partition(refusal)[2])
     if any(sign in reason.lower() for sign in _OUT_OF_MEMORY):
         return MemoryError(f"SGLang did not start{reason}")
     return StartError(StartFailure.OTHER, f"SGLang did not start{reason}")
