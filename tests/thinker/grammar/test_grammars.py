@@ -4,14 +4,18 @@ import json
 import re
 
 import jsonschema
+import numpy as np
 import pytest
 from transformers import AutoTokenizer
 
+from omnipipe.models.common.qwen_tokenizer import read_tokenizer
 from omnipipe.protocol.exchange import Busy, End
 from omnipipe.protocol.prompt import CallsOrJson, Choice, Ebnf, Regex, Sampling
 from omnipipe.thinker.errors import PromptError
 from omnipipe.thinker.grammar import checker
+from omnipipe.thinker.grammar.constraint import Compiler, ConstraintSpec, tokenizer_of
 from testbed import tiny
+from testbed.planning import at
 from tests.thinker.client import until
 from tests.thinker.grammar.test_schemas import NUMBER
 
@@ -54,10 +58,11 @@ def ask(thinker, tokenizer, case):
     [
         (Regex(r"^[0-9]{3}/[a-c]{1,4}$"), r"[0-9]{3}/[a-c]{1,4}"),
         (Choice(('say "yes"', "n.o", "🐈\n")), r'say "yes"|n\.o|🐈\n'),
+        (Choice(("<think> a<|im_end|>",)), r"<think> a<\|im_end\|>"),
         (Ebnf('root ::= "(" item ("," item)? ")"\nitem ::= [x-z]'), r"\([x-z](,[x-z])?\)"),
         (Ebnf('start: "<" DIGITS ">"\nDIGITS: /[0-9]{2}/'), "<[0-9]{2}>"),
     ],
-    ids=["regex", "choice", "gbnf", "lark"],
+    ids=["regex", "choice", "marks", "gbnf", "lark"],
 )
 async def test_an_answer_follows_its_grammar_with_the_models_own_logprobs(
     oracle, case, ask, grammar, pattern
@@ -127,3 +132,27 @@ async def test_a_bad_grammar_is_refused_by_its_cause(monkeypatch, grammar, cause
     monkeypatch.setattr(checker, "PATIENCE_SECONDS", None)
     with pytest.raises(PromptError, match=cause):
         await checker.GrammarChecker().check(Sampling(1, grammar=grammar, stop_token_ids=(1,)))
+
+
+@pytest.fixture(scope="module")
+def compiler():
+    return Compiler(tokenizer_of(at(tiny.checkpoint("qwen3_omni")), read_tokenizer), 512)
+
+
+@pytest.mark.parametrize("text", ["<think>", "a <think> b", "end<|im_end|>", "<tts_pad><think>."])
+@pytest.mark.parametrize("kind", ["choice", "regex", "gbnf", "lark", "schema"])
+def test_the_text_of_an_added_token_is_spelt_in_ordinary_tokens(compiler, tokenizer, kind, text):
+    quoted = json.dumps(text)
+    grammar = {
+        "choice": Choice((text,)),
+        "regex": Regex(text.replace("|", r"\|").replace(".", r"\.")),
+        "gbnf": Ebnf(f"root ::= {quoted}"),
+        "lark": Ebnf(f"start: {quoted}"),
+        "schema": json.dumps({"const": text}),
+    }[kind]
+    held, ids = compiler.compile(ConstraintSpec(grammar, (tokenizer.eos_token_id,))), []
+    while not held.ended:
+        ids.append(int(np.flatnonzero(np.unpackbits(held.allowed(), bitorder="little"))[-1]))
+        held.accept(ids[-1])
+    assert tokenizer.decode(ids[:-1]) == (quoted if kind == "schema" else text)
+    assert not tokenizer.added_tokens_decoder.keys() & ids[:-1]

@@ -1,5 +1,7 @@
 """Which tokens one answer may go on with."""
 
+import json
+
 import msgspec
 import numpy as np
 import torch
@@ -110,14 +112,40 @@ class Compiler:
         self._tokenizer = LLTokenizer(
             tokenizer, max(vocab_size, self._end + 1), self._end, LLTokenizer.json_slices()
         )
+        self._marks = [each.content for each in added if self._tokenizer.is_special_token(each.id)]
 
     def compile(self, spec: ConstraintSpec) -> Constraint:
         """For a grammar that `GrammarChecker` has passed. It can take seconds."""
         matcher = None
         if spec.grammar is not None:
             grammar = translated(msgspec.json.encode(spec.grammar), self._added_tokens)
+            if self._spells_a_mark(spec.grammar):
+                grammar = _unforced(grammar)
             matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=LIMITS)
         return Constraint(spec, matcher, self._end, self._vocab_size)
+
+    def _spells_a_mark(self, grammar: str | Grammar) -> bool:
+        """Whether it holds, as text, something like `<think>` that is also an added token."""
+        match grammar:
+            case Choice(options):
+                text = "\n".join(options)
+            case str(text) | Regex(text) | Ebnf(text):
+                text = text.replace("\\", "")
+            case _:  # the grammar of a call means the tokens themselves
+                return False
+        return any(mark in text for mark in self._marks)
+
+
+def _unforced(grammar: str) -> str:
+    """The same grammar, with its fixed text open to any ordinary tokens that spell it.
+
+    llguidance otherwise forces the tokenizer's own tokens for fixed text, and then refuses an added
+    token among them, which it never takes for text.
+    """
+    is_lark = not grammar.startswith("{")
+    inner, *others = [{"lark_grammar": grammar}] if is_lark else json.loads(grammar)["grammars"]
+    outer = {"lark_grammar": '%llguidance {"no_forcing": true}\nstart: @inner'}
+    return json.dumps({"grammars": [outer, inner | {"name": "inner"}, *others]})
 
 
 def tokenizer_of(checkpoint: Checkpoint, read: TokenizerReader) -> str:
