@@ -1,47 +1,24 @@
 """SGLang's template and processor on the original files, and its model on our pixels."""
 
-import contextlib
 import io
-import os
 import pickle
-import signal
-import subprocess
-import sys
-import tempfile
 from functools import partial
 from itertools import chain
 
 import numpy as np
 from PIL import Image
 
-from testbed import sglang_cpu
-from testbed.needs import ROOT
 from testbed.references.chats import File
 from testbed.references.oracle import Reading, frames_of
+from testbed.references.sglang_process import SGLangOracle
 
 PICTURE = {"type": "image_url", "image_url": {"url": "unread"}}
 
 
-class Oracle:
+class Oracle(SGLangOracle):
     def __init__(self, folder):
-        self._scratch = tempfile.TemporaryDirectory()  # tmp_path is too long for Unix sockets
-        variables = {
-            "OMP_NUM_THREADS": "1",
-            "TMPDIR": self._scratch.name,
-            "SGLANG_USE_CPU_ENGINE": "1",
-            "TORCH_COMPILE_DISABLE": "1",
-            "SGLANG_HOST_IP": "127.0.0.1",
-            "GLOO_SOCKET_IFNAME": "lo",
-            "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{self._scratch.name}/rendezvous",
-        }
-        self._server = subprocess.Popen(
-            [sys.executable, "-m", f"{__package__}.server", folder],
-            env=os.environ | sglang_cpu.environment() | variables,
-            cwd=ROOT,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            start_new_session=True,
-        )
+        super().__init__()
+        self._start(f"{__package__}.server", folder)
 
     def read(self, chat, plan):
         pictures, ours = [], []
@@ -61,14 +38,6 @@ class Oracle:
         return Reading(
             ids, lambda answer: np.array(scored(answer)), [*zip(ours, theirs, strict=True)]
         )
-
-    def close(self):
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._server.communicate(timeout=30)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._server.pid, signal.SIGKILL)
-        self._server.wait()
-        self._scratch.cleanup()
 
     def _ask(self, *question):
         pickle.dump(question, self._server.stdin)

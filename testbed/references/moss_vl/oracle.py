@@ -1,16 +1,10 @@
 """Sizes and frames by the makers' rules; everything after that by SGLang's own code."""
 
 import base64
-import contextlib
 import io
 import json
 import math
-import os
 import shutil
-import signal
-import subprocess
-import sys
-import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -18,40 +12,21 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from testbed import sglang_cpu
-from testbed.needs import ROOT
 from testbed.references.oracle import Reading, frames_of
+from testbed.references.sglang_process import SGLangOracle
 from testbed.tiny import files, moss_vl
 
 
-class Oracle:
+class Oracle(SGLangOracle):
     def __init__(self, folder):
-        self._scratch = tempfile.TemporaryDirectory()  # tmp_path is too long for Unix sockets
+        super().__init__()
         copy = shutil.copytree(folder, Path(self._scratch.name, "model"))
         shutil.copy(
             Path(__file__).with_name("checkpoint_code.py"), copy / "configuration_moss_vl.py"
         )
         code = {"auto_map": {"AutoProcessor": "configuration_moss_vl.Processor"}}
         files.write_json(copy / "preprocessor_config.json", moss_vl.PICTURES | code)
-        variables = {
-            "OMP_NUM_THREADS": "1",
-            "TMPDIR": self._scratch.name,
-            "HF_MODULES_CACHE": self._scratch.name,
-            "SGLANG_USE_CPU_ENGINE": "1",
-            "TORCH_COMPILE_DISABLE": "1",
-            "SGLANG_HOST_IP": "127.0.0.1",
-            "GLOO_SOCKET_IFNAME": "lo",
-            "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": (copy / "rendezvous").as_uri(),
-        }
-        self._server = subprocess.Popen(
-            [sys.executable, "-m", f"{__package__}.server", copy],
-            env=os.environ | sglang_cpu.environment() | variables,
-            cwd=ROOT,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
-        )
+        self._start(f"{__package__}.server", copy, text=True)
 
     def read(self, chat, plan):
         images, videos, pairs = [], [], []
@@ -73,14 +48,6 @@ class Oracle:
         question = (text, images, videos)
         ids, positions, beside, visible = self._ask("processed", *question)
         return Reading(ids, partial(self._logprobs, question), pairs, positions, beside, visible)
-
-    def close(self):
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._server.communicate(timeout=30)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._server.pid, signal.SIGKILL)
-        self._server.wait()
-        self._scratch.cleanup()
 
     def _logprobs(self, question, token_ids):
         steps = self._ask("answered", *question, len(token_ids))
