@@ -25,22 +25,18 @@ def deployment(revision: Revision, tier: Tier, replicas: int, *, at_once: bool =
         names.RELEASE: releases.label(revision.release(tier)),
         **({names.LIMITED: "true"} if revision.limited else {}),
     }
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": meta,
-        "spec": {
-            "replicas": replicas,
-            "selector": {"matchLabels": names.selector(revision.owner.name, tier, revision.name)},
-            "strategy": {
-                "type": "RollingUpdate",
-                "rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable},
-            },
-            "progressDeadlineSeconds": 2 * pods.START_SECONDS,
-            "revisionHistoryLimit": 2,
-            "template": pods.template(revision, tier),
+    spec = {
+        "replicas": replicas,
+        "selector": {"matchLabels": names.selector(revision.owner.name, tier, revision.name)},
+        "strategy": {
+            "type": "RollingUpdate",
+            "rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable},
         },
+        "progressDeadlineSeconds": 2 * pods.START_SECONDS,
+        "revisionHistoryLimit": 2,
+        "template": pods.template(revision, tier),
     }
+    return _child("apps/v1", "Deployment", meta, spec=spec)
 
 
 def api_service(revision: Revision, front: str) -> Manifest:
@@ -48,13 +44,10 @@ def api_service(revision: Revision, front: str) -> Manifest:
     owner, options = revision.owner, revision.spec.service
     port = {"name": "http", "port": ports.API, "targetPort": "http", "appProtocol": "http"}
     annotations = {"annotations": options.annotations} if options.annotations else {}
-    return {
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": names.metadata(owner, owner.name, "preprocessor") | annotations,
-        "spec": {"selector": names.selector(owner.name, "preprocessor", front), "ports": [port]}
-        | ({"type": options.type} if options.type else {}),
-    }
+    meta = names.metadata(owner, owner.name, "preprocessor") | annotations
+    chosen = {"type": options.type} if options.type else {}
+    spec = {"selector": names.selector(owner.name, "preprocessor", front), "ports": [port]} | chosen
+    return _child("v1", "Service", meta, spec=spec)
 
 
 def route(revision: Revision, expose: Expose) -> Manifest:
@@ -91,16 +84,13 @@ def route(revision: Revision, expose: Expose) -> Manifest:
             if prefix:
                 page["filters"][0]["urlRewrite"]["path"] = _TO_THE_ROOT
             rules += [page, rule("/playground", [{}])]
-    return {
-        "apiVersion": "gateway.networking.k8s.io/v1",
-        "kind": "HTTPRoute",
-        "metadata": names.metadata(owner, owner.name),
-        "spec": {
-            "parentRefs": [expose.gateway.model_dump(by_alias=True, exclude_none=True)],
-            **({"hostnames": list(expose.hostnames)} if expose.hostnames else {}),
-            "rules": rules,
-        },
+    meta = names.metadata(owner, owner.name)
+    spec = {
+        "parentRefs": [expose.gateway.model_dump(by_alias=True, exclude_none=True)],
+        **({"hostnames": list(expose.hostnames)} if expose.hostnames else {}),
+        "rules": rules,
     }
+    return _child("gateway.networking.k8s.io/v1", "HTTPRoute", meta, spec=spec)
 
 
 def thinker_service(owner: Identity, revision: str) -> Manifest:
@@ -108,73 +98,55 @@ def thinker_service(owner: Identity, revision: str) -> Manifest:
     name = names.child(owner.name, "thinker", revision)
     port = {"name": "work", "port": ports.WORK, "targetPort": "work", "appProtocol": "tcp"}
     selector = names.selector(owner.name, "thinker", revision)
-    return {
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": names.metadata(owner, name, "thinker", revision),
-        "spec": {"clusterIP": "None", "selector": selector, "ports": [port]},
-    }
+    meta = names.metadata(owner, name, "thinker", revision)
+    spec = {"clusterIP": "None", "selector": selector, "ports": [port]}
+    return _child("v1", "Service", meta, spec=spec)
 
 
 def pins_map(owner: Identity, revision: str, entries: dict[str, str]) -> Manifest:
     """What the revision's pods read as they start: above all, which weights are theirs."""
     name = names.child(owner.name, "commit", revision)
-    return {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": names.metadata(owner, name, revision=revision),
-        "data": entries,
-    }
+    meta = names.metadata(owner, name, revision=revision)
+    return _child("v1", "ConfigMap", meta, data=entries)
 
 
 def adapters_map(revision: Revision, entries: Iterable[adapters.AdapterEntry]) -> Manifest:
     """The list that the revision's pods follow as they run."""
     name = revision.child("adapters")
-    return {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": names.metadata(revision.owner, name, revision=revision.name),
-        "data": {runtime.ADAPTERS_KEY: adapters.encode(entries)},
-    }
+    meta = names.metadata(revision.owner, name, revision=revision.name)
+    return _child("v1", "ConfigMap", meta, data={runtime.ADAPTERS_KEY: adapters.encode(entries)})
 
 
 def token_secret(revision: Revision, token: str) -> Manifest:
-    return {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": names.metadata(revision.owner, revision.token_secret),
-        "immutable": True,
-        "stringData": {pods.TOKEN_KEY: token},
-    }
+    meta = names.metadata(revision.owner, revision.token_secret)
+    return _child("v1", "Secret", meta, immutable=True, stringData={pods.TOKEN_KEY: token})
 
 
 def disruption_budget(revision: Revision, tier: Tier, fewest: int | None) -> Manifest:
     """`fewest` is the number of pods that a drain must leave, in place of maxUnavailable."""
     owner, most = revision.owner, revision.spec.rollout.max_unavailable
-    return {
-        "apiVersion": "policy/v1",
-        "kind": "PodDisruptionBudget",
-        "metadata": names.metadata(owner, names.child(owner.name, tier), tier),
-        "spec": {
-            "selector": {"matchLabels": names.selector(owner.name, tier)},
-            **({"maxUnavailable": most} if fewest is None else {"minAvailable": fewest}),
-            "unhealthyPodEvictionPolicy": "AlwaysAllow",
-        },
+    meta = names.metadata(owner, names.child(owner.name, tier), tier)
+    spec = {
+        "selector": {"matchLabels": names.selector(owner.name, tier)},
+        **({"maxUnavailable": most} if fewest is None else {"minAvailable": fewest}),
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
     }
+    return _child("policy/v1", "PodDisruptionBudget", meta, spec=spec)
 
 
 def network_policy(owner: Identity) -> Manifest:
     preprocessors = {"podSelector": {"matchLabels": names.selector(owner.name, "preprocessor")}}
-    return {
-        "apiVersion": "networking.k8s.io/v1",
-        "kind": "NetworkPolicy",
-        "metadata": names.metadata(owner, names.child(owner.name, "thinker"), "thinker"),
-        "spec": {
-            "podSelector": {"matchLabels": names.selector(owner.name, "thinker")},
-            "policyTypes": ["Ingress"],
-            "ingress": [
-                {"from": [preprocessors], "ports": [{"protocol": "TCP", "port": ports.WORK}]},
-                {"ports": [{"protocol": "TCP", "port": ports.METRICS}]},
-            ],
-        },
+    meta = names.metadata(owner, names.child(owner.name, "thinker"), "thinker")
+    spec = {
+        "podSelector": {"matchLabels": names.selector(owner.name, "thinker")},
+        "policyTypes": ["Ingress"],
+        "ingress": [
+            {"from": [preprocessors], "ports": [{"protocol": "TCP", "port": ports.WORK}]},
+            {"ports": [{"protocol": "TCP", "port": ports.METRICS}]},
+        ],
     }
+    return _child("networking.k8s.io/v1", "NetworkPolicy", meta, spec=spec)
+
+
+def _child(api_version: str, kind: str, metadata: Manifest, **rest: object) -> Manifest:
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **rest}
