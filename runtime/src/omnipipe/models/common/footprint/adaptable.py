@@ -42,7 +42,8 @@ class Adaptable:
         """With experts, only attention: a slot for Qwen3-Omni's would take 6 GiB at rank 64."""
         has_experts = any(".experts." in name for name in decoder.shapes)
         layers = {int(found[1]) for found in map(_LAYER.match, decoder.shapes) if found}
-        shapes, fused = {}, []
+        shapes: dict[str, tuple[int, ...]] = {}
+        fused = []
         for layer in sorted(layers):
             for name, (owner, parts) in _FUSED.items():
                 slices = [f"layers.{layer}.{owner}.{part}" for part in parts]
