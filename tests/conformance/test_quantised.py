@@ -57,8 +57,7 @@ def test_sglangs_layers_hold_the_checkpoints_weights_packed_or_dequantised(fille
     if name.startswith("qwen3_5"):
         assert "2.linear_attn.in_proj_qkvz" in packed["packed"]
     if name in (*EXPERTS, "qwen3_omni_wide", "qwen3_vl_resaved") or name.endswith("_moe"):
-        assert "1.mlp.experts" in packed["packed"]
-    assert "1.moe.experts" in packed["packed"] or not case.startswith("gemma4_moe")
+        assert ("1.moe.experts" if name == "gemma4_moe" else "1.mlp.experts") in packed["packed"]
 
 
 def test_a_parameter_or_a_tensor_that_sglang_passes_over_stops_the_start(filled):
