@@ -69,6 +69,7 @@ def parsed(tmp_path_factory):
     cases |= {k: (1, [], "auto", str(tiny.checkpoint(k))) for k in ("gemma4", "gemma4_moe")}
     pools = {"states": [], "states for 5": GIVEN, "12 states": ["--max-mamba-cache-size=12"]}
     cases |= {k: (1, v, "auto", str(tiny.checkpoint("qwen3_5"))) for k, v in pools.items()}
+    cases["states in float32"] = (1, [], "float32", str(tiny.checkpoint("qwen3_5")))
     cases |= {argument: (1, [argument]) for argument in REFUSED}
     fp8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "ignored_layers": ["lm_head"]}
     configs = fp8, fp8, {"quant_method": "gptq", "sym": False}
@@ -136,6 +137,10 @@ def test_the_pool_of_states_and_the_running_requests_follow_each_other(parsed):
     found = [tuple(parsed[name][field] for field in fields) for name in names]
     assert found == [(128, 640), (5, 25), (2, 12), (128, None)]
     assert not parsed["states"]["disable_overlap_schedule"]
+
+
+def test_linear_attention_on_a_gpu_is_refused_in_float32(parsed):
+    assert "--dtype=float32" in parsed["states in float32"]["message"]
 
 
 def test_a_valid_graph_config_is_refused_as_fixed(parsed):
