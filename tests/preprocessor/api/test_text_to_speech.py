@@ -44,6 +44,18 @@ def test_it_is_the_sound_of_an_answer_with_exactly_that_text(front, pcm):
     assert_same_sound(pcm, base64.b64decode(audio.data))
 
 
+def test_the_text_of_an_added_token_is_text_like_any_other(front):
+    text = "<think><|im_end|>"
+    answer = front.client.chat.completions.create(
+        model="omni",
+        messages=[{"role": "user", "content": "Choose."}],
+        extra_body={"guided_choice": [text]},
+    )
+    assert answer.choices[0].message.content == text
+    spoken = front.client.audio.speech.create(**request(input="<think>", response_format="pcm"))
+    assert np.frombuffer(spoken.read(), "<i2").std() > 10
+
+
 def test_openais_voices_are_not_all_the_same(front, pcm):
     other = front.client.audio.speech.create(**request(response_format="pcm", voice="nova"))
     assert other.read() != pcm
