@@ -2,12 +2,14 @@
 
 import copy
 import json
+from base64 import b64encode
 
 import pytest
 from jsonschema import Draft202012Validator
 
 from omnipipe.preprocessor.api import openapi
 from testbed import samples
+from testbed.samples import documents
 from testbed.stack import Tier
 from tests.preprocessor.asking import body, part
 
@@ -27,7 +29,12 @@ NOTHING = {"type": "object", "properties": {}, "additionalProperties": False}
 TOOLS = {"tools": [{"type": "function", "function": {"name": "f", "parameters": NOTHING}}]}
 TWO = {"max_new_tokens": 2, "temperature": 0}
 
+_PAGE = documents.pdf(documents.page(size=(40, 40)))
+VIDEO = part("video", samples.clock_video(1, sound=True))
+PDF = {"type": "file", "file": {"file_data": b64encode(_PAGE).decode()}}
+
 TAKEN = [
+    (CHAT, body(PICTURE, return_details=True)),
     (CHAT, body(PICTURE, **SCORED, **SPOKEN, **ARRAYS)),
     (CHAT, body(**TOOLS, tool_choice="required", max_tokens=40)),
     (CHAT, body({"type": "image_url", "image_url": SOURCE}, "bare", stop="x", user="u", n=1)),
@@ -112,7 +119,7 @@ class Reader:
 @pytest.fixture(scope="module")
 def front(tiny_omni, omni_thinker):
     flags = (f"--thinkers={omni_thinker.address}", "--served-name=omni", "--workers=1")
-    with Tier("preprocessor", tiny_omni, *flags) as preprocessor:
+    with Tier("preprocessor", tiny_omni, *flags, "--adapters=tuned=/adapter") as preprocessor:
         yield preprocessor
 
 
@@ -134,6 +141,7 @@ def test_replies_have_the_fields_that_are_described_and_no_others(front, tiny_om
     for path, request in (
         ("/tokenize", {"prompt": "Hi", "return_token_strs": True}),
         ("/detokenize", {"tokens": [1, 2]}),
+        ("/inspect", body(VIDEO, PDF)),
     ):
         assert reader.takes(path, request), request
         reader.check(path, front.http.post(path, json=request).raise_for_status())
