@@ -23,6 +23,7 @@ VALID = {
     ROUTE: {"messages": [{"role": "user", "content": "Hi."}]},
     "/generate": {"text": "Hi."},
     "/tokenize": {"prompt": "Hi."},
+    "/inspect": {"messages": [{"role": "user", "content": "Hi."}]},
     "/v1/responses": {"input": "Hi."},
 }
 """What a route needs beyond the fields that its schema requires."""
