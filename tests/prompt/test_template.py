@@ -118,3 +118,14 @@ def test_a_template_that_reads_one_part_of_an_answer_gets_all_of_them(bare):
     planning = with_template(bare, source)
     turns = [Turn("user", ("a",)), Turn("assistant", ("b", "c")), Turn("user", ("d",))]
     assert text_of(planning, planning.plan(turns, 1, 1)) == "[a][b\nc][d]"
+
+
+def test_a_template_that_wants_the_system_turn_as_a_string_gets_its_parts_joined(bare):
+    source = (
+        "{% for turn in messages %}[{{ turn.content | trim"
+        " if turn.role == 'system' or turn.content is string"
+        " else turn.content | map(attribute='text') | join }}]{% endfor %}"
+    )
+    planning = with_template(bare, source)
+    turns = [Turn("system", ("a", "b")), Turn("user", ("c", "d"))]
+    assert text_of(planning, planning.plan(turns, 1, 1)) == "[a\nb][cd]"

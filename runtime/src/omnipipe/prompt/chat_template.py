@@ -53,8 +53,11 @@ class ChatTemplate:
         }
         self._takes_system = parts[0] in said["system"]
         self._takes_system_alone = parts[0] in self._tried([Turn("system", parts[:1])], False)
-        self._cut_roles = {
-            role for role, text in said.items() if parts[0] in text and parts[1] not in text
+        # Some read only the first part. Gemma 4's first template prints the list as Python would.
+        self._one_text_roles = {
+            role
+            for role, text in said.items()
+            if (parts[0] in text and parts[1] not in text) or repr(parts[0]) in text
         }
         self._alternates = not self._tried([question, question], False)
         late = self._tried([question, Turn("system", parts[:1]), question], False)
@@ -100,7 +103,7 @@ class ChatTemplate:
         if self._needs_user and all(turn.role != "user" for turn in turns):
             at = sum(turn.role == "system" for turn in turns[:1])
             turns = [*turns[:at], Turn("user", ()), *turns[at:]]
-        return [as_one_text(turn) if turn.role in self._cut_roles else turn for turn in turns]
+        return [as_one_text(turn) if turn.role in self._one_text_roles else turn for turn in turns]
 
     def _text(self, turns: Sequence[Turn], inputs: TemplateInputs, strings: bool) -> str:
         given: dict[str, object] = {}
