@@ -196,6 +196,17 @@ async def test_an_adapter_that_changes_an_encoder_is_refused_whole(listing, orac
     assert answer.last == Failed("adapter_refused", state["message"])
 
 
+async def test_an_adapter_whose_logits_overflow_harms_no_other(listing, oracle, folders, tmp_path):
+    config = {"r": 4, "lora_alpha": 1e38, "target_modules": ATTENTION}
+    listing.set(wild=adapters.write_random(oracle._model, tmp_path, 0, in_decoder, **config))
+    assert listing.states()["wild"]["state"] == "ready"
+    case = oracle.case(oracle.opening(), "and then")
+    wild = listing.thinker.wire.ask(case, 4, {"adapter": "wild"}, temperature=1, top_logprobs=1)
+    beside, _ = await asyncio.gather(ask(listing, case, "plain"), wild)
+    check(oracle, folders["plain"], case, beside)
+    check(oracle, None, case, await ask(listing, case, ""))
+
+
 async def test_a_cancelled_request_does_not_keep_its_adapter_loaded(listing, oracle, folders):
     listing.set(brief=folders["query"])
     async with listing.thinker.wire.offer(oracle.case("a"), 2000, {"adapter": "brief"}) as call:

@@ -40,6 +40,9 @@ def prepare(config: EngineConfig, architecture: str) -> None:
         # Linear attention keeps its last few inputs, by default in bfloat16 whatever the model's.
         "SGLANG_MAMBA_CONV_DTYPE": config.hardware.dtype_name,
     }
+    if config.settings.serves_adapters:
+        # One adapter's overflow would otherwise kill the scheduler, in the sampler.
+        defaults["SGLANG_SANITIZE_NAN_LOGITS"] = "1"
     if not config.hardware.gpus:
         # Compiling would need a C++ compiler, and stall the first request that has a penalty.
         defaults |= {"SGLANG_USE_CPU_ENGINE": "1", "TORCH_COMPILE_DISABLE": "1"}
