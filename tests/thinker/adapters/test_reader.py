@@ -117,6 +117,7 @@ def test_experts_and_routers_are_refused(targets, tmp_path):
         ({"r": 4}, "Broken: its tensors"),
         ({"r": 0}, "Broken: its adapter_config.json"),
         ({"alpha_pattern": {"(": 1}}, "Broken: its adapter_config.json"),
+        ({"alpha_pattern": {r"(.|\D|[a-z._])*\d{3}": 1}}, "is too slow to match"),
     ],
 )
 def test_a_config_that_is_not_plain_lora_is_refused(plain, changes, words):
@@ -146,6 +147,14 @@ def test_a_later_feature_that_is_off_changes_nothing(plain):
 )
 def test_wrong_tensors_are_refused(plain, change, words):
     assert words in refusal(rewrite(plain, change))
+
+
+def test_a_matrix_that_only_other_layers_have_is_one_that_the_model_lacks(plain):
+    module = "model.language_model.layers.1.self_attn.v_proj"  # its values are its keys
+    pair = {f"{module}.lora_{side}.weight": torch.ones(8, 8) for side in "AB"}
+    configure(rewrite(plain, lambda _: pair), base_model_name_or_path=None)
+    expected = f"WrongBase: it changes {module}, which this model lacks"
+    assert refusal(plain, "gemma4_unified") == expected
 
 
 def test_values_that_overflow_the_thinkers_precision_are_refused(plain):

@@ -2,11 +2,12 @@
 
 import json
 import math
-import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Annotated, TypeVar
 
 import msgspec
+import regex
 from msgspec import Meta, Struct
 
 from omnipipe.thinker.errors import AdapterError
@@ -28,6 +29,7 @@ _HARMLESS = {
     *("lora_dtype", "lorap_emb_lr", "lorap_lr_ratio"),
 }
 _LEAVE_THE_BASE = (True, False, "gaussian", "eva", "orthogonal")
+_MATCH_SECONDS = 1.0
 
 
 class PeftConfig(Struct, frozen=True):
@@ -55,8 +57,8 @@ def parse(content: bytes) -> PeftConfig:
         given = json.loads(content)
         config = msgspec.convert(given, PeftConfig)
         for pattern in (*(config.rank_pattern or ()), *(config.alpha_pattern or ())):
-            re.compile(pattern)
-    except (ValueError, re.error) as error:
+            _compiled(pattern)
+    except (ValueError, regex.error) as error:
         raise AdapterError("Broken", f"its adapter_config.json is not usable: {error}") from None
     if config.peft_type.upper() != "LORA":
         raise AdapterError("Unsupported", f"it is of the type {config.peft_type}, not LORA")
@@ -79,6 +81,16 @@ def parse(content: bytes) -> PeftConfig:
 def _matching(patterns: Mapping[str, T] | None, module: str, default: T) -> T:
     """As in PEFT, the first pattern that matches whole parts at the end of the name holds."""
     for pattern, value in (patterns or {}).items():
-        if re.fullmatch(rf"(?:.*\.)?(?:{pattern})", module):
-            return value
+        try:
+            # A match in `re` could hold the GIL for ever, and with it every request.
+            if _compiled(pattern).fullmatch(module, concurrent=True, timeout=_MATCH_SECONDS):
+                return value
+        except TimeoutError:
+            why = f"the pattern {pattern[:128]!r} in its adapter_config.json is too slow to match"
+            raise AdapterError("Broken", why) from None
     return default
+
+
+@lru_cache(4096)  # a config may have a pattern for each matrix
+def _compiled(pattern: str) -> regex.Pattern:
+    return regex.compile(rf"(?:.*\.)?(?:{pattern})")

@@ -83,7 +83,9 @@ class AdapterReader:
 
     def _not_adaptable(self, module: str, name: str, adaptable: Adaptable) -> AdapterError:
         owner = ".".join(name.split(".")[:3]) + "."
-        if name and not any(each.startswith(owner) for each in self.decoder.shapes):
+        has_owner = any(each.startswith(owner) for each in self.decoder.shapes)
+        # Some of Gemma 4's layers lack a k_proj or a v_proj, which its other layers have.
+        if name and (not has_owner or name.split(".", 2)[2] in adaptable.kinds):
             return AdapterError("WrongBase", f"it changes {module}, which this model lacks")
         return AdapterError(
             "Unsupported",
