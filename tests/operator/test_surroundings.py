@@ -57,6 +57,16 @@ def test_a_route_waits_for_its_crds_is_reported_on_and_goes_with_its_field(space
     answer_route(space, "True", "Accepted")
     accepted = {"url": "http://a.example:8080/omni/v1", "accepted": True, "message": ""}
     eventually(lambda: status(space)["route"] == accepted)
+
+    def is_routed(text):
+        return text in str(space.get("HTTPRoute", "omni")["spec"]["rules"])
+
+    # The Gateway API's CRD has rules of its own for matches and rewrites.
+    adapters = [{"name": f"tuned-{n}", "source": f"hf://acme/tuned-{n}"} for n in range(4)]
+    space.apply(resource(expose=EXPOSE | {"modelHeader": True}, model={"adapters": adapters}))
+    eventually(lambda: is_routed("tuned-3"))
+    space.apply(resource(expose=EXPOSE, playground=True))
+    eventually(lambda: is_routed("/omni/playground"))
     started(space)
     eventually(lambda: not space.get("HTTPRoute", "omni") and "route" not in status(space))
 

@@ -10,8 +10,8 @@ from omnipipe_operator.children import names, pods, releases, runtime
 from omnipipe_operator.children.revision import Revision
 
 MODEL_HEADER = "X-Gateway-Model-Name"
-# All of the API but its metrics and probes.
 _TO_THE_ROOT = {"type": "ReplaceFullPath", "replaceFullPath": "/"}
+# All of the API but its metrics and probes.
 _PUBLIC_PATHS = ("/v1", "/generate", "/tokenize", "/detokenize", "/inspect", "/health", "/version")
 
 
@@ -76,6 +76,8 @@ def route(revision: Revision, expose: Expose) -> Manifest:
         ]
         # A call has no body from which a router could set the header, and a browser can set none.
         rules.append(rule("/v1/realtime", naming("queryParams", "model", models)))
+        if prefix:  # a rule that rewrites a prefix may have only one match
+            rules = [each | {"matches": [match]} for each in rules for match in each["matches"]]
     else:
         rules = [rule(path, [{}]) for path in _PUBLIC_PATHS]
         if revision.spec.playground:
