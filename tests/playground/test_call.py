@@ -6,6 +6,9 @@ from playwright.sync_api import expect
 
 from testbed.stack import eventually
 from tests.playground.pages import count_sounds, press, set_up
+from tests.preprocessor.api.realtime.scripts import KEY
+
+AUTHORISED = {"authorization": f"Bearer {KEY}"}
 
 
 def dial(page, show="nothing"):
@@ -42,6 +45,14 @@ def test_both_sides_are_written_down_in_a_call_with_a_key(unlocked, script):
         expect(unlocked.locator(f"#transcript .{side}").first).to_have_text(
             "<b>Once upon a time.</b>"
         )
+
+
+def test_a_key_that_a_browser_cannot_send_in_a_call_is_explained_and_not_shown(unlocked):
+    unlocked.route("**/v1/models", lambda asked: asked.continue_(headers=AUTHORISED))
+    unlocked.evaluate("sessionStorage.setItem('omnipipe-api-key', 'c2VjcmV0==')")
+    dial(unlocked)
+    expect(unlocked.locator("#transcript")).to_contain_text("an API key that has =")
+    expect(unlocked.locator("#transcript")).not_to_contain_text("c2VjcmV0")
 
 
 def test_a_failed_answer_is_shown_and_the_call_goes_on(unlocked, script):

@@ -112,6 +112,19 @@ def test_the_chosen_adapter_answers_and_retry_replaces_the_answer(unlocked, scri
     assert script.prompt(1) == script.prompt(0)
 
 
+def test_an_answer_is_not_sent_again_once_a_retry_that_failed_has_replaced_it(unlocked, script):
+    script.says("Discarded.")
+    ask(unlocked, "Hello?")
+    set_up(unlocked, tools="not JSON")
+    press(unlocked, "Retry")
+    expect(unlocked.get_by_role("alert")).to_contain_text("not JSON")
+    unlocked.get_by_label("Message").focus()
+    set_up(unlocked, tools="")
+    ask(unlocked, "Anybody there?")
+    assert "Anybody there?" in script.prompt()
+    assert "Discarded." not in script.prompt()
+
+
 def test_reasoning_and_a_tool_call_are_set_apart_and_the_result_goes_back(unlocked, script):
     function = {key: WEATHER[key] for key in ("name", "parameters")}
     set_up(unlocked, tools=json.dumps([{"type": "function", "function": function}]))

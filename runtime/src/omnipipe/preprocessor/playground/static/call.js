@@ -6,6 +6,9 @@ import { byId, element, errorNote, follow, note } from "./dom.js";
 import { can, card, loadModels, settings } from "./model.js";
 import { silence, speaker } from "./speaker.js";
 
+/** The key is sent as a subprotocol, whose name must be an HTTP token. */
+const SEPARATOR = /[^\w!#$%&'*+.^`|~-]/;
+
 const complain = (message) => byId("transcript").append(errorNote(message));
 const showState = (text) => (byId("call-state").textContent = text);
 
@@ -21,6 +24,9 @@ class Call {
 
   constructor(onEnd) {
     const url = urlOf(`v1/realtime?${new URLSearchParams({ model: card().id })}`);
+    if (SEPARATOR.test(apiKey() ?? "")) {
+      throw new Error("A browser cannot open a call with an API key that has =, / or another separator.");
+    }
     const key = apiKey() ? [`openai-insecure-api-key.${apiKey()}`] : [];
     this.#socket = new WebSocket(url.replace(/^http/, "ws"), ["realtime", ...key]);
     this.#socket.onopen = () => this.#begin();

@@ -41,6 +41,11 @@ function send() {
 
 async function ask(messages, edit) {
   document.querySelectorAll("#messages .latest").forEach((control) => control.remove());
+  const before = history;
+  const retry = () => {
+    history = before;
+    ask(messages, edit);
+  };
   const answer = new Answer();
   byId("messages").append(answer.view);
   setRunning(new AbortController());
@@ -64,7 +69,7 @@ async function ask(messages, edit) {
     history = [...messages, answer.message(false)];
     answer.view.append(detailsPanel(question, answer.details, answer.usage));
   }
-  answer.view.append(actions(answer, question, () => ask(messages, edit), edit));
+  answer.view.append(actions(answer, question, retry, edit));
   setRunning(null);
 }
 
