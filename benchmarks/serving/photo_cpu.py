@@ -1,10 +1,12 @@
 """The whole preprocessor's CPU for a photo in a `data:` URL, beside the reference."""
 
 import asyncio
+import multiprocessing
 import os
 import statistics
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from benchmarks.rows import Row, table
 from benchmarks.serving import checkpoint, workloads
 from benchmarks.serving.client import Endpoint, Json
 from benchmarks.serving.processes import cpu_seconds, cpu_seconds_of
+from omnipipe.pod import heap
 from testbed.stack import Stack
 
 _ROUNDS = 7
@@ -23,33 +26,41 @@ _NAME = "a 1.2 MP JPEG in a `data:` URL"
 
 
 def measure() -> list[Row]:
-    import torch
-
-    torch.set_num_threads(1)  # threads that wait would be charged to the reference
-    with tempfile.TemporaryDirectory() as folder:
+    """The reference has processes of its own, since page faults can be half of its time."""
+    spawn = multiprocessing.get_context("spawn")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ProcessPoolExecutor(1, spawn) as plain,
+        ProcessPoolExecutor(1, spawn, heap.reuse_freed_memory) as tuned,
+    ):
         checkpoint.write(model := Path(folder))
         with Stack(model, thinker=["--engine=transformers", "--gpus=0"]) as stack:
-            _, *runs = (_round(stack, model / "photo.jpg") for _ in range(_ROUNDS + 1))
-    whole, main, text, theirs = zip(*runs, strict=True)
+            _, *runs = (_round(stack, (plain, tuned)) for _ in range(_ROUNDS + 1))
+    whole, main, text, usual, best = zip(*runs, strict=True)
     workers = [both - own for both, own in zip(whole, main, strict=True)]
+    name = f"the whole preprocessor's CPU, {_NAME}"
     return [
-        Row(f"the whole preprocessor's CPU, {_NAME}", "ms", whole, 4, theirs, reference.NAME),
+        Row(name, "ms", whole, 4, usual, reference.NAME),
+        Row(name, "ms", whole, 4, best, "the same, with malloc set to keep freed memory"),
         Row("of which the main process: HTTP, parsing, planning and the reply", "ms", main, None),
         Row("of which the workers: probing, decoding and sending", "ms", workers, None),
         Row("the main process for the same request without its photo", "ms", text, None),
     ]
 
 
-def _round(stack: Stack, file: Path) -> tuple[float, float, float, float]:
-    """Milliseconds a request: in all, in the main process, with no photo, in the reference."""
-    photos = [_new_photo() for _ in range(_PHOTOS)]
-    theirs = []
-    for photo in photos:
-        file.write_bytes(photo)
-        theirs.append(cpu_ms(partial(reference.prepare, file, "image")))
-    parts = [[workloads.part("image", "image/jpeg", photo)] for photo in photos]
+def _round(stack: Stack, references: Sequence[Executor]) -> tuple[float, ...]:
+    """Milliseconds a request: in all, in the main process, with no photo, in each reference."""
+    theirs = [process.submit(_reference_ms).result() for process in references]
+    parts = [[workloads.part("image", "image/jpeg", _new_photo())] for _ in range(_PHOTOS)]
     _, text = _served_ms(stack, [[]] * _PHOTOS)
-    return *_served_ms(stack, parts), text, statistics.mean(theirs)
+    return *_served_ms(stack, parts), text, *theirs
+
+
+def _reference_ms() -> float:
+    # On one core before torch loads, since threads that wait would be charged for.
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    prepare = partial(reference.prepare, path_of("1.2mp.jpg"), "image")
+    return statistics.mean(cpu_ms(prepare) for _ in range(_PHOTOS))
 
 
 def _new_photo() -> bytes:
