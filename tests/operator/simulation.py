@@ -249,7 +249,8 @@ class Simulation:
 
     def stop(self, process):
         process.gone_at = self.now + DRAIN[process.pod.tier] * process.pod.ready
-        process.pod = replace(process.pod, stop_by=self.now + 600)
+        grace = self.pipeline().spec.rollout.drain_timeout
+        process.pod = replace(process.pod, stop_by=self.now + grace)
 
     def _run_pods(self):
         self.processes = [each for each in self.processes if not each.has_exited(self.now)]
@@ -283,7 +284,7 @@ class Simulation:
                 failure = StartFailure.MODEL_CHANGED
         failed = failure and ContainerExit(failure, "Error", "it cannot")
         if failed or pod.tier in TIERS:
-            pod = replace(pod, ready_since=self.now)
+            pod = replace(pod, ready_since=0 if failed else self.now)
             process.pod = replace(pod, ready=not failed, running=not failed, exit=failed)
         else:
             done = ContainerExit(0, "Completed", json.dumps({"commit": COMMIT}), START[pod.tier])

@@ -6,7 +6,8 @@ from omnipipe_operator.cluster import readings
 from tests.operator.simulation import Simulation
 from tests.operator.test_rollouts import IDLE, MISSING, TWO, assert_settled, keep_promises, serving
 
-DRAIN_TIMEOUT = 600
+DRAIN_TIMEOUT = 100
+CHANGE = {"model": TWO, "rollout": {"drainTimeout": DRAIN_TIMEOUT}}
 
 
 def call(world, load=0):
@@ -39,7 +40,7 @@ def test_a_silent_call_wakes_a_thinker_and_keeps_it():
     keep_promises(world, 1)
     world.stop(holders[0])  # the call on a pod that drains counts too
     hang_up(holders[1:])
-    world.run(300).watchers.clear()
+    world.run(80).watchers.clear()
     hang_up(holders)
     assert world.run(50).reason() == "ScaledToZero"
 
@@ -61,12 +62,12 @@ def test_an_old_revision_keeps_the_thinkers_that_its_calls_keep_busy(surge):
     keep_promises(world, 2 + surge)
     world.watchers.append(lambda w: len(w.pods("thinker")) <= 4 + surge or pytest.fail())
     world.change(model=TWO)
-    assert thinkers_of(world.run(300), old) == 3
+    assert thinkers_of(world.run(130), old) == 3
     assert "live calls" in world.status.condition("Reconciling").message
     hang_up(holders[1:])
-    assert thinkers_of(world.run(150), old) == 2
+    assert thinkers_of(world.run(70), old) == 2
     hang_up(holders)
-    assert_settled(world.run(200), 4)
+    assert_settled(world.run(140), 4)
 
 
 def test_the_last_old_thinker_outlasts_the_last_call():
@@ -74,7 +75,7 @@ def test_the_last_old_thinker_outlasts_the_last_call():
     old = world.status.revision
     call(world)
     keep_promises(world, 1)
-    world.change(model=TWO)
+    world.change(**CHANGE)
     assert (world.run(DRAIN_TIMEOUT).reason(), thinkers_of(world, old)) == ("Serving", 1)
     assert_settled(world.run(80), 1)
 
@@ -83,7 +84,7 @@ def test_an_only_gpu_changes_hands_once_no_call_is_open():
     world = serving(surge=0)
     holders = call(world)
     keep_promises(world, 1)
-    world.change(model=TWO)
+    world.change(**CHANGE)
     world.run(DRAIN_TIMEOUT - 20).watchers.clear()
     hang_up(holders)
     assert_settled(world.run(80), 1)
@@ -93,5 +94,5 @@ def test_an_only_gpu_changes_hands_once_no_call_is_open():
 def test_callers_who_keep_arriving_do_not_hold_up_a_rollout_for_ever(thinkers, surge):
     world = serving(thinkers, surge)
     world.watchers.append(lambda world: call(world, load=3 * thinkers))
-    world.change(model=TWO, rollout={"drainTimeout": 60})
-    assert_settled(world.run(DRAIN_TIMEOUT + 400), thinkers)
+    world.change(model=TWO, rollout={"drainTimeout": 30})
+    assert_settled(world.run(130 * thinkers), thinkers)
