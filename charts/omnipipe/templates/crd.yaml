@@ -1088,10 +1088,9 @@ spec:
                 maxItems: 64
                 type: array
               playground:
-                default: false
+                type: boolean
                 description: Serve a page at / to try the model in a browser. It asks for an API key if
                   there are any.
-                type: boolean
               service:
                 properties:
                   type:

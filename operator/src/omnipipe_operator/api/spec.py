@@ -271,7 +271,7 @@ class Spec(Settings):
     """Who may call the API. Default: anyone who can reach it."""
     allowed_origins: Annotated[tuple[Text, ...], Field(max_length=64)] = ()
     """Origins whose pages may call the API from a browser, as https://app.example, or *."""
-    playground: bool = False
+    playground: bool | None = None
     """Serve a page at / to try the model in a browser. It asks for an API key if there are any."""
     service: ServiceSpec = ServiceSpec()
     """The Service in front of the preprocessors."""
