@@ -14,6 +14,7 @@ from typer.core import TyperCommand
 from omnipipe.protocol.errors import bad_settings
 from omnipipe.protocol.flags import POSITIONAL, fields, flag, from_flags, variable
 from omnipipe.protocol.settings import (
+    CallLimits,
     MediaLimits,
     MediaOptions,
     MediaSettings,
@@ -49,6 +50,7 @@ _HEADINGS: dict[str, type[Settings]] = {
     "Media options": MediaOptions,
     "Where media may come from": MediaSettings,
     "Limits": MediaLimits,
+    "Live calls": CallLimits,
 }
 _METAVARS = {
     BYTES_PATTERN: "SIZE",
