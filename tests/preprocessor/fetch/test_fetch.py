@@ -146,20 +146,22 @@ def test_a_url_is_revalidated_and_downloaded_only_when_its_bytes_are_needed(trus
     assert first_logprob(trusting, image) != first
 
 
-def test_a_url_that_changes_before_its_download_is_refused_once(trusting, origin):
+@pytest.mark.parametrize("names_its_tag", [True, False])
+def test_a_url_whose_tag_turns_weak_is_seen_as_new_or_refused_once(trusting, origin, names_its_tag):
     versions = [('"1"', new_picture())]
 
     def page(handler):
         etag, content = versions[-1]
         same = handler.headers["If-None-Match"] == etag.removeprefix("W/")  # as HTTP compares
+        etag = etag if names_its_tag or not same else None
         handler.reply(304 if same else 200, b"" if same else content, ETag=etag)
 
     image = part("image", origin.serve("/", page))
     answered(post(trusting, image))
     versions.append(('W/"1"', samples.photo("rocket", (160, 96))))
-    refused(
-        post(trusting, image, image_max_pixels=16384, image_min_pixels=16384), 409, "source_changed"
-    )
+    if not names_its_tag:  # so the change shows only when the bytes are needed
+        resized = post(trusting, image, image_max_pixels=16384, image_min_pixels=16384)
+        refused(resized, 409, "source_changed")
     assert first_logprob(trusting, image) == first_logprob(trusting, part("image", versions[1][1]))
 
 

@@ -1,13 +1,16 @@
 """A time range of a large video at a URL. Every address is a loopback server of the test's own."""
 
+import asyncio
 import contextlib
 import itertools
 import random
 import re
+import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,7 +20,14 @@ from omnipipe.media.probes import PartialFile, Piece
 from omnipipe.media.sources import MissingBytesError
 from omnipipe.media.targets import AudioTarget, VideoTarget
 from omnipipe.media.time_range import TimeRange
-from omnipipe.preprocessor.fetch.ranges import gaps, span_for
+from omnipipe.preprocessor.fetch.ranges import RangedFile, gaps, span_for
+from omnipipe.preprocessor.routing.supply import MediumJobs, Supply
+from omnipipe.preprocessor.stats import Stats
+from omnipipe.preprocessor.workers.media_reader import DecodeJob, MediaReader
+from omnipipe.preprocessor.workers.pool import Pool
+from omnipipe.preprocessor.workers.scheduler import Cost, PoolCapacity
+from omnipipe.preprocessor.workers.sending import Outlet
+from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.settings import MediaLimits
 from omnipipe.protocol.units import MiB
 from testbed import samples
@@ -196,7 +206,6 @@ def test_a_file_that_changes_between_requests_is_seen_as_new(trusting, origin, e
     video = clip(origin.serve("/", page))
     assert first_logprob(trusting, video) == expected()
     page.content, page.etag = film("mp4", 1), f"W/{page.etag}"  # which still gets a 304
-    refused(post(trusting, video, video_fps=1), 409, "source_changed")
     assert first_logprob(trusting, video) == expected("mp4", 1)
 
 
@@ -315,6 +324,55 @@ def test_a_hole_anywhere_gives_the_right_result_or_is_reported(container, tmp_pa
             else:
                 assert made == whole
     assert 9 <= reported < 27
+
+
+class NeverWhole(RangedFile):
+    digest, is_fetched, bytes_to_read = b"", True, 0
+
+    def __init__(self):
+        self.restarts = 0
+
+    async def source(self):
+        return b""
+
+    def expect(self, offset):
+        self.restarts += 1
+        assert self.restarts < 6, "each restart has the whole time limit"
+
+
+def slowly_missing(*_, **__):
+    time.sleep(0.2)
+    raise MissingBytesError(0)
+
+
+@slow
+@pytest.mark.parametrize("stage", ["probe", "decode"])
+def test_restarts_share_one_decode_timeout(stage, monkeypatch):
+    monkeypatch.setattr(reading, "probe_within", slowly_missing)
+    file, stats = NeverWhole(), Stats()
+
+    async def decode(pool):
+        job = DecodeJob(file, slowly_missing, Cost(0, 0))
+        supply = Supply({b"key": MediumJobs("video", "here", [job])}, pool, stats)
+        ours, theirs = socket.socketpair()
+        outlet = Outlet(SimpleNamespace(descriptor=ours.fileno), 60)
+        with ours, theirs, contextlib.closing(outlet):
+            while True:
+                await supply.reserve([b"key"])
+                with contextlib.suppress(MissingBytesError):
+                    await supply.start([b"key"], outlet)
+
+    async def run():
+        pool = Pool(PoolCapacity(1, 2**30), 60, stats)
+        with contextlib.closing(pool):
+            with contextlib.suppress(MissingBytesError):  # the worker imports this module
+                await pool.run(slowly_missing, Cost(0, 0))
+            monkeypatch.setattr(pool, "_timeout", 0.7)
+            reader = MediaReader(pool, MediaLimits(), stats)
+            await (reader.probe(file, "video") if stage == "probe" else decode(pool))
+
+    with pytest.raises(RequestError, match="--decode-timeout"):
+        asyncio.run(run())
 
 
 def test_reading_a_whole_file_from_its_start_takes_few_pieces():

@@ -53,10 +53,11 @@ class Web:
 
         `as_range` asks for the whole file as a range, so the status may be 206 or 416 as well.
         """
+        stale: URL | None = None
         for _ in range(_MAX_REDIRECTS + 1):
             url = _verbatim(text)
             headers, accepted = {}, [200]
-            if etag := etag_of(url):
+            if (etag := etag_of(url)) and url != stale:
                 headers["If-None-Match"] = etag
                 accepted.append(304)
             if as_range:
@@ -69,6 +70,10 @@ class Web:
                         continue
                     if response.status not in accepted:
                         raise _bad_status(url, response.status)
+                    # If-None-Match also matches a tag that has turned weak, whose bytes may differ.
+                    if response.status == 304 and response.headers.get("ETag", etag) != etag:
+                        stale = url
+                        continue
                     yield response
                     return
             except (aiohttp.ClientError, ValueError) as error:

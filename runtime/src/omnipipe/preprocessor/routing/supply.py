@@ -5,17 +5,19 @@ can be sent at once. So a request that waits for a worker holds nothing on any t
 """
 
 import asyncio
+import contextlib
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from omnipipe.media.sources import MissingBytesError
 from omnipipe.preprocessor.fetch.files import expecting_more
 from omnipipe.preprocessor.stats import Stats
 from omnipipe.preprocessor.workers import sending
 from omnipipe.preprocessor.workers.media_reader import DecodeJob
-from omnipipe.preprocessor.workers.pool import Pool, Reservation
+from omnipipe.preprocessor.workers.pool import Clock, Pool, Reservation
 from omnipipe.preprocessor.workers.scheduler import Cost
 from omnipipe.preprocessor.workers.sharing import releasing, send_in_parts, share
 from omnipipe.protocol.errors import blaming
@@ -43,6 +45,7 @@ class Supply:
         self._stats = stats
         self._since = time.monotonic()
         self._reservation: Reservation | None = None
+        self._restarts: dict[bytes, Clock] = {}
         self._wanted = tuple(media)
         """The media that a thinker is expected to lack."""
         self.sendable: tuple[bytes, ...] = ()
@@ -91,13 +94,25 @@ class Supply:
     async def _decode(self, outlet: sending.Outlet, key: bytes, reservation: Reservation) -> None:
         medium, pool, offset = self._media[key], self._pool, 0
         count = self._stats.wire_bytes.labels(medium.kind).inc
-        with blaming(medium.place), expecting_more(medium.jobs[0].file):
-            if await send_in_parts(pool, medium.jobs[0], key, reservation, outlet, count):
+        with blaming(medium.place), self._restarting(key) as clock:
+            if await send_in_parts(pool, medium.jobs[0], key, reservation, outlet, count, clock):
                 return
             for job in medium.jobs:
                 decode = partial(job.decode, await job.file.source())
                 call = partial(sending.in_order, decode, key, offset)
-                offset += await pool.stream(call, reservation, pool.clock(), outlet, count)
+                offset += await pool.stream(call, reservation, clock, outlet, count)
+                clock = pool.clock()
+
+    @contextlib.contextmanager
+    def _restarting(self, key: bytes) -> Iterator[Clock]:
+        """A medium that lacks a piece of its file starts again, with the time that it has left."""
+        clock = self._restarts.pop(key, None) or self._pool.clock()
+        try:
+            with expecting_more(self._media[key].jobs[0].file):
+                yield clock
+        except MissingBytesError:
+            self._restarts[key] = clock
+            raise
 
     def _is_fetched(self, key: bytes) -> bool:
         return all(job.file.is_fetched for job in self._media[key].jobs)

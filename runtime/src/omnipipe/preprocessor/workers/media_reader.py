@@ -26,7 +26,7 @@ from omnipipe.pod.lru import LRUCache
 from omnipipe.preprocessor.fetch.files import File, expecting_more
 from omnipipe.preprocessor.fetch.ranges import RangedFile
 from omnipipe.preprocessor.stats import Stats
-from omnipipe.preprocessor.workers.pool import Pool
+from omnipipe.preprocessor.workers.pool import Clock, Pool
 from omnipipe.preprocessor.workers.scheduler import Cost
 from omnipipe.protocol.settings import MediaLimits
 from omnipipe.protocol.units import MiB
@@ -70,7 +70,7 @@ class MediaReader:
 
     async def kind_of(self, file: File) -> Content:
         if (kind := self._kinds.get(file.digest)) is None:
-            kind = await self._run_within(reading.kind_within, file, inf)
+            kind = await self._run_within(reading.kind_within, file, inf, self._pool.clock())
             self._kinds.put(file.digest, kind)
         return kind
 
@@ -87,9 +87,10 @@ class MediaReader:
                 call = partial(
                     reading.probe_within, kind=kind, limits=self.limits, time_range=time_range
                 )
-                probe = await self._run_within(call, file, _SCANNED_BYTES_A_SECOND)
+                clock = self._pool.clock()
+                probe = await self._run_within(call, file, _SCANNED_BYTES_A_SECOND, clock)
                 if isinstance(file, RangedFile) and isinstance(probe, VideoProbe):
-                    await self._fetch_sound(file, probe)
+                    await self._fetch_sound(file, probe, clock)
                 self._probes.put(key, probe)
             return probe
 
@@ -118,26 +119,34 @@ class MediaReader:
         return DecodeJob(file, decode, cost)
 
     async def _run_within(
-        self, call: Callable[[int, Source], T | int], file: File, bytes_a_second: float
+        self,
+        call: Callable[[int, Source], T | int],
+        file: File,
+        bytes_a_second: float,
+        clock: Clock,
     ) -> T:
         """A worker may answer with the memory that it needs, and is then asked again with that."""
         answer: T | int = _PROBE_MEMORY
         while isinstance(answer, int):
             cost = Cost(file.bytes_to_read / bytes_a_second, answer)
-            answer = await self._run(partial(call, answer), file, cost)
+            answer = await self._run(partial(call, answer), file, cost, clock)
         return answer
 
-    async def _fetch_sound(self, file: RangedFile, probe: VideoProbe) -> None:
+    async def _fetch_sound(self, file: RangedFile, probe: VideoProbe, clock: Clock) -> None:
         """Now, so that no thinker is kept waiting when a decoder finds it missing."""
         if probe.has_audio:
             cost = Cost(probe.audio_seconds / _SOUND_SECONDS_A_SECOND, FIXED + probe.decoder_bytes)
             call = partial(reading.read_through_sound, probe=probe, limits=self.limits)
-            await self._run(call, file, cost)
+            await self._run(call, file, cost, clock)
 
-    async def _run(self, call: Callable[[Source], T], file: File, cost: Cost) -> T:
+    async def _run(
+        self, call: Callable[[Source], T], file: File, cost: Cost, clock: Clock | None = None
+    ) -> T:
+        """A job that lacks a piece of its file starts again, with the time that it has left."""
+        clock = clock or self._pool.clock()
         while True:
             with suppress(MissingBytesError), expecting_more(file):
-                return await self._pool.run(partial(call, await file.source()), cost)
+                return await self._pool.run(partial(call, await file.source()), cost, clock)
 
 
 def _seconds(probe: Probe, target: Target) -> float:

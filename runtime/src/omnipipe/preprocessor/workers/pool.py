@@ -121,10 +121,10 @@ class Pool:
     def clock(self) -> Clock:
         return Clock(self._timeout)
 
-    async def run(self, call: Callable[[], T], cost: Cost) -> T:
+    async def run(self, call: Callable[[], T], cost: Cost, clock: Clock | None = None) -> T:
         reservation = await self.reserve(cost, time.monotonic())
         try:
-            return await self.call(call, reservation, self.clock())
+            return await self.call(call, reservation, clock or self.clock())
         finally:
             reservation.release()
 

@@ -11,7 +11,7 @@ from omnipipe.media.video.parts import Division
 from omnipipe.pod import tasks
 from omnipipe.preprocessor.workers import sending
 from omnipipe.preprocessor.workers.media_reader import DecodeJob
-from omnipipe.preprocessor.workers.pool import Pool, Reservation
+from omnipipe.preprocessor.workers.pool import Clock, Pool, Reservation
 from omnipipe.protocol.exchange import MOST_GAPS
 
 T = TypeVar("T")
@@ -63,6 +63,7 @@ async def send_in_parts(
     reserved: Reservation,
     outlet: sending.Outlet,
     count: Callable[[int], None],
+    clock: Clock | None = None,
 ) -> bool:
     """Decode and send a video with the help of idle workers. False if it is to be decoded whole.
 
@@ -71,7 +72,7 @@ async def send_in_parts(
     """
     if not job.divide or not pool.idle_workers:
         return False
-    source, clock = await job.file.source(), pool.clock()
+    source, clock = await job.file.source(), clock or pool.clock()
     workers = min(1 + pool.idle_workers, MOST_GAPS - 1)
     division: Division | None = await pool.call(
         partial(job.divide, source, workers=workers), reserved, clock
