@@ -74,16 +74,8 @@ class _Pipelines(Collector):
         self._pipelines = pipelines
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        desired, ready, most, conditions, waits = (
-            GaugeMetricFamily(metric.name, metric.help, labels=list(metric.labels))
-            for metric in (
-                DESIRED_REPLICAS,
-                READY_REPLICAS,
-                MAX_REPLICAS,
-                CONDITION,
-                START_WAIT_SECONDS,
-            )
-        )
+        desired, ready, most = map(_gauge, (DESIRED_REPLICAS, READY_REPLICAS, MAX_REPLICAS))
+        conditions, waits = _gauge(CONDITION), _gauge(START_WAIT_SECONDS)
         for pipeline in self._pipelines():
             key = (pipeline.id.namespace, pipeline.id.name)
             for tier in TIERS:
@@ -97,3 +89,7 @@ class _Pipelines(Collector):
             for phase, seconds in pipeline.status.cold_start.model_dump(exclude_none=True).items():
                 waits.add_metric((*key, phase), seconds)
         yield from (desired, ready, most, conditions, waits)
+
+
+def _gauge(metric: Metric) -> GaugeMetricFamily:
+    return GaugeMetricFamily(metric.name, metric.help, labels=list(metric.labels))

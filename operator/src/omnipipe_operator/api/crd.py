@@ -132,15 +132,11 @@ def _structural(node: Manifest, definitions: Manifest) -> Manifest:
 def _bounded(node: Manifest) -> Manifest:
     """Adds the lower bounds that the API server would otherwise miss."""
     if 0 < (least := node.get("minimum", 0)) < 1:  # it compares a whole number with int(minimum)
-        return node | {
-            VALIDATIONS: [{"rule": f"self >= {least}", "message": f"must be at least {least}"}]
-        }
+        rule = {"rule": f"self >= {least}", "message": f"must be at least {least}"}
+        return node | {VALIDATIONS: [rule]}
     if node.get("pattern") == units.BYTES_PATTERN:
-        positive = "type(self) == int || self.matches('[1-9]')"
-        return node | {
-            "minimum": 1,
-            VALIDATIONS: [{"rule": positive, "message": "must be above 0"}],
-        }
+        rule = {"rule": "type(self) == int || self.matches('[1-9]')", "message": "must be above 0"}
+        return node | {"minimum": 1, VALIDATIONS: [rule]}
     if node.get("pattern") == units.SECONDS_PATTERN:
         return node | {"minimum": 0}
     return node

@@ -1,7 +1,6 @@
 """One pass at a time for each key: requests merge, and failures retry with back-off."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
@@ -45,17 +44,17 @@ class WorkQueue(Generic[K]):
                     passes.create_task(self._pass(key, work))
 
     async def _pass(self, key: K, work: Callable[[K], Awaitable[float | None]]) -> None:
-        with contextlib.suppress(KeyError):
-            self._timers.pop(key).cancel()
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
         try:
             delay = await work(key)
             self._retries.pop(key, None)
         except Exception as error:
-            delay = self._retries[key] = min(
-                2 * self._retries.get(key, _FIRST_RETRY / 2), _LONGEST_RETRY
-            )
+            doubled = 2 * self._retries.get(key, _FIRST_RETRY / 2)
+            delay = self._retries[key] = min(doubled, _LONGEST_RETRY)
             self._due.pop(key, None)
-            log.warning("%s: %r; retrying in %g s", key, error, delay, exc_info=_unexpected(error))
+            unexpected = not isinstance(error, TRANSIENT)
+            log.warning("%s: %r; retrying in %g s", key, error, delay, exc_info=unexpected)
         self._running.remove(key)
         if delay is not None:
             self._timers[key] = asyncio.get_running_loop().call_later(delay, self._ring, key)
@@ -64,7 +63,3 @@ class WorkQueue(Generic[K]):
     def _ring(self, key: K) -> None:
         self._due[key] = None
         self._woken.set()
-
-
-def _unexpected(error: Exception) -> bool:
-    return not isinstance(error, TRANSIENT)

@@ -5,8 +5,8 @@ import math
 import re
 import time
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
@@ -38,14 +38,8 @@ class Scrape:
     """The pod's restarts and readiness, a change of which makes the reading stale."""
 
 
-@dataclass
-class Readings:
-    """Of one pipeline's pods, by name."""
-
-    taken: dict[str, Scrape] = field(default_factory=dict)
-
-    def latest(self) -> dict[str, Reading]:
-        return {name: each.reading for name, each in self.taken.items()}
+Scrapes = Mapping[str, Scrape]
+"""Of one pipeline's pods, by name."""
 
 
 class PodScraper:
@@ -53,13 +47,12 @@ class PodScraper:
         self._session = session
         self._counters = counters
 
-    async def refresh(self, readings: Readings, pods: Sequence[Pod], max_age: float) -> None:
+    async def refreshed(self, last: Scrapes, pods: Sequence[Pod], max_age: float) -> Scrapes:
         """A draining pod still holds requests, and an unready preprocessor may say why it is."""
         starting = {pod for pod in pods if pod.tier == "thinker" and pod.live and not pod.ready}
         pods = [pod for pod in pods if pod.address and pod.running and pod not in starting]
-        scrapes = (self._scrape(pod, readings.taken.get(pod.name), max_age) for pod in pods)
-        taken = await asyncio.gather(*scrapes)
-        readings.taken = {pod.name: each for pod, each in zip(pods, taken, strict=True)}
+        taken = await asyncio.gather(*(self._scrape(p, last.get(p.name), max_age) for p in pods))
+        return {pod.name: each for pod, each in zip(pods, taken, strict=True)}
 
     async def _scrape(self, pod: Pod, last: Scrape | None, max_age: float) -> Scrape:
         state = (pod.restarts, pod.ready)
@@ -100,9 +93,8 @@ def parse(page: bytes) -> Reading:
             if not 0 <= value < math.inf:
                 raise ValueError(f"{name} is {value}")
             labelled[name].append(labels)
-            found[name][labels.get("tier") or labels.get("outcome") or labels.get("state", "")] += (
-                value
-            )
+            label = labels.get("tier") or labels.get("outcome") or labels.get("state", "")
+            found[name][label] += value
     if download := found[metrics.DOWNLOAD_BYTES.name]:
         return Reading(downloaded=(download["done"], download["total"]))
     if not (load := found[metrics.LOAD.name]):

@@ -13,7 +13,7 @@ from omnipipe_operator.api.status import PipelineStatus
 from omnipipe_operator.children import names
 from omnipipe_operator.children.revision import Images
 from omnipipe_operator.cluster.api import KubeApi, KubeApiError
-from omnipipe_operator.cluster.readings import FRESH_SECONDS, PodScraper, Readings
+from omnipipe_operator.cluster.readings import FRESH_SECONDS, PodScraper, Scrapes
 from omnipipe_operator.cluster.store import ObjectStore, PipelineKey
 from omnipipe_operator.cluster.summaries import (
     Summary,
@@ -44,7 +44,7 @@ class _Memory:
 
     uid: str
     scalers: Mapping[Tier, ScalingHistory] = field(default_factory=dict)
-    readings: Readings = field(default_factory=Readings)
+    scrapes: Scrapes = field(default_factory=dict)
     applied: Applied = field(default_factory=dict)
     mounts: dict[str, tuple[float, str]] = field(default_factory=dict)
     """By pod: when its Events were last looked at, and the failure that they told of."""
@@ -56,27 +56,22 @@ class _Memory:
     """By claim that holds adapters: when it was last looked up, and what was wrong with it."""
 
 
+@dataclass(eq=False)
 class Reconciler:
-    def __init__(
-        self,
-        api: KubeApi,
-        store: ObjectStore,
-        reader: PodScraper,
-        metrics: OperatorMetrics,
-        images: Images,
-        fleet: FleetLedger,
-    ) -> None:
-        self._api = api
-        self._store = store
-        self._reader = reader
-        self._metrics = metrics
-        self._images = images
-        self._writer = ClusterWriter(api, store, metrics)
+    _api: KubeApi
+    _store: ObjectStore
+    _reader: PodScraper
+    _metrics: OperatorMetrics
+    _images: Images
+    _fleet: FleetLedger
+
+    def __post_init__(self) -> None:
+        self._writer = ClusterWriter(self._api, self._store, self._metrics)
         self._memories: dict[PipelineKey, _Memory] = {}
         self._turns = asyncio.Semaphore(_PASSES_AT_ONCE)
-        self._fleet = fleet
-        for each in store.pipelines():
-            fleet.note_upgrade(PipelineKey(each.id.namespace, each.id.name), each.status.upgrade)
+        for each in self._store.pipelines():
+            key = PipelineKey(each.id.namespace, each.id.name)
+            self._fleet.note_upgrade(key, each.status.upgrade)
 
     async def __call__(self, key: PipelineKey) -> float | None:
         """Returns the seconds until another pass is due even if nothing changes."""
@@ -151,7 +146,7 @@ class Reconciler:
             pods=tuple(pod for pod in pods if pod.tier in TIERS),
             job_pods=tuple(pod for pod in pods if pod.tier not in TIERS),
             listeners=memory.listeners,
-            readings=memory.readings.latest(),
+            readings={pod: scrape.reading for pod, scrape in memory.scrapes.items()},
             mount_failures={pod: failure for pod, (_, failure) in memory.mounts.items()},
             unusable_claims={claim: fault for claim, (_, fault) in memory.claims.items() if fault},
         )
@@ -163,7 +158,7 @@ class Reconciler:
         max_age = FRESH_SECONDS if _follows_load(pipeline, pipeline.status) else math.inf
         if _changes_unseen(pipeline, self._store.of(key)):
             max_age = min(max_age, _POLL_SECONDS)
-        await self._reader.refresh(memory.readings, pods, max_age)
+        memory.scrapes = await self._reader.refreshed(memory.scrapes, pods, max_age)
         memory.mounts = {
             pod.name: await self._mount(key, pod, memory.mounts.get(pod.name))
             for pod in pods

@@ -40,13 +40,10 @@ class ObjectStore:
 
     def pipelines(self, namespace: str = "") -> Iterator[OmniPipeline]:
         for key, entries in self._entries.items():
-            entry = entries.get((KIND, key.pipeline))
-            if (
-                entry
-                and isinstance(entry.summary, OmniPipeline)
-                and namespace in ("", key.namespace)
-            ):
-                yield entry.summary
+            if namespace in ("", key.namespace):
+                entry = entries.get((KIND, key.pipeline))
+                if entry and isinstance(entry.summary, OmniPipeline):
+                    yield entry.summary
 
     def record(self, kind: str, manifest: Manifest, *, deleted: bool = False) -> None:
         meta = manifest["metadata"]
@@ -60,7 +57,9 @@ class ObjectStore:
         latest = known.version if known else self._listed.get((kind, key.namespace), 0)
         if version > latest or (deleted and version == latest):
             summary = None if deleted else summarise(kind, manifest)
-            self._set(key, kind, meta["name"], _Entry(version, summary))
+            self._entries.setdefault(key, {})[kind, meta["name"]] = _Entry(version, summary)
+            if summary != (known and known.summary):
+                self._changed(key)
 
     def forget(self, key: PipelineKey, kind: str, name: str) -> None:
         """For a kind that is looked up, and not watched."""
@@ -94,10 +93,3 @@ class ObjectStore:
                     self._changed(key)
             if not entries:
                 del self._entries[key]
-
-    def _set(self, key: PipelineKey, kind: str, name: str, entry: _Entry) -> None:
-        entries = self._entries.setdefault(key, {})
-        before = entries.get((kind, name))
-        entries[kind, name] = entry
-        if entry.summary != (before and before.summary):
-            self._changed(key)

@@ -59,10 +59,8 @@ def of_revision(
     for tier in reversed(TIERS):
         deployment = observed.deployment(tier, revision)
         if deployment and deployment.failure and not _gets_limits(target, deployment):
-            what, advice = (
-                f"The {tier}s cannot be created",
-                _fields_to_set(tier, deployment.failure),
-            )
+            what = f"The {tier}s cannot be created"
+            advice = _fields_to_set(tier, deployment.failure)
             yield problem("PodsRefused", what, deployment.failure, advice)
         pods = observed.pods_of(tier, revision)
         pods = [pod for pod in pods if templates is None or pod.template in templates]

@@ -165,21 +165,20 @@ def _conditions(
     owner: Identity, before: PipelineStatus, verdicts: dict[str, Verdict], now: float
 ) -> tuple[Condition, ...]:
     stamp = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    found = []
-    for kind, verdict in verdicts.items():
+
+    def condition(kind: str, verdict: Verdict) -> Condition:
         old = before.condition(kind)
         unchanged = old is not None and old.status == str(verdict.holds)
-        found.append(
-            Condition(
-                type=kind,
-                status="True" if verdict.holds else "False",
-                reason=verdict.reason,
-                message=verdict.message,
-                last_transition_time=old.last_transition_time if old and unchanged else stamp,
-                observed_generation=owner.generation,
-            )
+        return Condition(
+            type=kind,
+            status="True" if verdict.holds else "False",
+            reason=verdict.reason,
+            message=verdict.message,
+            last_transition_time=old.last_transition_time if old and unchanged else stamp,
+            observed_generation=owner.generation,
         )
-    return tuple(found)
+
+    return tuple(condition(kind, verdict) for kind, verdict in verdicts.items())
 
 
 def _tier(pipeline: OmniPipeline, observed: Observed, plan: DesiredState, tier: Tier) -> TierStatus:
