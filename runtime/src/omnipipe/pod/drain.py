@@ -8,6 +8,7 @@ import signal
 import time
 from collections.abc import Iterator
 
+from omnipipe.pod.tasks import first
 from omnipipe.protocol.settings import ServerSettings
 
 log = logging.getLogger(__name__)
@@ -47,12 +48,7 @@ class Drain:
         terminated, interrupted = asyncio.Event(), asyncio.Event()
         loop.add_signal_handler(signal.SIGTERM, terminated.set)
         loop.add_signal_handler(signal.SIGINT, interrupted.set)
-        ends = [loop.create_task(self._drain(terminated)), loop.create_task(interrupted.wait())]
-        try:
-            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for end in ends:
-                end.cancel()
+        await first(self._drain(terminated), interrupted.wait())
 
     async def _drain(self, terminated: asyncio.Event) -> None:
         await terminated.wait()

@@ -131,11 +131,8 @@ async def _listen(settings: PreprocessorSettings, lifecycle: Lifecycle) -> None:
     api = HttpServer(routes, listen(settings.host, settings.port), idle, websocket)
     servers = [api]
     if settings.metrics_port not in (None, settings.port):
-        servers.append(
-            HttpServer(
-                app.probes(lifecycle), listen(settings.host, settings.metrics_port or 0), idle
-            )
-        )
+        listener = listen(settings.host, settings.metrics_port or 0)
+        servers.append(HttpServer(app.probes(lifecycle), listener, idle))
 
     async def close_to_new_work() -> None:
         await lifecycle.drain.refusal.wait()

@@ -1,12 +1,11 @@
 """The preprocessor's metrics."""
 
 import asyncio
-import itertools
 import time
 
 from omnipipe.pod.load import LoadMeter
 from omnipipe.protocol import metrics
-from omnipipe.protocol.instruments import Instruments
+from omnipipe.protocol.instruments import Instruments, zeroed
 
 
 class Stats(Instruments):
@@ -53,20 +52,14 @@ class Stats(Instruments):
 
     def add_key(self, name: str) -> None:
         """Start a key's series at zero, since Prometheus misses the first value of a new series."""
-        for counter, metric in (
-            (self.key_requests, metrics.KEY_REQUESTS),
-            (self.key_tokens, metrics.KEY_TOKENS),
-            (self.key_media_seconds, metrics.KEY_MEDIA_SECONDS),
-        ):
-            for values in itertools.product(*{**metric.labels, "key": (name,)}.values()):
-                counter.labels(*values)
+        zeroed(self.key_requests, metrics.KEY_REQUESTS, key=(name,))
+        zeroed(self.key_tokens, metrics.KEY_TOKENS, key=(name,))
+        zeroed(self.key_media_seconds, metrics.KEY_MEDIA_SECONDS, key=(name,))
 
     def add_model(self, name: str) -> None:
         """As `add_key`, for the base model or an adapter."""
-        for outcome in metrics.MODEL_REQUESTS.labels["outcome"]:
-            self.model_requests.labels(name, outcome)
-        for kind in metrics.MODEL_TOKENS.labels["kind"]:
-            self.model_tokens.labels(name, kind)
+        zeroed(self.model_requests, metrics.MODEL_REQUESTS, model=(name,))
+        zeroed(self.model_tokens, metrics.MODEL_TOKENS, model=(name,))
 
     async def watch_own_cpu(self) -> None:
         """This process parses, plans and relays on one core, which can fill before the workers."""

@@ -16,7 +16,7 @@ from omnipipe.prompt.placeholders import Placeholders, Sized
 from omnipipe.prompt.replacement import MediaProcessor, MediaSize
 from omnipipe.prompt.tokenizer import PromptTokenizer, TokenizerReader
 from omnipipe.prompt.too_long import TooLongError, too_long, too_much_text
-from omnipipe.protocol.errors import RequestError
+from omnipipe.protocol.errors import RequestError, blaming
 
 _ANSWER_SHARE = 4
 """With no `max_tokens`, media shrink to leave the answer up to a quarter of the free context."""
@@ -189,10 +189,8 @@ class Planner:
             taken = ", ".join(("text", *self._processor.placeholders))
             message = f"this model does not take {attachment.kind}; it takes {taken}"
             raise RequestError(message, "unsupported_modality", param=attachment.place)
-        try:
+        with blaming(attachment.place):
             return Sized(attachment, list(self._processor.sizes(attachment)))
-        except RequestError as error:
-            raise error.at(attachment.place) from None
 
     def _refuse_endless_text(self, characters: int, turns: int) -> None:
         """Tokenising the largest body would take minutes and gigabytes."""

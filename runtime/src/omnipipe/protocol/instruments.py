@@ -26,17 +26,17 @@ class Instruments:
 
     def counter(self, metric: Metric) -> Counter:
         made = Counter(metric.name, metric.help, metric.labels, registry=self.registry)
-        return _zeroed(made, metric)
+        return zeroed(made, metric)
 
     def gauge(self, metric: Metric) -> Gauge:
         made = Gauge(metric.name, metric.help, metric.labels, registry=self.registry)
-        return _zeroed(made, metric)
+        return zeroed(made, metric)
 
     def histogram(self, metric: Metric) -> Histogram:
         made = Histogram(
             metric.name, metric.help, metric.labels, buckets=metric.buckets, registry=self.registry
         )
-        return _zeroed(made, metric)
+        return zeroed(made, metric)
 
     def announce(
         self, tier: Tier, model: str, family: str, fingerprint: str, commit: str, digest: str = ""
@@ -46,8 +46,9 @@ class Instruments:
         ).set(1)
 
 
-def _zeroed(instrument: T, metric: Metric) -> T:
+def zeroed(instrument: T, metric: Metric, **given: tuple[str, ...]) -> T:
+    """Starts each series. `given` has the values of labels for which `metric` lists none."""
     if metric.labels:
-        for values in itertools.product(*metric.labels.values()):
+        for values in itertools.product(*{**metric.labels, **given}.values()):
             instrument.labels(*values)
     return instrument

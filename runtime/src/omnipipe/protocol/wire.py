@@ -5,6 +5,7 @@ that many bytes of MessagePack.
 """
 
 import asyncio
+from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
@@ -57,18 +58,13 @@ class Reader(Protocol):
     async def readexactly(self, count: int, /) -> bytes | memoryview: ...
 
 
+@dataclass(eq=False)
 class Connection(Generic[M]):
     """One end of an exchange. It receives messages of type M."""
 
-    def __init__(
-        self,
-        reader: Reader,
-        writer: asyncio.StreamWriter,
-        decoder: msgspec.msgpack.Decoder[M],
-    ) -> None:
-        self._reader = reader
-        self._writer = writer
-        self._decoder = decoder
+    _reader: Reader
+    _writer: asyncio.StreamWriter
+    _decoder: msgspec.msgpack.Decoder[M]
 
     async def receive(self) -> M:
         try:

@@ -13,7 +13,6 @@ from collections import Counter
 from collections.abc import AsyncIterable, Callable
 from dataclasses import dataclass
 from pathlib import Path
-from types import TracebackType
 from typing import NoReturn
 
 from blake3 import blake3
@@ -79,9 +78,7 @@ class QueueSlot:
     def __enter__(self) -> "QueueSlot":
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.leave()
 
     def folder(self) -> Path:

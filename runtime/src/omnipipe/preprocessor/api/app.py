@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from functools import partial
 
 from fastapi import APIRouter, Depends, FastAPI, Header, Request, Response
 from fastapi.responses import JSONResponse
@@ -13,7 +13,6 @@ from starlette.types import Receive, Scope, Send
 
 from omnipipe import __version__
 from omnipipe.preprocessor.api import openapi
-from omnipipe.preprocessor.api.common.route import Route
 from omnipipe.preprocessor.api.common.served_model import ServedModel
 from omnipipe.preprocessor.api.common.shapes import ModelCard, ModelList, TokenizerInfo, Version
 from omnipipe.preprocessor.api.http.connection import ClientConnection, HungUp
@@ -25,17 +24,6 @@ from omnipipe.preprocessor.api.responses.stateless import advice_for
 from omnipipe.preprocessor.api.routes import ROUTES
 from omnipipe.preprocessor.playground.routes import playground_routes
 from omnipipe.protocol.errors import RequestError
-
-
-@dataclass(frozen=True)
-class _Endpoint:
-    """Starlette gives a function a Request, but an object the plain ASGI calls."""
-
-    lifecycle: Lifecycle
-    route: Route
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self.lifecycle(self.route, scope, receive, send)
 
 
 class _Unrouted(Response):
@@ -56,7 +44,8 @@ class _Unrouted(Response):
 def api(lifecycle: Lifecycle) -> FastAPI:
     app = probes(lifecycle)
     for route in ROUTES:
-        app.router.add_route(route.path, _Endpoint(lifecycle, route), ["POST"])  # type: ignore[arg-type]
+        # Starlette gives a function a Request, but an object the plain ASGI calls.
+        app.router.add_route(route.path, partial(lifecycle, route), ["POST"])  # type: ignore[arg-type]
     app.router.routes.append(WebSocketRoute(realtime.PATH, realtime.Calls(lifecycle)))
     app.include_router(_about_the_model(lifecycle))
     if lifecycle.pipeline.settings.playground:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import socket
 from collections.abc import Iterable
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from omnipipe.preprocessor.routing.affinity import Address
@@ -47,10 +48,8 @@ class ThinkerDiscovery:
 
 
 def _parse(entry: str) -> Address:
-    try:
+    with suppress(ValueError):
         parts = urlsplit(f"//{entry}")
         if parts.hostname and not parts.path and parts.hostname.encode("idna"):
             return Address(parts.hostname, parts.port or ports.WORK)
-    except ValueError:
-        pass
     raise ValueError(f"{entry!r} is not HOST:PORT")

@@ -86,22 +86,16 @@ class _Search:
     """Whether it has had to wait for a worker, for media that a thinker did not have."""
 
 
+@dataclass(eq=False)
 class Router:
-    def __init__(
-        self,
-        discovery: ThinkerDiscovery,
-        timeout: float,
-        stall_timeout: float,
-        workers: int,
-        stats: Stats,
-        has_adapter: Callable[[str], bool] = lambda _: False,
-    ) -> None:
-        self._has_adapter = has_adapter
-        self._discovery = discovery
-        self._timeout = timeout
-        self._stall_timeout = stall_timeout
-        self._workers = workers
-        self._stats = stats
+    _discovery: ThinkerDiscovery
+    _timeout: float
+    _stall_timeout: float
+    _workers: int
+    _stats: Stats
+    _has_adapter: Callable[[str], bool] = lambda _: False
+
+    def __post_init__(self) -> None:
         self._in_flight: Counter[Address] = Counter()
         self._suspects: dict[Address, float] = {}
         self._line = FairLock()
@@ -110,7 +104,7 @@ class Router:
         self._mismatched: tuple[float, float] | None = None
         """When all thinkers began to refuse this preprocessor, and when they last did."""
         self._room = asyncio.Event()
-        stats.thinkers.set_function(lambda: len(discovery.thinkers))
+        self._stats.thinkers.set_function(lambda: len(self._discovery.thinkers))
 
     async def place(
         self,

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby
 
 from omnipipe.preprocessor.api.chat.schema import ChatMessage, EarlierAudio
@@ -20,11 +21,9 @@ def audio_id(transcript: str) -> str:
 def transcript_of(audio: EarlierAudio, place: str) -> str:
     if audio.transcript is not None:
         return audio.transcript
-    try:
-        if audio.id.startswith(_AUDIO_ID):
+    if audio.id.startswith(_AUDIO_ID):
+        with suppress(ValueError):
             return base64.b64decode(audio.id.removeprefix(_AUDIO_ID), "-_", validate=True).decode()
-    except ValueError:
-        pass
     message = "this server gave no such id; send the answer's transcript as the content"
     raise RequestError(message, "invalid_value", param=f"{place}.audio.id")
 

@@ -10,7 +10,7 @@ from omnipipe.media.probes import Source
 from omnipipe.media.sources import open_source
 from omnipipe.preprocessor.api.common import schema
 from omnipipe.preprocessor.api.common.served_model import ServedModel
-from omnipipe.preprocessor.api.common.validation import B, unsupported, validate
+from omnipipe.preprocessor.api.common.validation import B, json_object, unsupported, validated
 from omnipipe.preprocessor.output.detokenizer import DetokenizerOptions
 from omnipipe.preprocessor.request import Request
 from omnipipe.prompt.conversation import RawPrompt
@@ -40,9 +40,9 @@ VLLM_SPELLINGS = {
 
 def read(body: Source, model: type[B]) -> B:
     if isinstance(body, bytes):
-        return validate(body, model)
+        return validated(json_object(body), model)
     with open_source(body) as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
-        return validate(content, model)
+        return validated(json_object(content), model)
 
 
 def raw_prompts(

@@ -25,10 +25,6 @@ _Path = tuple[int | str, ...]
 B = TypeVar("B", bound=Body)
 
 
-def validate(body: bytes | mmap.mmap, model: type[B]) -> B:
-    return validated(_json(body), model)
-
-
 def validated(given: Mapping[str, object], model: type[B]) -> B:
     fields = dict(given)
     with contextlib.suppress(ValidationError):
@@ -52,7 +48,7 @@ def shortened(text: str) -> str:
     return text if len(text) <= 200 else text[:200] + "…"
 
 
-def _json(body: bytes | mmap.mmap) -> dict[str, object]:
+def json_object(body: bytes | mmap.mmap) -> dict[str, object]:
     if len(body) > MAX_JSON_VALUES:
         for count, _ in enumerate(_separators(body)):
             if count >= MAX_JSON_VALUES:

@@ -140,26 +140,18 @@ class Lifecycle:
         with tracker.stage("fetch"):
             chunks = client.body(self.served.media.limits.max_body_bytes)
             body = await slot.store(chunks, hashed=False)
-        answering = self._answer(route, body, client, slot, tracker, hold)
-        return await tasks.first(answering, client.hang_up())
 
-    async def _answer(
-        self,
-        route: Route,
-        body: Stored,
-        client: ClientConnection,
-        slot: QueueSlot,
-        tracker: RequestTracker,
-        hold: Callable[[int], None],
-    ) -> Reply:
-        base = self.served
-        with tracker.stage("fetch"):
-            request, style = await self._parse(route, client.content_type, body, base)
-            await slot.drop(body)
-        served = base.named(request.adapter)
-        reply = route.reply(client, served, self.pipeline.vocabulary, style, hold, tracker)
-        await tasks.first(self.pipeline.answer(request, slot, tracker, reply), reply.keep_open())
-        return reply
+        async def answer() -> Reply:
+            base, pipeline = self.served, self.pipeline
+            with tracker.stage("fetch"):
+                request, style = await self._parse(route, client.content_type, body, base)
+                await slot.drop(body)
+            served = base.named(request.adapter)
+            reply = route.reply(client, served, pipeline.vocabulary, style, hold, tracker)
+            await tasks.first(pipeline.answer(request, slot, tracker, reply), reply.keep_open())
+            return reply
+
+        return await tasks.first(answer(), client.hang_up())
 
     async def _parse(
         self, route: Route, content_type: str, body: Stored, base: ServedModel

@@ -168,11 +168,9 @@ class OutputItems:
     def _write_text(self) -> Iterator[Event]:
         if not isinstance(item := self._open, _Message):
             name, index = self._next()
-            own = (
-                stateless.id_with_text(name, self._held_text)
-                if self._text_in_ids
-                else f"msg_{name}"
-            )
+            own = f"msg_{name}"
+            if self._text_in_ids:
+                own = stateless.id_with_text(name, self._held_text)
             item = _Message(own, index)
             yield from self._begin(item)
         yield item.add(self._held_text, self._held_logprobs)

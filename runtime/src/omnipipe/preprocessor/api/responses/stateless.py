@@ -6,6 +6,7 @@ exists, so those ids hold nothing.
 """
 
 import base64
+from contextlib import suppress
 
 from omnipipe.preprocessor.api.common.validation import unsupported
 from omnipipe.protocol.errors import RequestError
@@ -53,10 +54,8 @@ def id_with_text(unique: str, text: str) -> str:
 def text_of(item_id: str, place: str) -> str:
     if item_id.startswith(_ID_WITH_TEXT):
         encoded = item_id[len(_ID_WITH_TEXT) + _UNIQUE_CHARACTERS :]
-        try:
+        with suppress(ValueError):
             return base64.b64decode(encoded + "=" * (-len(encoded) % 4), "-_", True).decode()
-        except ValueError:
-            pass
     instead = (
         f"{_NOT_STORED}send the item itself in place of its id. "
         "With the Vercel AI SDK, set providerOptions: { openai: { store: false } }"
