@@ -43,8 +43,26 @@ class StartPhases:
 
     @contextlib.contextmanager
     def step(self, phase: StartPhase, doing: str) -> Iterator[None]:
-        with self.timed(phase), step(doing):
-            yield
+        """Log a long step as it goes on, and turn running out of memory into a StartError."""
+        began, done = time.monotonic(), threading.Event()
+
+        def report() -> None:
+            while not done.wait(_PROGRESS_SECONDS):
+                log.info("still %s (%.0f s)", doing, time.monotonic() - began)
+
+        log.info("%s", doing)
+        threading.Thread(target=report, daemon=True).start()
+        try:
+            with self.timed(phase):
+                yield
+        except Exception as error:
+            if isinstance(error, StartError) or not is_out_of_memory(error):
+                raise
+            advice = "give the thinker more memory or GPUs, or use a smaller model or --dtype"
+            message = f"out of memory while {doing}; {advice} ({error})"
+            raise StartError(StartFailure.OUT_OF_MEMORY, message) from error
+        finally:
+            done.set()
 
     def publish(self, instruments: Instruments) -> None:
         gauge = instruments.gauge(metrics.START_PHASE_SECONDS)
@@ -55,26 +73,3 @@ class StartPhases:
 def extend_deadline() -> None:
     """Past it, the process prints its threads' stacks and exits, even if one holds the GIL."""
     faulthandler.dump_traceback_later(DEADLINE_SECONDS, file=_STDERR, exit=True)
-
-
-@contextlib.contextmanager
-def step(doing: str) -> Iterator[None]:
-    """Log a long step as it goes on, and turn running out of memory into a StartError."""
-    began, done = time.monotonic(), threading.Event()
-
-    def report() -> None:
-        while not done.wait(_PROGRESS_SECONDS):
-            log.info("still %s (%.0f s)", doing, time.monotonic() - began)
-
-    log.info("%s", doing)
-    threading.Thread(target=report, daemon=True).start()
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, StartError) or not is_out_of_memory(error):
-            raise
-        advice = "give the thinker more memory or GPUs, or use a smaller model or --dtype"
-        message = f"out of memory while {doing}; {advice} ({error})"
-        raise StartError(StartFailure.OUT_OF_MEMORY, message) from error
-    finally:
-        done.set()

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn
 
@@ -88,11 +88,9 @@ def _refuse_reference(url: str, flags: int, options: dict[str, str]) -> NoReturn
 def _audio_decoders() -> str:
     names = []
     for name in av.codecs_available:
-        try:
+        with suppress(av.codec.codec.UnknownCodecError):  # only an encoder has this name
             if av.Codec(name, "r").type == "audio":
                 names.append(name)
-        except av.codec.codec.UnknownCodecError:  # only an encoder has this name
-            continue
     return ",".join(names)
 
 

@@ -47,10 +47,8 @@ def planes_of(source: Source, picture: Image.Image) -> av.VideoFrame | None:
         frames = decoder.decode(av.Packet(content_of(source)))
     except av.FFmpegError:
         return None
-    for frame in frames:
-        if frame.format.name in PLANAR and (frame.width, frame.height) == picture.size:
-            return frame
-    return None
+    planar = (frame for frame in frames if frame.format.name in PLANAR)
+    return next((frame for frame in planar if (frame.width, frame.height) == picture.size), None)
 
 
 def is_motion_jpeg(source: Source, picture: Image.Image) -> bool:

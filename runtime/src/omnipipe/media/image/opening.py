@@ -41,13 +41,16 @@ PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY = 16 * MiB
 @contextmanager
 def open_picture(source: Source, limits: MediaLimits) -> Iterator[Image.Image | None]:
     """The picture with only its header read, or None if the source is in no picture format."""
-    with open_source(source) as file, _pixel_guard(limits):
-        check_pixels(*png.animated_size(file), limits)
-        if (picture := _opened(file)) is not None:
-            check_pixels(picture.width, picture.height, limits)
-            if picture.format == "PNG" and "exif" not in picture.info:
-                _add_trailing_exif(file, picture)
-        yield picture
+    try:
+        with open_source(source) as file, _at_most(limits.max_source_pixels):
+            check_pixels(*png.animated_size(file), limits)
+            if (picture := _opened(file)) is not None:
+                check_pixels(picture.width, picture.height, limits)
+                if picture.format == "PNG" and "exif" not in picture.info:
+                    _add_trailing_exif(file, picture)
+            yield picture
+    except Image.DecompressionBombError as error:
+        raise too_many_pixels(f"the picture has {_pixels_in(error):,} pixels", limits) from error
 
 
 def _add_trailing_exif(file: BinaryIO, picture: Image.Image) -> None:
@@ -87,15 +90,6 @@ def opening_bytes(source: Source, limits: MediaLimits) -> int:
 
 def _starts_as(head: bytes, formats: tuple[str, ...]) -> bool:
     return any(accepts(head) for name in formats if (accepts := Image.OPEN[name][1]))
-
-
-@contextmanager
-def _pixel_guard(limits: MediaLimits) -> Iterator[None]:
-    try:
-        with _at_most(limits.max_source_pixels):
-            yield
-    except Image.DecompressionBombError as error:
-        raise too_many_pixels(f"the picture has {_pixels_in(error):,} pixels", limits) from error
 
 
 @contextmanager

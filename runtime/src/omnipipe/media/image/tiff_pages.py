@@ -38,8 +38,6 @@ def probe(source: Source, limits: MediaLimits) -> PdfProbe:
 def _pages(picture: TiffImageFile) -> Iterator[int]:
     """Turns `picture` to each page, and gives its number."""
     for number, _ in enumerate(ImageSequence.Iterator(picture)):
-        if (
-            not number
-            or not picture.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & _THUMBNAIL_OR_MASK
-        ):
+        tags = picture.tag_v2
+        if not number or not tags.get(ExifTags.Base.NewSubfileType, 0) & _THUMBNAIL_OR_MASK:
             yield number

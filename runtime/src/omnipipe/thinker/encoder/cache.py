@@ -139,11 +139,8 @@ class EmbeddingCache:
             self.pinned_bytes += size
         elif key not in self._pinned:
             self._evict_for(size)
-            self._begin(
-                medium,
-                self._allocate(medium.num_embeddings, self._encoders.width(medium.kind)),
-                claim,
-            )
+            embeddings = self._allocate(medium.num_embeddings, self._encoders.width(medium.kind))
+            self._begin(medium, embeddings, claim)
             self.pinned_bytes += size
         self._claims.setdefault(key, []).append(claim)
         claim.encodings[key] = self._pinned[key]

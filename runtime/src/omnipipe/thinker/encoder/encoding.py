@@ -39,25 +39,21 @@ class _Arriving:
     missing: int
 
 
+@dataclass(eq=False)
 class Encoding:
-    def __init__(
-        self,
-        medium: Medium,
-        encoders: Encoders,
-        embeddings: torch.Tensor,
-        changed: Callable[[], None],
-    ) -> None:
-        self.medium = medium
-        self.embeddings = embeddings
+    medium: Medium
+    _encoders: Encoders
+    embeddings: torch.Tensor
+    _changed: Callable[[], None]
+
+    def __post_init__(self) -> None:
         self.error: Exception | None = None
         self.abandoned = False
-        self._encoders = encoders
-        self._changed = changed
-        self._segment_bytes = segment_bytes(medium, encoders)
+        self._segment_bytes = segment_bytes(self.medium, self._encoders)
         # The last segment takes the remainder, as an encoder may treat a short one differently.
-        self._last = medium.nbytes // self._segment_bytes - 1
+        self._last = self.medium.nbytes // self._segment_bytes - 1
         self._arriving: dict[int, _Arriving] = {}
-        self._gaps = [range(medium.nbytes)]
+        self._gaps = [range(self.medium.nbytes)]
         self._num_encoded = 0
 
     @property

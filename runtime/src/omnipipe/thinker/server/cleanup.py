@@ -40,13 +40,9 @@ def exit_now(scratch: Path) -> NoReturn:
 
 
 def _sweep(scratch: Path) -> None:
-    _end_children()
-    shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _end_children() -> None:
     children = psutil.Process().children(recursive=True)
     for child in children:
         with contextlib.suppress(psutil.NoSuchProcess):
             child.kill()
     psutil.wait_procs(children, _REAP_SECONDS)
+    shutil.rmtree(scratch, ignore_errors=True)

@@ -45,11 +45,9 @@ class Sequence:
         self._positions = torch.from_numpy(positions_of(job.prompt))
         self._placements = [Placement(spans_of(m), job.embeddings[m.key]) for m in job.prompt.media]
         self._hidden_layer = hidden_layer
-        self._captured = (
-            []
-            if job.hidden is None
-            else [Placement(hidden_states.spans_in_order(job.prompt), job.hidden)]
-        )
+        self._captured: list[Placement] = []
+        if job.hidden is not None:
+            self._captured.append(Placement(hidden_states.spans_in_order(job.prompt), job.hidden))
         self._sampler = Sampler(job.sampling, model.vocab_size, constraint)
         self._cache = model.new_cache()
         self._prompt_length = len(self._ids)
