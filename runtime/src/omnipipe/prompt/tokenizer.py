@@ -70,7 +70,7 @@ class PromptTokenizer:
         }
         self.longest_token: int = max(map(len, self.tokenizer.get_vocab()))
         self._later = sentencepiece.past_the_start(self.tokenizer)
-        self._bos = _bos(self.tokenizer)
+        self._bos = bos_of(self.tokenizer)
 
         added = self.tokenizer.get_added_tokens_decoder()
         self._strips_before = {t.content for t in added.values() if t.lstrip}
@@ -142,7 +142,7 @@ def _ids(tokenizer: Tokenizer, texts: Sequence[str]) -> list[list[int]]:
     return [each.ids for each in tokenizer.encode_batch_fast(plain, add_special_tokens=False)]
 
 
-def _bos(tokenizer: Tokenizer) -> list[int]:
+def bos_of(tokenizer: Tokenizer) -> list[int]:
     """The tokens that it puts before a text. As in transformers, `add_bos_token` has no say."""
     sample = tokenizer.encode("a")
     ids: list[int] = sample.ids

@@ -1,5 +1,8 @@
 """The routes that go through the pipeline."""
 
+from functools import partial
+from typing import get_args
+
 from omnipipe.preprocessor.api import completions, generate, inspect, speech, tokens
 from omnipipe.preprocessor.api.chat.parsing import parse_chat
 from omnipipe.preprocessor.api.chat.reply import ChatReply
@@ -7,8 +10,13 @@ from omnipipe.preprocessor.api.chat.schema import ChatRequest
 from omnipipe.preprocessor.api.chat.shapes import ChatChunk, ChatCompletion
 from omnipipe.preprocessor.api.common.route import Route as Route
 from omnipipe.preprocessor.api.generate_reply import GenerateReply, GenerateResult
-from omnipipe.preprocessor.api.responses.route import ROUTE as RESPONSES
-from omnipipe.preprocessor.api.transcription.route import ROUTE as TRANSCRIPTIONS
+from omnipipe.preprocessor.api.responses import shapes as response_shapes
+from omnipipe.preprocessor.api.responses.parsing import parse_response
+from omnipipe.preprocessor.api.responses.reply import ResponseReply
+from omnipipe.preprocessor.api.responses.schema import ResponsesRequest
+from omnipipe.preprocessor.api.transcription import parsing as transcription
+from omnipipe.preprocessor.api.transcription import shapes as transcript_shapes
+from omnipipe.preprocessor.api.transcription.reply import TranscriptionReply
 
 ROUTES = (
     Route(
@@ -21,7 +29,16 @@ ROUTES = (
         whole=ChatCompletion,
         events=(ChatChunk,),
     ),
-    RESPONSES,
+    Route(
+        name="response",
+        path="/v1/responses",
+        parser=lambda _: parse_response,
+        reply=ResponseReply,
+        summary="Answer a conversation in OpenAI's Responses format. Nothing is stored.",
+        request=ResponsesRequest,
+        whole=response_shapes.Response,
+        events=get_args(response_shapes.Event),
+    ),
     Route(
         name="completion",
         path="/v1/completions",
@@ -61,6 +78,16 @@ ROUTES = (
         whole=tokens.Detokenized,
     ),
     inspect.ROUTE,
-    TRANSCRIPTIONS,
+    Route(
+        name="transcription",
+        path="/v1/audio/transcriptions",
+        parser=lambda kind: partial(transcription.parse_transcription, content_type=kind),
+        reply=TranscriptionReply,
+        summary="Write down speech of any length, as text or as subtitles.",
+        request=transcription.TranscriptionRequest,
+        whole=transcript_shapes.Transcript,
+        events=(transcript_shapes.TranscriptDelta, transcript_shapes.TranscriptDone),
+        takes_json=False,
+    ),
     speech.ROUTE,
 )

@@ -4,7 +4,6 @@ import codecs
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 
 import numpy as np
 from msgspec import Struct
@@ -15,6 +14,7 @@ from omnipipe.preprocessor.output.accumulator import bad_output
 from omnipipe.preprocessor.output.delta import Delta, TokenLogprob
 from omnipipe.prompt import sentencepiece
 from omnipipe.prompt.syntax import Calls, OutputParser, PlainText
+from omnipipe.prompt.tokenizer import bos_of
 from omnipipe.protocol.exchange import Array, Arrays, End, PromptLogprobs, Tokens
 from omnipipe.protocol.prompt import Outputs
 
@@ -55,8 +55,7 @@ class TokenBytes:
         self._tokenizer = tokenizer
         added = tokenizer.get_added_tokens_decoder()
         self.control = frozenset(index for index, token in added.items() if token.special)
-        sample = tokenizer.encode("a")
-        self.bos: list[int] = sample.ids[: sum(takewhile(bool, sample.special_tokens_mask))]
+        self.bos = bos_of(tokenizer)
         """The tokens that the tokenizer puts before a text."""
         self.drops_first_space = sentencepiece.first_is_dropped(tokenizer)
         self._marks_spaces = sentencepiece.are_marked(tokenizer)

@@ -5,13 +5,14 @@ from typing import Annotated, Literal, NotRequired, TypedDict
 from msgspec import Meta
 
 FinishReason = Literal["stop", "length"]
+ErrorType = Literal[
+    "invalid_request_error", "authentication_error", "rate_limit_error", "server_error"
+]
 
 
 class Error(TypedDict):
     message: str
-    type: Literal[
-        "invalid_request_error", "authentication_error", "rate_limit_error", "server_error"
-    ]
+    type: ErrorType
     param: Annotated[str | None, Meta(description="Where in the request the fault is.")]
     code: str
 

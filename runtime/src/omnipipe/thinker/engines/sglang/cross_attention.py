@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from omnipipe.protocol.errors import StartError, bad_settings
+from omnipipe.protocol.errors import bad_settings
 from omnipipe.protocol.prompt import Prompt
 from omnipipe.thinker.engines import injection
 from omnipipe.thinker.engines.arguments import EngineArgumentParser
@@ -35,13 +35,14 @@ def check(name: str, hardware: Hardware, engine_args: tuple[str, ...]) -> None:
         "the pictures that come after it"
     )
     if given.attention_backend is None:
-        raise _refused(f"{needs}. That runs only on a GPU; give the thinker one")
+        raise bad_settings(f"{needs}. That runs only on a GPU; give the thinker one")
     if {given.attention_backend, given.prefill_attention_backend} != {_BACKEND}:
-        raise _refused(f"{needs}; leave the back end out of --engine-args")
+        raise bad_settings(f"{needs}; leave the back end out of --engine-args")
     if hardware.gpus and hardware.dtype_name == "float32":
-        raise _refused(f"{needs}. That takes no float32; use --dtype=bfloat16")
+        raise bad_settings(f"{needs}. That takes no float32; use --dtype=bfloat16")
     if given.page_size != 1:
-        raise _refused(f"{name} needs --page-size=1, or a prefix hit could end inside its media")
+        why = f"{name} needs --page-size=1, or a prefix hit could end inside its media"
+        raise bad_settings(why)
 
 
 def validate(prompt: Prompt, *, supported: bool) -> None:
@@ -83,7 +84,3 @@ def visible_frames(placements: Iterable[injection.Placement], tokens: int) -> in
     """How many frames each of the first `tokens` attends to."""
     starts = np.sort(np.concatenate([placement.spans[:, 0] for placement in placements]))
     return np.searchsorted(starts, np.arange(tokens), side="right")
-
-
-def _refused(why: str) -> StartError:
-    return bad_settings(why)
