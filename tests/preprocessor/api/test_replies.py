@@ -13,6 +13,8 @@ from omnipipe.preprocessor.api.http import connection as clients
 from omnipipe.preprocessor.api.http.connection import Blob, HungUp
 from omnipipe.preprocessor.output.delta import Delta, TokenLogprob
 from omnipipe.preprocessor.output.detokenizer import TokenBytes
+from omnipipe.preprocessor.stats import Stats
+from omnipipe.preprocessor.tracker import RequestTracker
 from omnipipe.prompt.conversation import Plan
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.prompt import Prompt
@@ -34,7 +36,8 @@ def replied(kind, stream, memory=100 * MiB):
     async def run():
         options = ReplyOptions(stream, logprobs=True, id="x", token_texts=True)
         with OutputMemoryBudget(memory).share() as hold:
-            reply = kind(connected(send=send), SERVED, TokenBytes(TOKENIZER), options, hold)
+            client, tracker = connected(send=send), RequestTracker("x", Stats())
+            reply = kind(client, SERVED, TokenBytes(TOKENIZER), options, hold, tracker)
             reply.expect([PLAN])
             for token in range(TOKENS):
                 score = TokenLogprob(token, -token / 7, [(other, -1.5) for other in range(20)])
