@@ -9,7 +9,7 @@ from PIL import Image
 
 from omnipipe.checkpoint import obtain
 from omnipipe.media import reading
-from omnipipe.media.probes import AudioProbe, ImageProbe, PdfProbe, Probe, VideoProbe
+from omnipipe.media.probes import AudioProbe, PdfProbe, Probe, VideoProbe
 from omnipipe.media.targets import AudioTarget, FramesTarget, Target, VideoTarget
 from omnipipe.models.registry import planner_for
 from omnipipe.preprocessor.fetch.fragments import split_range
@@ -72,7 +72,7 @@ class Inspection:
                 continue
             frames, height, width, _ = target.shape
             what = _counted(frames, "frame" if self._kind == "video" else "tile")
-            page = _page_number(each)
+            page = each.attachment.page
             label = "planned" if page is None else f"page {page + 1}"
             lines.append((label, f"{what} of {width}x{height}"))
         lines.append(("tokens", str(self._tokens)))
@@ -87,7 +87,7 @@ class Inspection:
                     sound = reading.samples(self._file, target, self._limits)
                     (folder / "audio.wav").write_bytes(encode(sound, target.rate, "wav"))
                 elif not isinstance(target, FramesTarget):  # one file is never a list of frames
-                    slices = reading.decode(self._file, target, self._limits, _page_number(each))
+                    slices = reading.decode(self._file, target, self._limits, each.attachment.page)
                     for frame in (frame for some in slices for frame in some):
                         Image.fromarray(frame).save(next(names))
         except OSError as error:
@@ -134,11 +134,6 @@ def _planned(targets: list[Target]) -> dict[str, object]:
 def _page(decoding: Decoding) -> dict[str, object]:
     source, planned = _source(decoding.attachment.probe), _planned([decoding.target])
     return {"tokens": decoding.medium.num_embeddings, "source": source, "planned": planned}
-
-
-def _page_number(decoding: Decoding) -> int | None:
-    probe = decoding.attachment.probe
-    return probe.page if isinstance(probe, ImageProbe) else None
 
 
 def _counted(number: int, unit: str) -> str:

@@ -29,7 +29,9 @@ _REQUIRED_MODULES = ("av", "fastapi", "torch", "transformers")
 
 def run(preprocessor: PreprocessorSettings, thinker: ThinkerSettings) -> int:
     """Returns the exit code: a tier's own if it exited unasked, otherwise 0."""
-    _check_installed()
+    with needing("serve"):  # here, so that the error names this extra and not one tier's
+        if missing := [module for module in _REQUIRED_MODULES if not find_spec(module)]:
+            raise ModuleNotFoundError(name=missing[0])
     port, work_port = _free_port(preprocessor.host, preprocessor.port), _free_port(_LOOPBACK, 0)
     addresses = (f"{_LOOPBACK}:{work_port}",)
     preprocessor = preprocessor.model_copy(update={"port": port, "thinkers": addresses})
@@ -62,14 +64,6 @@ def run(preprocessor: PreprocessorSettings, thinker: ThinkerSettings) -> int:
     finally:
         for tier in tiers:
             _stop(tier)
-
-
-def _check_installed() -> None:
-    """Checked here so that the error names the `serve` extra, and not one tier's."""
-    with needing("serve"):
-        for module in _REQUIRED_MODULES:
-            if not find_spec(module):
-                raise ModuleNotFoundError(name=module)
 
 
 def _free_port(host: str, port: int) -> int:

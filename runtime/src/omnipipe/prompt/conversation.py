@@ -30,6 +30,11 @@ class Attachment:
             return "image"
         return "audio" if isinstance(self.probe, AudioProbe) else "video"
 
+    @property
+    def page(self) -> int | None:
+        """From 0, if it is a page of a document."""
+        return self.probe.page if isinstance(self.probe, ImageProbe) else None
+
 
 Role = Literal["system", "user", "assistant", "tool"]
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from omnipipe.media.probes import FramesProbe, ImageProbe, VideoProbe
+from omnipipe.media.probes import FramesProbe, VideoProbe
 from omnipipe.prompt.conversation import Attachment
 
 _SHORTEN_TEXT = "shorten the text"
@@ -54,7 +54,7 @@ def too_long(
     counts: dict[object, tuple[int, str]] = {}
     for index, (attachment, tokens) in enumerate(media):
         by_kind[attachment.kind] += tokens
-        is_page = _is_page(attachment)
+        is_page = attachment.page is not None
         key = attachment.place if is_page else index  # a PDF's pages are counted together
         name = f"the {'PDF' if is_page else attachment.kind} at {attachment.place}"
         counts[key] = counts.get(key, (0,))[0] + tokens, name
@@ -79,10 +79,6 @@ def too_long(
     return TooLongError(needs, list(dict.fromkeys(remedies)), list(dict.fromkeys(timed)))
 
 
-def _is_page(attachment: Attachment) -> bool:
-    return isinstance(attachment.probe, ImageProbe) and attachment.probe.page is not None
-
-
 def _remedies(attachment: Attachment, hears: bool) -> Iterator[str]:
     probe, options = attachment.probe, attachment.options
     has_sound = isinstance(probe, VideoProbe) and probe.has_audio
@@ -92,6 +88,6 @@ def _remedies(attachment: Attachment, hears: bool) -> Iterator[str]:
     if given := [o for o in _SIZING_OPTIONS.get(attachment.kind, ()) if getattr(options, o)]:
         yield f"lower {' or '.join(given)}"
     if attachment.kind == "image":
-        yield "send fewer pages" if _is_page(attachment) else "send fewer images"
+        yield "send fewer images" if attachment.page is None else "send fewer pages"
     elif isinstance(probe, FramesProbe):
         yield "send fewer frames"

@@ -1,7 +1,14 @@
 """The tensors that SGLang's DeepSeek language models need. transformers has no such model."""
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.models.common.footprint.decoder import Shapes, gated, under
+from omnipipe.models.common.footprint.decoder import (
+    Shapes,
+    gated,
+    projections,
+    routed,
+    stacked,
+    under,
+)
 from omnipipe.models.deepseek_vl2 import config
 
 PREFIX = "language."
@@ -9,25 +16,19 @@ PREFIX = "language."
 
 def shapes(checkpoint: Checkpoint) -> Shapes:
     text = config.model(checkpoint).language_config
-    embedding, norm = (text.vocab_size, text.hidden_size), (text.hidden_size,)
-    found: Shapes = {"model.embed_tokens.weight": embedding, "model.norm.weight": norm}
+    modules = _latent_attention(text) if text.use_mla else _attention(text)
+    attention = {f"self_attn.{name}.weight": shape for name, shape in modules.items()}
+    indices = range(text.num_hidden_layers)
+    layers = (attention | under("mlp.", _feed_forward(text, index)) for index in indices)
+    found = under("model.", stacked(text.vocab_size, text.hidden_size, layers))
     if not (text.use_mla and text.tie_word_embeddings):  # only the model with MLA ties them
-        found["lm_head.weight"] = embedding
-    attention = _latent_attention(text) if text.use_mla else _attention(text)
-    for index in range(text.num_hidden_layers):
-        layer = f"model.layers.{index}."
-        found[f"{layer}input_layernorm.weight"] = norm
-        found[f"{layer}post_attention_layernorm.weight"] = norm
-        found |= {f"{layer}self_attn.{name}.weight": shape for name, shape in attention.items()}
-        found |= under(f"{layer}mlp.", _feed_forward(text, index))
+        found["lm_head.weight"] = (text.vocab_size, text.hidden_size)
     return under(PREFIX, found)
 
 
 def _attention(text: config.DeepseekVL2TextConfig) -> Shapes:
     hidden, heads = text.hidden_size, text.num_attention_heads
-    shared = (hidden // heads * (text.num_key_value_heads or heads), hidden)
-    square = (hidden, hidden)
-    return {"q_proj": square, "k_proj": shared, "v_proj": shared, "o_proj": square}
+    return projections(hidden, hidden, hidden // heads * (text.num_key_value_heads or heads))
 
 
 def _latent_attention(text: config.DeepseekVL2TextConfig) -> Shapes:
@@ -49,11 +50,9 @@ def _feed_forward(text: config.DeepseekVL2TextConfig, layer: int) -> Shapes:
     hidden, experts, inner = text.hidden_size, text.n_routed_experts, text.moe_intermediate_size
     if not experts or layer < text.first_k_dense_replace or layer % text.moe_layer_freq:
         return gated(hidden, text.intermediate_size)
-    found: Shapes = {"gate.weight": (experts, hidden)}
+    found = routed(hidden, inner, experts)
     if text.topk_method == "noaux_tc":
         found["gate.e_score_correction_bias"] = (experts,)
-    for index in range(experts):
-        found |= under(f"experts.{index}.", gated(hidden, inner))
     if text.n_shared_experts:
         found |= under("shared_experts.", gated(hidden, inner * text.n_shared_experts))
     return found

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common import configs
+from omnipipe.models.common.footprint.encoder import Vit
 from omnipipe.models.common.tiles.options import Resample
 
 
@@ -16,13 +17,9 @@ class Gemma3TextConfig(configs.TextConfig, frozen=True, kw_only=True):
     num_hidden_layers: int = 26
 
 
-class Gemma3VisionConfig(Struct, frozen=True):
-    image_size: int = 224
-
-
 class Gemma3Config(configs.Precision, frozen=True):
     text_config: Gemma3TextConfig
-    vision_config: Gemma3VisionConfig
+    vision_config: Vit
     mm_tokens_per_image: int = 256
     image_token_index: int = 262_144
 

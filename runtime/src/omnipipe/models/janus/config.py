@@ -4,6 +4,8 @@ from msgspec import Struct
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common import configs
+from omnipipe.models.common.footprint.encoder import Vit
+from omnipipe.models.common.footprint.sections import Size
 from omnipipe.models.common.tiles.options import Resample
 from omnipipe.models.common.weights.naming import Names
 
@@ -14,16 +16,16 @@ class JanusTextConfig(configs.TextConfig, frozen=True, kw_only=True):
     max_position_embeddings: int = 2048
     vocab_size: int = 32_000
     hidden_size: int = 4096
-    num_hidden_layers: int = 32
 
 
-class JanusVisionConfig(Struct, frozen=True):
-    image_size: int = 384
-    patch_size: int = 16
-
-    @property
-    def num_embeddings(self) -> int:
-        return (self.image_size // self.patch_size) ** 2
+class JanusVisionConfig(Vit, frozen=True):
+    hidden_size: Size = 1024
+    num_hidden_layers: int = 24
+    image_size: Size = 384
+    mlp_ratio: float = 4
+    projection_dim: Size = 2048
+    depth: Size = 2
+    """Of the aligner."""
 
 
 class JanusConfig(configs.Precision, frozen=True):

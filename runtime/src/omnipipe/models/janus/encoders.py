@@ -20,7 +20,7 @@ class JanusEncoders(TileEncoders):
     def __init__(self, loader: ModuleLoader) -> None:
         model, processor = config.model(loader.checkpoint), config.processor(loader.checkpoint)
         side, width = model.vision_config.image_size, model.text_config.hidden_size
-        super().__init__(loader, side, model.vision_config.num_embeddings, width, processor)
+        super().__init__(loader, side, model.vision_config.patches, width, processor)
         vision = whole_config(loader.checkpoint).vision_config
         self._vision = loader.load(
             lambda: JanusVisionModel(vision), "model.vision_model", whole=True

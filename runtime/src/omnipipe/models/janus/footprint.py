@@ -5,24 +5,14 @@ from msgspec import structs
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.footprint import Footprint
 from omnipipe.models.common.footprint.decoder import LLAMA, Decoder
-from omnipipe.models.common.footprint.encoder import Vit, linear
-from omnipipe.models.common.footprint.sections import Size, read_section
-from omnipipe.models.janus.config import NAMES
-
-
-class _Vision(Vit, frozen=True):
-    hidden_size: Size = 1024
-    num_hidden_layers: int = 24
-    image_size: Size = 384
-    mlp_ratio: float = 4
-    projection_dim: Size = 2048
-    depth: Size = 2
-    """Of the aligner."""
+from omnipipe.models.common.footprint.encoder import linear
+from omnipipe.models.common.footprint.sections import read_section
+from omnipipe.models.janus.config import NAMES, model
 
 
 def footprint(checkpoint: Checkpoint) -> Footprint:
     text = read_section(checkpoint, "text_config", Decoder, **LLAMA)
-    vit = read_section(checkpoint, "vision_config", _Vision)
+    vit = model(checkpoint).vision_config
     vit = structs.replace(vit, intermediate_size=int(vit.hidden_size * vit.mlp_ratio))
     width = vit.projection_dim
     aligner = linear(vit.hidden_size, width) + (vit.depth - 1) * linear(width, width)

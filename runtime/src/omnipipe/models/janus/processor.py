@@ -52,7 +52,7 @@ class JanusProcessor:
         self.capabilities = Capabilities(preamble=_SYSTEM_PROMPT if instructed else "")
         self._token_id = model.image_token_id
         self._side = model.vision_config.image_size
-        self._tokens = model.vision_config.num_embeddings
+        self._tokens = model.vision_config.patches
         self._view = ("<begin_of_image>", EmbeddingRun(0, self._tokens), "<end_of_image>")
         self._filter = squares.FILTERS[processor.resample]
         self._thinnest = processor.min_size

@@ -19,12 +19,7 @@ class MossVLVisionConfig(patch_config.PatchVisionConfig, frozen=True):
 
 
 class MossVLTextConfig(configs.TextConfig, frozen=True, kw_only=True):
-    intermediate_size: int
-    num_attention_heads: int
-    num_key_value_heads: int
-    head_dim: int
     cross_attention_layers: frozenset[int]
-    attention_bias: bool = False
 
 
 class MossVLConfig(configs.Precision, frozen=True):

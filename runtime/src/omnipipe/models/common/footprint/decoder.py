@@ -1,6 +1,6 @@
 """A language model's tensors and KV cache, and those of the Llama-like decoders in particular."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -64,6 +64,29 @@ def gated(hidden: int, inner: int) -> Shapes:
     return {"gate_proj.weight": wide, "up_proj.weight": wide, "down_proj.weight": (hidden, inner)}
 
 
+def projections(hidden: int, queries: int, keys: int) -> Shapes:
+    """The matrices of an attention layer, by their modules' names."""
+    inputs = {"q_proj": (queries, hidden), "k_proj": (keys, hidden), "v_proj": (keys, hidden)}
+    return {**inputs, "o_proj": (hidden, queries)}
+
+
+def routed(hidden: int, inner: int, experts: int) -> Shapes:
+    """A router and its experts."""
+    shapes: Shapes = {"gate.weight": (experts, hidden)}
+    for index in range(experts):
+        shapes |= under(f"experts.{index}.", gated(hidden, inner))
+    return shapes
+
+
+def stacked(vocab_size: int, hidden: int, layers: Iterable[Shapes]) -> Shapes:
+    """A decoder without its head. Each layer gets its two usual norms."""
+    norms = {f"{name}_layernorm.weight": (hidden,) for name in ("input", "post_attention")}
+    shapes: Shapes = {"embed_tokens.weight": (vocab_size, hidden), "norm.weight": (hidden,)}
+    for index, layer in enumerate(layers):
+        shapes |= under(f"layers.{index}.", layer | norms)
+    return shapes
+
+
 class Decoder(Struct, frozen=True):
     """A text config, under transformers' names."""
 
@@ -100,15 +123,11 @@ class Decoder(Struct, frozen=True):
         self, *, tied: bool, norms: int = 2, qk_norm: bool = False, qkv_bias: bool = False
     ) -> Shapes:
         """`norms` is how many a layer has, apart from those of its queries and keys."""
-        words, norm = (self.vocab_size, self.hidden_size), (self.hidden_size,)
-        shapes: Shapes = {"embed_tokens.weight": words, "norm.weight": norm}
-        if not tied:
-            shapes["lm_head.weight"] = words
         shared = self._attention(qk_norm, qkv_bias)
-        shared |= {f"norm{n}.weight": norm for n in range(norms)}
-        for index in range(self.num_hidden_layers):
-            shapes |= under(f"layers.{index}.", shared | self._feed_forward(index))
-        return shapes
+        shared |= {f"norm{n}.weight": (self.hidden_size,) for n in range(2, norms)}
+        layers = (shared | self._feed_forward(index) for index in range(self.num_hidden_layers))
+        shapes = stacked(self.vocab_size, self.hidden_size, layers)
+        return shapes if tied else shapes | {"lm_head.weight": shapes["embed_tokens.weight"]}
 
     def footprint(self, prefixes: tuple[str, ...], shapes: Shapes) -> DecoderFootprint:
         experts = self.num_experts_per_tok if self.experts else 1
@@ -125,22 +144,18 @@ class Decoder(Struct, frozen=True):
     def _attention(self, qk_norm: bool, qkv_bias: bool) -> Shapes:
         hidden, size = self.hidden_size, self.head_size
         queries, keys = self.num_attention_heads * size, self.kv_heads * size
-        sides = {"q": (queries, hidden), "k": (keys, hidden), "v": (keys, hidden)}
         shapes: Shapes = {f"self_attn.{side}_norm.weight": (size,) for side in "qk" if qk_norm}
-        for side, shape in (sides | {"o": (hidden, queries)}).items():
-            shapes[f"self_attn.{side}_proj.weight"] = shape
-            if self.attention_bias or (qkv_bias and side != "o"):
-                shapes[f"self_attn.{side}_proj.bias"] = shape[:1]
+        for name, shape in projections(hidden, queries, keys).items():
+            shapes[f"self_attn.{name}.weight"] = shape
+            if self.attention_bias or (qkv_bias and name != "o_proj"):
+                shapes[f"self_attn.{name}.bias"] = shape[:1]
         return shapes
 
     def _feed_forward(self, layer: int) -> Shapes:
         dense = (layer + 1) % self.decoder_sparse_step or layer in (self.mlp_only_layers or ())
         if dense or not self.experts:
             return self._gated("mlp", self.intermediate_size)
-        shapes: Shapes = {"mlp.gate.weight": (self.experts, self.hidden_size)}
-        for index in range(self.experts):
-            shapes |= self._gated(f"mlp.experts.{index}", self.moe_intermediate_size)
-        return shapes
+        return under("mlp.", routed(self.hidden_size, self.moe_intermediate_size, self.experts))
 
     def _gated(self, owner: str, inner: int) -> Shapes:
         return under(f"{owner}.", gated(self.hidden_size, inner))

@@ -4,7 +4,6 @@ from typing import Annotated, NotRequired, TypedDict
 
 from msgspec import Meta
 
-from omnipipe.media.probes import ImageProbe
 from omnipipe.media.targets import AudioTarget, VideoTarget
 from omnipipe.preprocessor.tracker import RequestTracker
 from omnipipe.prompt.conversation import Decoding, Plan
@@ -47,8 +46,8 @@ def planned(decoding: Decoding) -> PlannedMedium:
         medium["frames"], medium["height"], medium["width"], _ = target.shape
     if isinstance(target, VideoTarget):
         medium["timestamps"] = [round(time, 4) for time in target.times]
-    if isinstance(attachment.probe, ImageProbe) and attachment.probe.page is not None:
-        medium["page"] = attachment.probe.page + 1
+    if attachment.page is not None:
+        medium["page"] = attachment.page + 1
     return medium
 
 
