@@ -2,9 +2,6 @@
 
 import argparse
 from collections.abc import Callable
-from pathlib import Path
-
-import msgspec
 
 from benchmarks import accumulating, calls, conversation, families, media, page
 from benchmarks.families import column
@@ -26,15 +23,12 @@ SUITES: dict[str, Callable[[], list[Row]]] = {
     "smolvlm": suites.real_weights,
     "accumulating": accumulating.measure,
 }
-_RESULTS = Path(__file__).resolve().parent.parent / ".cache/benchmarks"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     everything = [*SUITES, "families"]
     parser.add_argument("--only", choices=everything, action="append", help="may be repeated")
-    results = {suite: _RESULTS / f"{suite}.json" for suite in SUITES}
-    _RESULTS.mkdir(parents=True, exist_ok=True)
     for suite in parser.parse_args().only or everything:
         print(f"Measuring {suite}…", flush=True)
         if suite == "families":
@@ -45,12 +39,7 @@ def main() -> None:
         rows = SUITES[suite]()
         print(table(rows), flush=True)
         page.write_table(suite, rows)
-        results[suite].write_bytes(msgspec.json.encode(rows, enc_hook=float))
-    if unmeasured := [suite for suite, file in results.items() if not file.exists()]:
-        print(f"The chart stays as it is until these have run too: {', '.join(unmeasured)}")
-        return
-    kept = (msgspec.json.decode(file.read_bytes(), type=list[Row]) for file in results.values())
-    page.draw_chart([row for rows in kept for row in rows])
+        page.draw_chart()
 
 
 if __name__ == "__main__":

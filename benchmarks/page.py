@@ -13,6 +13,9 @@ PAGE = Path(__file__).resolve().parent.parent / "docs/reference/performance.md"
 CHART = PAGE.with_suffix(".svg")
 
 _MET, _MISSED = "#2a7ab0", "#d9822b"
+_COMPARISON = re.compile(
+    r"^\| (.+?) \|.* \| ([\d.]+)× (?:more|less).* \| ≥ ([\d.]+)×: \W*(met|missed)", re.MULTILINE
+)
 
 
 def write_table(suite: str, rows: Sequence[Row]) -> None:
@@ -21,19 +24,17 @@ def write_table(suite: str, rows: Sequence[Row]) -> None:
     PAGE.write_text(f"{before}{start}{table(rows)}\n{end}{after}", encoding="utf-8")
 
 
-def draw_chart(rows: Sequence[Row]) -> None:
-    """Every row whose target is to beat its baseline."""
-    shown = [row for row in reversed(rows) if row.baseline and row.target and row.target >= 1]
-    figure = Figure((10, 0.32 * len(shown) + 1), layout="constrained")
+def draw_chart() -> None:
+    """From the page's own tables: every row whose target is to beat its baseline."""
+    shown = _COMPARISON.findall(PAGE.read_text(encoding="utf-8"))[::-1]
+    figure = Figure((11, 0.3 * len(shown) + 1), layout="constrained")
     axes = figure.subplots()
-    for place, row in enumerate(shown):
-        assert row.target
-        axes.barh(place, row.advantage - 1, left=1, color=_MET if row.met else _MISSED)
-        axes.plot(row.target, place, "k|", markersize=14)
-        axes.text(
-            1.08 * max(row.advantage, row.target), place, f"{row.advantage:.1f}×", va="center"
-        )
-    axes.set_yticks(range(len(shown)), [row.measure for row in shown])
+    for place, (_, *figures, verdict) in enumerate(shown):
+        advantage, target = map(float, figures)
+        axes.barh(place, advantage - 1, left=1, color=_MET if verdict == "met" else _MISSED)
+        axes.plot(target, place, "k|", markersize=14)
+        axes.text(1.08 * max(advantage, target), place, f"{advantage:.1f}×", va="center")
+    axes.set_yticks(range(len(shown)), [measure for measure, *_ in shown])
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.set_xlabel("times better than the baseline\na tick marks the target, and orange a miss")
