@@ -134,11 +134,13 @@ async def test_only_those_that_ask_are_captured_in_a_mixed_batch(thinker, oracle
 
 @pytest.mark.sglang
 async def test_a_retracted_request_speaks_the_same(sglang, oracle, speech_oracle):
-    case = oracle.case(*chat(video(38, 4, 64), "what"), fps=1.7)
-    expected = speech_oracle.expect(case, 20, 6)
-    for _ in range(10):  # whether one is retracted depends on how the three overlap
+    for seed in range(380, 390):  # whether one is retracted depends on how the three overlap
+        # A new video each time, or the prefix cache would already hold the whole answer.
+        case = oracle.case(*chat(video(seed, 4, 64), "what"), fps=1.7)
+        expected = speech_oracle.expect(case, 20, 6)
         sglang.steps()
-        asked = [sglang.wire.ask(case, 20, spoken(6)) for _ in range(3)]
+        # Log-probabilities keep decoding out of prefills, so that it writes between retractions.
+        asked = [sglang.wire.ask(case, 20, spoken(6), top_logprobs=1) for _ in range(3)]
         for answer in await asyncio.gather(*asked):
             expected.check(answer)
         windows = [window for step in sglang.steps() for window in step]
