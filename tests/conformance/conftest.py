@@ -1,6 +1,7 @@
 """A test that takes `subject` runs for every subject; `engine` and `make_chat` multiply it.
 
 A module that has `FAMILY` gets only that family's subjects, and one with `CHECKPOINT` only that.
+`ENGINES` likewise limits the engines.
 """
 
 import contextlib
@@ -28,7 +29,8 @@ def _cases(names, wanted):
             checkpoint,
         ):
             continue
-        engines = subject.engines if "engine" in names else [None]
+        engines = [each for each in subject.engines if each in wanted.get("ENGINES", [each])]
+        engines = engines if "engine" in names else [None]
         chats = subject.all_chats if "make_chat" in names else {None: None}
         title = checkpoint if checkpoint.startswith(family) else f"{family}:{checkpoint}"
         for engine in engines:

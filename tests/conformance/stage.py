@@ -16,6 +16,7 @@ from testbed import adapters, sglang_cpu, tiny
 from testbed.needs import ROOT
 from testbed.stack import Tier, ended, eventually, free_port
 
+WITH_ADAPTERS = ("transformers", "sglang") if os.environ.get("ADAPTERS") else ("transformers",)
 _PREPROCESSOR = ("--workers=1", "--served-name=tiny", "--thinker-timeout=30")
 _SGLANG = ("--max-total-tokens=32768", "--log-level=info")
 
@@ -47,8 +48,7 @@ class Thinker:
         given += [*(_SGLANG if engine == "sglang" else ()), *subject.engine_args.get(engine, ())]
         command = ["thinker", str(tiny.checkpoint(subject.checkpoint)), f"--port={port}"]
         command += [f"--engine={engine}", "--gpus=0", *(f"--engine-args={each}" for each in given)]
-        self.serves_adapters = engine != "sglang" or bool(os.environ.get("ADAPTERS"))
-        command += [f"--adapters-file={adapter_list}"] if self.serves_adapters else []
+        command += [f"--adapters-file={adapter_list}"] if engine in WITH_ADAPTERS else []
         self._log = tempfile.NamedTemporaryFile(suffix="-thinker.log")  # noqa: SIM115
         self._process = zygote.fork(self._log.name, command)
         self._http = httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=300)

@@ -21,13 +21,13 @@ from testbed import adapters, tiny
 from testbed.planning import at
 from testbed.references.chats import TOLERANCE
 from tests.conformance.examination import TOKENS
+from tests.conformance.stage import WITH_ADAPTERS
 
 pytestmark = pytest.mark.slow
+ENGINES = WITH_ADAPTERS
 
 
 def test_an_adapter_gives_the_references_logprobs(examination, stage, subject, engine, tmp_path):
-    if not stage.thinker.serves_adapters:
-        pytest.skip("set ADAPTERS=1")
     checkpoint, make_chat = at(tiny.checkpoint(subject.checkpoint)), subject.all_chats["an image"]
     adaptable = Adaptable.of(family_of(checkpoint).footprint(checkpoint).decoder)
     chat, plan, reading, _ = examination.case(make_chat)
@@ -39,7 +39,9 @@ def test_an_adapter_gives_the_references_logprobs(examination, stage, subject, e
     if "transformers" in subject.engines:
         layers = r"(model|.*(language|text)_model)\.layers\.\d+"
         targets = rf"{layers}\.({'|'.join(map(re.escape, adaptable.kinds))})"
-        adapters.write_random(examination.oracle.model, tmp_path, r=4, target_modules=targets)
+        # For Qwen3-Omni, PEFT keeps only the pattern's last names, which the encoder has too.
+        config = {"r": 4, "target_modules": targets, "exclude_modules": r"audio_tower\..*"}
+        adapters.write_random(examination.oracle.model, tmp_path, **config)
         answer = ask()
         with adapters.applied(examination.oracle.model, tmp_path):
             expected = reading.logprobs(answer.token_ids)
