@@ -8,6 +8,7 @@ import pytest
 
 from omnipipe.protocol.errors import StartFailure
 from omnipipe.protocol.exchange import End
+from omnipipe.protocol.settings import ModelSettings, ThinkerSettings
 from omnipipe.thinker.engines.sglang.compat import environment, scheduler
 from omnipipe.thinker.engines.warm_up import warm_up
 from tests.thinker.local import local
@@ -42,8 +43,9 @@ def test_weights_that_the_scheduler_refuses_are_a_broken_model(tmp_path):
 def test_compiled_kernels_are_kept_in_the_model_cache_by_default(monkeypatch, tmp_path, given):
     monkeypatch.setattr(os, "environ", dict(given))
     monkeypatch.setattr(tempfile, "tempdir", None)
-    settings = SimpleNamespace(model=SimpleNamespace(model_cache=str(tmp_path)))
-    config = SimpleNamespace(scratch=tmp_path, settings=settings, hardware=SimpleNamespace(gpus=1))
+    settings = ThinkerSettings(model=ModelSettings(model_cache=str(tmp_path)))
+    hardware = SimpleNamespace(gpus=1, dtype_name="bfloat16")
+    config = SimpleNamespace(scratch=tmp_path, settings=settings, hardware=hardware)
     environment.prepare(config, "Model")
     assert os.environ["SGLANG_CACHE_DIR"] == given.get("SGLANG_CACHE_DIR", f"{tmp_path}/kernels")
     assert ("TORCHINDUCTOR_CACHE_DIR" in os.environ) == (not given)
