@@ -29,9 +29,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         folder = item.path.relative_to(Path(__file__).parent).parts[0]
         if folder == "conformance":
-            is_first = any(family in item.nodeid for family in ("gemma3", "qwen3_vl"))
+            is_first = any(family in item.nodeid for family in ("gemma3", "gemma4", "qwen3_vl"))
         else:
-            is_first = folder in ("models", "monitoring", "operator", "prompt", "thinker")
+            is_first = folder in ("media", "models", "monitoring", "operator", "prompt", "thinker")
         item.add_marker(pytest.mark.xdist_group("first" if is_first else "second"))
 
 
