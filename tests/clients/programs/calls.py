@@ -55,6 +55,7 @@ class Caller:
         await self.until(lambda: any("sleet" in answer for answer in self.answers))
         self._say("thanks")
         await self.until(lambda: any("You heard" in answer for answer in self.answers))
+        await self.until(lambda: len(self.transcripts) >= 3)  # the last may follow its answer
 
     async def interrupting(self):
         """Three turns, each of which begins once the answer before it has begun to play."""
