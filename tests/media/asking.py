@@ -31,5 +31,6 @@ def asked(client, path, kind, **options):
         model="omni",
         messages=[{"role": "user", "content": [part]}],
         max_tokens=2,
+        temperature=0,  # a sampled token could end the answer
         extra_body={"return_token_ids": True} | options,
     )
