@@ -19,6 +19,9 @@ class MossVLVisionConfig(patch_config.PatchVisionConfig, frozen=True):
 
 
 class MossVLTextConfig(configs.TextConfig, frozen=True, kw_only=True):
+    num_key_value_heads: int
+    head_dim: int
+    """These two are required here, since `Decoder` would assume Llama's."""
     cross_attention_layers: frozenset[int]
 
 
