@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.footprint import Footprint
-from omnipipe.models.common.footprint.decoder import DecoderFootprint, Shapes, under
+from omnipipe.models.common.footprint.decoder import DecoderFootprint, Shapes, gated, under
 from omnipipe.models.common.footprint.encoder import EncoderFootprint, LargestPicture, linear
 from omnipipe.models.common.footprint.sections import Size, read_section
 from omnipipe.models.gemma4 import config
@@ -98,7 +98,7 @@ class _Text(config.Gemma4TextConfig, frozen=True, kw_only=True):
             if not (self.attention_k_eq_v and self._is_full(index)):
                 attention["v_proj"] = keys
         shapes = {f"self_attn.{name}": shape for name, shape in attention.items()}
-        shapes |= self._gated("mlp", self._inner(index))
+        mlps = under("mlp.", gated(hidden, self._inner(index)))
         norms = 4
         if own := self.hidden_size_per_layer_input:
             shapes |= {"per_layer_input_gate": (own, hidden), "per_layer_projection": (hidden, own)}
@@ -107,15 +107,10 @@ class _Text(config.Gemma4TextConfig, frozen=True, kw_only=True):
             experts = self.num_experts or 0
             shapes |= {"router.proj": (experts, hidden), "router.scales": (hidden + experts,)}
             for expert in range(experts):
-                shapes |= self._gated(f"experts.{expert}", self.moe_intermediate_size or 0)
+                mlps |= under(f"experts.{expert}.", gated(hidden, self.moe_intermediate_size or 0))
             norms += 3
         shapes |= {f"norm{n}": (hidden,) for n in range(norms)}
-        return {f"{name}.weight": shape for name, shape in shapes.items()}
-
-    def _gated(self, owner: str, inner: int) -> Shapes:
-        wide = (inner, self.hidden_size)
-        sides = {"gate": wide, "up": wide, "down": wide[::-1]}
-        return {f"{owner}.{side}_proj": shape for side, shape in sides.items()}
+        return mlps | {f"{name}.weight": shape for name, shape in shapes.items()}
 
 
 class _Vision(config.Gemma4VisionConfig, frozen=True):

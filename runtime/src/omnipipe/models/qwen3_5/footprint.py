@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.footprint import Footprint
-from omnipipe.models.common.footprint.decoder import Decoder, Shapes, StateFootprint, under
+from omnipipe.models.common.footprint.decoder import Decoder, Shapes, StateFootprint, gated, under
 from omnipipe.models.common.footprint.encoder import deepstack_encoder
 from omnipipe.models.common.footprint.sections import Size, read_section
 from omnipipe.models.qwen3_5.config import DENSE, MOE
@@ -84,7 +84,8 @@ class _Hybrid(Decoder, frozen=True):
     def _feed_forward(self, layer: int) -> Shapes:
         shapes = super()._feed_forward(layer)
         if self.experts:
-            shapes |= self._gated("mlp.shared_expert", self.shared_expert_intermediate_size)
+            expert = gated(self.hidden_size, self.shared_expert_intermediate_size)
+            shapes |= under("mlp.shared_expert.", expert)
             shapes["mlp.shared_expert_gate.weight"] = (1, self.hidden_size)
         return shapes
 

@@ -154,8 +154,5 @@ class Decoder(Struct, frozen=True):
     def _feed_forward(self, layer: int) -> Shapes:
         dense = (layer + 1) % self.decoder_sparse_step or layer in (self.mlp_only_layers or ())
         if dense or not self.experts:
-            return self._gated("mlp", self.intermediate_size)
+            return under("mlp.", gated(self.hidden_size, self.intermediate_size))
         return under("mlp.", routed(self.hidden_size, self.moe_intermediate_size, self.experts))
-
-    def _gated(self, owner: str, inner: int) -> Shapes:
-        return under(f"{owner}.", gated(self.hidden_size, inner))
