@@ -13,7 +13,9 @@ from omnipipe.models.qwen3_omni.talker.memory import PREFILL_TOKENS
 from omnipipe.models.qwen3_omni.talker.prompt import talker_prompt
 from omnipipe.protocol.exchange import End
 from omnipipe.protocol.prompt import Medium, Prompt, Span
+from omnipipe.thinker.engines import hidden_states
 from omnipipe.thinker.engines.hidden_state_cache import Capture, HiddenStateCache, span_keys
+from omnipipe.thinker.engines.injection import Placement, Window
 from tests.thinker.client import Request
 from tests.thinker.oracle import audio, image
 from tests.thinker.speech_oracle import spoken, turn
@@ -100,6 +102,17 @@ def with_spans(count, first_token=0):
         for index in range(count)
     ]
     return Prompt([first_token, *[1] * 3 * count], tuple(media))
+
+
+@pytest.mark.parametrize("chunk", range(1, 11))
+def test_a_capture_is_complete_with_the_chunk_that_fills_its_last_row(chunk):
+    memory = hidden_states.mark_unfilled(torch.empty(4, 2))
+    placement = Placement(hidden_states.spans_in_order(with_spans(3)), memory)
+    for start in range(0, 10, chunk):
+        window = Window(start, chunk, [placement])
+        hidden_states.keep(torch.ones(chunk, 2), hidden_states.wanted([window]))
+        assert hidden_states.completes(window) == (not memory.isnan().any())
+    assert hidden_states.completes(window)
 
 
 def test_a_key_changes_with_all_that_comes_before_it_and_nothing_after():

@@ -46,6 +46,12 @@ def wanted(windows: Iterable[Window]) -> list[Copy]:
     return copies
 
 
+def completes(window: Window) -> bool:
+    """Whether the window reaches the last token that is captured."""
+    stop = window.start + window.length
+    return any(each.spans[-1, 0] + each.spans[-1, 1] <= stop for each in window.placements)
+
+
 def keep(hidden: torch.Tensor, copies: Iterable[Copy]) -> None:
     for slots, memory in copies:
         memory.copy_(hidden[torch.from_numpy(slots)])

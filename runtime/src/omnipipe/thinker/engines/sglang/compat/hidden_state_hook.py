@@ -7,11 +7,12 @@ from types import SimpleNamespace
 from typing import Any
 
 from sglang.srt.managers.req import Req
+from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 from sglang.srt.runtime_context import get_parallel
 from torch import Tensor, nn
 
 from omnipipe.thinker.engines import hidden_states
-from omnipipe.thinker.engines.sglang.compat.multimodal_inputs import CAPTURED, placements
+from omnipipe.thinker.engines.sglang.compat.multimodal_inputs import CAPTURED, placements, windows
 
 _COLLECTOR = "captured_last_layer_outputs"
 
@@ -21,11 +22,23 @@ def limit_prefix_hits() -> None:
     unlimited = Req._compute_max_prefix_len
 
     def longest_hit(request: Req, tokens: int) -> int:
-        # One that has a token already was retracted after its capture.
-        wanted = [] if request.output_ids else placements(request.multimodal_inputs, CAPTURED)
+        wanted = placements(request.multimodal_inputs, CAPTURED)
         return min([int(unlimited(request, tokens)), *map(hidden_states.first_wanted, wanted)])
 
     Req._compute_max_prefix_len = longest_hit
+
+
+def claim_copies(batch: ForwardBatch) -> list[hidden_states.Copy]:
+    """What to keep of this step. A request whose last state is among it asks for no more.
+
+    If SGLang retracts that request, it may then reuse its KV like any other, and the memory that
+    the talker reads is not written again.
+    """
+    step = windows(batch, CAPTURED)
+    for window, inputs in zip(step, batch.mm_inputs, strict=True):
+        if hidden_states.completes(window):
+            inputs.mm_items[0].set(CAPTURED, [])
+    return hidden_states.wanted(step)
 
 
 @contextlib.contextmanager

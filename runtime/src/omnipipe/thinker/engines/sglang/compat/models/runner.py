@@ -11,10 +11,10 @@ from torch import Tensor
 from omnipipe.models.common.footprint.adaptable import Adaptable
 from omnipipe.models.common.sglang_model import SGLangModel, Step, Weights
 from omnipipe.models.registry import FAMILIES
-from omnipipe.thinker.engines import hidden_states, injection
+from omnipipe.thinker.engines import injection
 from omnipipe.thinker.engines.sglang.compat import cross_attention, hidden_state_hook
 from omnipipe.thinker.engines.sglang.compat.lora import LoraLayers
-from omnipipe.thinker.engines.sglang.compat.multimodal_inputs import CAPTURED, INJECTED, windows
+from omnipipe.thinker.engines.sglang.compat.multimodal_inputs import INJECTED, windows
 from omnipipe.thinker.engines.sglang.compat.rotary import FractionalRotary
 from omnipipe.thinker.engines.sglang.compat.weights import WeightLoader
 from omnipipe.thinker.engines.sglang.scheduler_config import SchedulerConfig
@@ -80,7 +80,7 @@ class Runner(FamilyModel):
             return self.logits(step)
 
     def _capturing(self, step: Step) -> contextlib.AbstractContextManager[None]:
-        if not (copies := hidden_states.wanted(windows(step.batch, CAPTURED))):
+        if not (copies := hidden_state_hook.claim_copies(step.batch)):
             return contextlib.nullcontext()
         layers, depth = self.decoder_layers, _config.hidden_layer
         return hidden_state_hook.capturing(layers, depth, step.deepstack, copies)
