@@ -1,6 +1,6 @@
 import pytest
 
-from omnipipe.models.common.qwen_syntax import QwenSyntax
+from omnipipe.models.common.syntax.qwen import QwenSyntax
 from omnipipe.prompt.conversation import TemplateInputs
 
 opened = QwenSyntax().open_answer

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from omnipipe.models.common.qwen_syntax import QwenParser
+from omnipipe.models.common.syntax.qwen import QwenParser
 from omnipipe.preprocessor.output.accumulator import Accumulator
 from omnipipe.preprocessor.output.delta import Delta
 from omnipipe.preprocessor.output.detokenizer import Detokenizer, DetokenizerOptions, TokenBytes

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from omnipipe.models.common.qwen_syntax import QwenParser
+from omnipipe.models.common.syntax.qwen import QwenParser
 from omnipipe.preprocessor.output.delta import Delta, by_call
 
 MARKS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]

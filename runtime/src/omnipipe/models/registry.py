@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from omnipipe.checkpoint import Checkpoint
-from omnipipe.models.common.qwen_syntax import QwenSyntax
+from omnipipe.models.common.syntax.qwen import QwenSyntax
 from omnipipe.models.deepseek_vl2.family import FAMILY as DEEPSEEK_VL2
 from omnipipe.models.family import Family
 from omnipipe.models.gemma3.family import FAMILY as GEMMA3

@@ -9,8 +9,8 @@ import re
 from types import NoneType
 from typing import Any
 
-from omnipipe.models.common.call_grammar import CallGrammar, as_json
-from omnipipe.models.common.tool_schemas import Schema, referred_to
+from omnipipe.models.common.syntax.call_grammar import CallGrammar, as_json
+from omnipipe.models.common.syntax.tool_schemas import Schema, referred_to
 from omnipipe.models.gemma4.arguments import END_CALL, QUOTE
 
 _DEEPEST = 24

@@ -8,7 +8,7 @@ Clients get the arguments as JSON, and a string's characters as they come.
 
 import re
 
-from omnipipe.models.common.mark_parser import MarkParser
+from omnipipe.models.common.syntax.mark_parser import MarkParser
 from omnipipe.models.gemma4.arguments import END_CALL, QUOTE, ArgumentReader
 from omnipipe.models.gemma4.grammar import Gemma4Grammar
 from omnipipe.prompt.conversation import TemplateInputs, ToolCall

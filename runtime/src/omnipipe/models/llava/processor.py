@@ -8,7 +8,7 @@ from omnipipe.checkpoint import Checkpoint
 from omnipipe.media.probes import FramesProbe, ImageProbe, VideoProbe
 from omnipipe.media.targets import STRETCHED, Fit, ImageTarget
 from omnipipe.models.common.patches.grid import Grid
-from omnipipe.models.common.qwen_syntax import QwenSyntax
+from omnipipe.models.common.syntax.qwen import QwenSyntax
 from omnipipe.models.common.tiles import fitting as tiles
 from omnipipe.models.common.tiles.videos import FrameBudget, FrameSample
 from omnipipe.models.llava import config

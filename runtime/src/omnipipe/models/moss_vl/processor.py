@@ -8,13 +8,13 @@ import numpy as np
 
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.media.probes import AudioProbe, ImageProbe
-from omnipipe.models.common import chatml
 from omnipipe.models.common.clip import SLACK, Clip
 from omnipipe.models.common.patches import mrope
 from omnipipe.models.common.patches.config import image_processor
 from omnipipe.models.common.patches.images import PatchImages
 from omnipipe.models.common.patches.videos import PatchVideos, VideoSampling
-from omnipipe.models.common.qwen_syntax import QwenSyntax
+from omnipipe.models.common.syntax import chatml
+from omnipipe.models.common.syntax.qwen import QwenSyntax
 from omnipipe.models.moss_vl import config
 from omnipipe.prompt.budget import VIDEO_SHARE
 from omnipipe.prompt.capabilities import Capabilities

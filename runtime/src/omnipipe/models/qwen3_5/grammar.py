@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterator
 
-from omnipipe.models.common import tool_schemas
-from omnipipe.models.common.call_grammar import CallGrammar, as_json
-from omnipipe.models.common.tool_schemas import Schema
+from omnipipe.models.common.syntax import tool_schemas
+from omnipipe.models.common.syntax.call_grammar import CallGrammar, as_json
+from omnipipe.models.common.syntax.tool_schemas import Schema
 from omnipipe.models.qwen3_5.parameters import PYTHON_WORDS, Parameter, parameter_of
 
 _SPELLINGS = {json.loads(word): (word, python) for python, word in PYTHON_WORDS.items()}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from omnipipe.models.common.tool_schemas import (
+from omnipipe.models.common.syntax.tool_schemas import (
     BRANCHES,
     Schema,
     referred_to,

@@ -15,9 +15,9 @@ import json
 import re
 from functools import cached_property
 
-from omnipipe.models.common.mark_parser import MarkParser
-from omnipipe.models.common.qwen_syntax import CALL, END_CALL, END_THINK, THINK, QwenSyntax
-from omnipipe.models.common.tool_schemas import Schema
+from omnipipe.models.common.syntax.mark_parser import MarkParser
+from omnipipe.models.common.syntax.qwen import CALL, END_CALL, END_THINK, THINK, QwenSyntax
+from omnipipe.models.common.syntax.tool_schemas import Schema
 from omnipipe.models.qwen3_5.grammar import Qwen35Grammar
 from omnipipe.models.qwen3_5.parameters import Parameter, parameter_named
 from omnipipe.prompt.conversation import ToolCall

@@ -1,6 +1,6 @@
 """Qwen3-Omni reasons, speaks and transcribes."""
 
-from omnipipe.models.common.qwen_syntax import CALL, END_CALL, END_THINK, THINK, QwenSyntax
+from omnipipe.models.common.syntax.qwen import CALL, END_CALL, END_THINK, THINK, QwenSyntax
 from omnipipe.prompt.capabilities import Capabilities
 from omnipipe.prompt.output_rules import Along
 from omnipipe.protocol.prompt import Unspoken

@@ -10,12 +10,12 @@ from omnipipe.checkpoint import Checkpoint
 from omnipipe.media.probes import AudioProbe, FramesProbe, ImageProbe, VideoProbe
 from omnipipe.media.targets import AudioTarget
 from omnipipe.media.time_range import Excerpt
-from omnipipe.models.common import chatml
 from omnipipe.models.common.clip import SLACK
 from omnipipe.models.common.patches import mrope
 from omnipipe.models.common.patches.config import image_processor
 from omnipipe.models.common.patches.images import PatchImages
 from omnipipe.models.common.patches.videos import PatchVideos, VideoSampling
+from omnipipe.models.common.syntax import chatml
 from omnipipe.models.qwen3_omni import config
 from omnipipe.models.qwen3_omni.capabilities import CAPABILITIES
 from omnipipe.prompt.budget import VIDEO_SHARE

@@ -15,7 +15,7 @@ Text that is not a well-formed call stays content.
 import json
 import re
 
-from omnipipe.models.common.mark_parser import MarkParser
+from omnipipe.models.common.syntax.mark_parser import MarkParser
 from omnipipe.prompt.conversation import TemplateInputs, ToolCall
 from omnipipe.prompt.syntax import Calls, ParsedText, ToolSchemas
 from omnipipe.protocol.prompt import CallBody, CallsOrJson

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from functools import partial
 from typing import ClassVar
 
-from omnipipe.models.common.tool_schemas import Schema, self_contained
+from omnipipe.models.common.syntax.tool_schemas import Schema, self_contained
 from omnipipe.prompt.syntax import ToolSchemas
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.prompt import CallBody

@@ -1,0 +1,1 @@
+"""The text formats that families share: chat templates, reasoning and tool calls."""
