@@ -265,6 +265,7 @@ def test_a_forced_call_may_be_written_just_as_the_template_writes_it():
     [
         (closed(a={"$ref": "https://example.com/a"}), "is not inside them"),
         (closed("a", a=False), "a value that nothing fits"),
+        (closed(a={"const": f"x{END}"}), "would end the call"),
         (
             closed(**{f"k{n}": UNIT | {"minLength": n} for n in range(99)})
             | {"$defs": {"unit": TEXT | {"description": "x" * 20_000}}},

@@ -41,6 +41,9 @@ class Gemma4Grammar(CallGrammar):
         self._references: dict[str, str] = {}
 
     def _call(self, tool: str, root: Schema) -> str:
+        # The parser ends a call at this mark even inside quotes, which a model may leave open.
+        if END_CALL in as_json(root):
+            raise ValueError(f"they have the text {END_CALL}, which would end the call")
         return f"{as_json(f'call:{tool}')} {self._arguments(root)}"
 
     def _arguments(self, root: Schema) -> str:

@@ -127,12 +127,20 @@ class Compiler:
     def _spells_a_mark(self, grammar: str | Grammar) -> bool:
         """Whether it holds, as text, something like `<think>` that is also an added token."""
         match grammar:
+            case str(schema):
+                # Written again, since some encoders of JSON escape < and >.
+                text = json.dumps(json.loads(schema), ensure_ascii=False).replace("\\", "")
             case Choice(options):
                 text = "\n".join(options)
-            case str(text) | Regex(text) | Ebnf(text):
+            case Regex(text) | Ebnf(text):
                 text = text.replace("\\", "")
-            case _:  # the grammar of a call means the tokens themselves
-                return False
+            case CallBody(rules, schemas):
+                # The rules quote their text as JSON does. Gemma's bare <|"|> means the token.
+                quoted = (json.dumps(mark, ensure_ascii=False)[1:-1] for mark in self._marks)
+                in_rules = any(mark in rules for mark in quoted)
+                return in_rules or any(map(self._spells_a_mark, schemas))
+            case CallsOrJson(schema, call):
+                return self._spells_a_mark(schema) or self._spells_a_mark(call)
         return any(mark in text for mark in self._marks)
 
 
