@@ -1,4 +1,4 @@
-# Qwen3-Omni on one GPU, at http://omni:8000/v1. Its weights take about 60 GB of the card.
+# Qwen3-Omni on one GPU, at http://omni:8000/v1. It needs an 80 GB card.
 apiVersion: omnipipe.dev/v1alpha1
 kind: OmniPipeline
 metadata:

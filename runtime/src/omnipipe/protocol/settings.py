@@ -216,7 +216,7 @@ class ThinkerSettings(ServerSettings):
     embedding_cache_bytes: Bytes = 4 * GiB
     """Host memory for the embeddings of media."""
     tower_batch_tokens: Count = 8192
-    """The most media tokens in one pass of the encoders. The default is less under 60 GiB."""
+    """The most media tokens in one encoder pass. The default is lower on a GPU under 60 GiB."""
     max_adapter_rank: Annotated[int, Field(ge=1, le=1024)] = 64
     """The highest rank of an adapter. GPU memory for adapters grows with it."""
     max_batch_adapters: Annotated[int, Field(ge=1, le=256)] = 4
