@@ -8,13 +8,21 @@ from testbed.caller import MANUAL, Caller
 from testbed.samples.speech import spoken
 from tests.e2e.waiting import eventually
 
+WRITTEN = {"max_output_tokens": 8}
+SPOKEN = WRITTEN | {"output_modalities": ["audio"], "audio": MANUAL | {"output": {"max_frames": 2}}}
+DETECTED = SPOKEN | {"audio": {"output": SPOKEN["audio"]["output"]}}
+"""A spoken call whose turns the server finds."""
 _SECOND = 2 * 24_000
 """In bytes of PCM16."""
 
 
 def dial(omni, **session):
     """A call through the pipeline's Service, whose caller commits its own turns."""
-    url = f"http://{omni.address()}:{ports.API}"
+    return dial_at(omni.address(), **session)
+
+
+def dial_at(address, **session):
+    url = f"http://{address}:{ports.API}"
     return Caller(url, timeout=400, **{"audio": MANUAL, "output_modalities": ["text"]} | session)
 
 

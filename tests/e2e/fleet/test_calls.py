@@ -4,18 +4,16 @@ from contextlib import suppress
 
 from websockets.exceptions import InvalidStatus
 
-from testbed.caller import MANUAL, Caller
+from testbed.caller import Caller
 from testbed.cluster.resources import conditions
 from testbed.tiny import checkpoint
 from tests.e2e.fleet import proxies
-from tests.e2e.fleet.callers import calls_in_progress, dial
+from tests.e2e.fleet.callers import DETECTED, SPOKEN, WRITTEN, calls_in_progress, dial
 from tests.e2e.pipelines import MODEL, ONE_GPU, is_ready, kill, name, serves, tiny, variables
 from tests.e2e.traffic import Traffic, hello
 from tests.e2e.waiting import eventually
 
 SLOTS = 4
-WRITTEN = {"max_output_tokens": 8}
-SPOKEN = WRITTEN | {"output_modalities": ["audio"], "audio": MANUAL | {"output": {"max_frames": 2}}}
 SESSIONS = [WRITTEN] * 36 + [SPOKEN] * 4
 """Five times as many calls as two thinkers have slots."""
 SERVICE_RESTART = 1012
@@ -78,7 +76,7 @@ def test_calls_outlast_killed_thinkers_a_scale_down_and_a_rollout(space, storage
             assert "live calls" in conditions(omni.manifest)["Reconciling"]["message"]
             eventually(lambda: drains(omni, preprocessors))
             calls.go_on()
-            with dial(omni, **SPOKEN | {"audio": {"output": {"max_frames": 2}}}) as caller:
+            with dial(omni, **DETECTED) as caller:
                 caller.say()  # the one turn that voice detection ends
                 assert caller.answer().audio
                 assert open_calls(omni, omni.status["revision"]) == 1

@@ -6,7 +6,7 @@ import random
 import time
 
 from tests.e2e.soak import prompts
-from tests.e2e.soak.replies import TOLERANCE, ask
+from tests.e2e.soak.replies import ask, is_decided
 
 _BAD, _HANGING_UP, _UNSEEN = 0.1, 0.1, 0.7
 """Shares of the requests."""
@@ -22,15 +22,16 @@ class Clients:
 
     async def learn_answers(self):
         """Asks the idle pipeline. Drops a prompt if rounding could change its answer."""
+        replies = []
         for kind, some in prompts.good().items():
             for prompt in some:
-                reply = await ask(self._http, self._url, prompt)
+                replies.append(reply := await ask(self._http, self._url, prompt))
                 assert (reply.outcome, len(reply.tokens)) == ("done", prompts.TOKENS), reply
-                if min(lead for *_, lead in reply.tokens) > 2 * TOLERANCE:
+                if is_decided(lead for *_, lead in reply.tokens):
                     self.answers[prompt] = reply
             assert 2 * sum(each in self.answers for each in some) >= len(some), kind
-        for one, other in itertools.combinations(self.answers.values(), 2):
-            assert not one.agrees_with(other), (one.prompt.name, other.prompt.name)
+        for one, other in itertools.combinations(replies, 2):
+            assert not one.agrees_with(other), f"{one.prompt} is answered as {other.prompt} is"
 
     async def saturate(self, count, seconds):
         end, replies = time.monotonic() + seconds, []

@@ -12,7 +12,7 @@ from tests.e2e.soak.prompts import SoakPrompt
 PATIENCE_SECONDS = 180
 TOLERANCE = 2e-3
 """On a log-probability: the encoders round differently in batches of other sizes."""
-_OF_A_KILL = {"thinker_failed": "thinker", "connection_lost": "preprocessor"}
+OF_A_KILL = {"thinker_failed": "thinker", "connection_lost": "preprocessor"}
 _ENDPOINT_SECONDS = 15
 """For how long the Service may still send connections to a dead preprocessor."""
 
@@ -30,16 +30,25 @@ class SoakReply:
     was_streaming: bool = False
 
     @property
+    def is_done(self):
+        return self.outcome == "done"
+
+    @property
     def token_gap(self):
         return (self.ended - self.first_token) / (len(self.tokens) - 1)
 
     def agrees_with(self, other):
         """A finished reply must match in full; an unfinished one, as far as it got."""
         is_whole = len(self.tokens) == len(other.tokens)
-        return (is_whole or self.outcome != "done") and all(
+        return (is_whole or not self.is_done) and all(
             ours[0] == theirs[0] and abs(ours[1] - theirs[1]) < TOLERANCE
             for ours, theirs in zip(self.tokens, other.tokens, strict=False)
         )
+
+
+def is_decided(leads):
+    """Whether each token leads the second best by more than rounding could take away."""
+    return min(leads) > 2 * TOLERANCE
 
 
 async def ask(http, url, prompt, mark=b"", hang_up_after=None):
@@ -81,20 +90,26 @@ async def _read(response, reply):
                 reply.first_token = reply.first_token or time.monotonic()
 
 
+def kill_behind(reply, kills):
+    """The kill that explains how a request, or a response in a call, ended. None if none does."""
+    tier = OF_A_KILL[reply.outcome]
+    since = reply.began - (_ENDPOINT_SECONDS if tier == "preprocessor" else 5)
+    hits = (kill for kill in kills if kill[1] == tier and since <= kill[0] <= reply.ended)
+    return next(hits, None)
+
+
 def fault(reply, answers, kills):
     """What is wrong with a reply, if anything. `kills` are (time, tier)."""
     prompt, outcome = reply.prompt, reply.outcome
     if not prompt.is_bad and not reply.agrees_with(answers[prompt]):
-        owners = [other.name for other, answer in answers.items() if reply.agrees_with(answer)]
+        owners = [other for other, answer in answers.items() if reply.agrees_with(answer)]
         found = f"the answer to {owners[0]}" if owners else "a wrong answer"
-        return f"{prompt.name} got {found}"
+        return f"{prompt} got {found}"
     if outcome in ("overloaded", "hung_up"):
         return None
     if outcome == "thinker_failed" and not reply.was_streaming:
         return "a request with no token yet did not move to another thinker"
-    if tier := _OF_A_KILL.get(outcome):
-        since = reply.began - (_ENDPOINT_SECONDS if tier == "preprocessor" else 5)
-        hit = any(victim == tier and since <= when <= reply.ended for when, victim in kills)
-        return None if hit else f"{outcome} with no {tier} killed"
+    if tier := OF_A_KILL.get(outcome):
+        return None if kill_behind(reply, kills) else f"{outcome} with no {tier} killed"
     due = "invalid_media" if prompt.is_bad else "done"
-    return None if outcome == due else f"{prompt.name} gave {outcome}"
+    return None if outcome == due else f"{prompt} gave {outcome}"
