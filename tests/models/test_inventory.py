@@ -92,9 +92,10 @@ def test_every_family_knows_the_parts_of_its_checkpoints(name):
     check_prefixes(tiny.checkpoint(name))
 
 
-def test_saved_buffers_and_a_draft_head_may_lie_outside_the_parts(copy_of):
+def test_saved_buffers_and_heads_that_change_no_answer_may_lie_outside_the_parts(copy_of):
     folder = copy_of("smolvlm").folder
     names = "position_ids", "model.rotary_emb.inv_freq", "mtp.fc.weight"
+    names += "v_head.summary.weight", "value_head.bias"
     rewrite(folder, lambda tensors: tensors | {name: torch.ones(2) for name in names})
     check_prefixes(folder)
 

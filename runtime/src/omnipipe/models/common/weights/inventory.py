@@ -10,13 +10,14 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 _UNQUANTISED = ("F32", "BF16", "F16")
 _EMBEDDING = "embed_tokens.weight"
-_DRAFT_HEAD = "mtp"  # for speculative decoding, so it changes no answer
+# They change no answer: a draft head for speculative decoding, and value heads left from training.
+_SPARE_HEADS = ("mtp", "v_head", "value_head")
 
 
 def check_prefixes(checkpoint: Checkpoint, prefixes: Collection[str]) -> None:
     """Raises MODEL_BROKEN for a tensor outside all the model's parts, which no loader would see."""
     stored = StoredWeights(checkpoint)
-    known = tuple(f"{prefix}." for prefix in (*prefixes, _DRAFT_HEAD))
+    known = tuple(f"{prefix}." for prefix in (*prefixes, *_SPARE_HEADS))
     others = (name for name in stored.headers if not f"{name}.".startswith(known))
     if unused := [name for name in others if not stored.is_spare(name)]:
         raise stored.unused(unused)
