@@ -1,11 +1,9 @@
 """`omnipipe download` and `omnipipe prune`, as the operator's Jobs run them."""
 
-import io
 import json
 import os
 import subprocess
 import sys
-import tarfile
 import uuid
 from pathlib import Path
 
@@ -15,7 +13,7 @@ from huggingface_hub import hf_hub_download
 
 from omnipipe.checkpoint.pruning import prune
 from omnipipe.protocol.errors import StartError, StartFailure
-from testbed.needs import ROOT
+from testbed import last_release
 from testbed.stack import eventually, free_port
 from tests.checkpoint.models import (
     CONFIGS,
@@ -28,7 +26,6 @@ from tests.checkpoint.models import (
 )
 
 NAME = "acme/omni"
-LAST_RELEASE = "130ad26"
 TEXT = {"max_position_embeddings": 64, "vocab_size": 8, "hidden_size": 8}
 
 
@@ -149,9 +146,7 @@ def test_a_list_that_is_not_understood_removes_nothing(cache, keep):
 
 
 def test_the_last_release_and_this_one_share_a_cache(hub, s3, model, cache, tmp_path):
-    archive = subprocess.check_output(["git", "archive", LAST_RELEASE, "runtime/src"], cwd=ROOT)
-    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        tar.extractall(tmp_path / "release", filter="data")
+    last_release.unpack(tmp_path, "runtime/src")
     hub.publish(NAME, model)
     sources = [f"hf://{NAME}", s3.upload(model, uuid.uuid4().hex)]
 
@@ -163,17 +158,27 @@ def test_the_last_release_and_this_one_share_a_cache(hub, s3, model, cache, tmp_
             "  settings = ModelSettings(source=source, model_cache=sys.argv[1])\n"
             "  print(c.obtain(settings, weights=True).folder)"
         )
-        env = os.environ | {"PYTHONPATH": str(tmp_path / "release/runtime/src")}
+        env = os.environ | {"PYTHONPATH": str(tmp_path / "runtime/src")}
         command = [sys.executable, "-c", script, cache, *sources]
         return [Path(line) for line in subprocess.check_output(command, env=env, text=True).split()]
 
-    def inodes():
-        return {path: path.stat().st_ino for path in cache.glob("*/snapshots/*/*")}
+    def written():
+        """Every file and link but the listings. One that is fetched again gets a new inode."""
+        paths = (path for path in cache.glob("[!.]*/**/*") if path.parent.name != "listings")
+        stats = {path: path.lstat() for path in paths if not path.is_dir()}
+        return {path: (stat.st_ino, stat.st_mtime_ns) for path, stat in stats.items()}
 
-    folders, before = as_released(), inodes()
+    def listed():
+        """A listing gains the hub's hashes, which the last release reads past."""
+        return {path: json.loads(path.read_text())["sizes"] for path in cache.glob("*/listings/*")}
+
+    folders, before = as_released(), (written(), listed())
+    assert all(before)
     pins = [f"{source}@{folder.name}" for source, folder in zip(sources, folders, strict=True)]
     assert prune(cache, "me", pins).removed == []
     assert [get(source, cache).folder for source in sources] == folders
+    assert (written(), listed()) == before
     assert as_released() == folders
-    assert inodes() == before
+    assert (written(), listed()) == before
+    assert all(contents(folder) == contents(model, CONFIGS | WEIGHTS) for folder in folders)
     assert sorted(hub.downloads) == sorted(CONFIGS | WEIGHTS)

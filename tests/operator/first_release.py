@@ -1,19 +1,19 @@
 """Pipelines as the operator of release 0.1.0 left them, made by that release's own code."""
 
-import functools
 import json
 import os
 import subprocess
 import sys
 import tempfile
 
+import yaml
+
 from omnipipe_operator.api.status import PipelineStatus
 from omnipipe_operator.children import names
 from omnipipe_operator.decisions.observed import Pod
-from testbed import needs
+from testbed import last_release
 from tests.operator.simulation import Process, Simulation
 
-COMMIT = "130ad26"
 _PROGRAM = """
 import dataclasses, json, sys
 import omnipipe
@@ -39,21 +39,28 @@ json.dump({"stored": stored, "flags": known}, sys.stdout)
 """
 
 
+def examples():
+    """The specs of the pipelines in its `examples/`, by file."""
+    return {
+        path: document["spec"]
+        for path in last_release.files("examples")
+        for document in yaml.safe_load_all(last_release.text(path))
+        if document.get("kind") == "OmniPipeline"
+    }
+
+
 def run(histories):
     """`histories` are by name: a spec, and then changes to it."""
-    archive = subprocess.run(["git", "-C", needs.ROOT, "archive", COMMIT], capture_output=True)
-    if archive.returncode:
-        needs.missing(f"the commit {COMMIT} is not in this clone")
     with tempfile.TemporaryDirectory() as folder:
-        call = functools.partial(subprocess.run, cwd=folder, check=True, stdout=subprocess.PIPE)
-        call(["tar", "-x"], input=archive.stdout)
+        last_release.unpack(folder)
         paths = os.pathsep.join(f"{folder}/{part}" for part in ("operator/src", "runtime/src", ""))
-        done = call(
+        output = subprocess.check_output(
             [sys.executable, "-c", _PROGRAM],
             input=json.dumps(histories).encode(),
+            cwd=folder,
             env=os.environ | {"PYTHONPATH": paths},
         )
-    return json.loads(done.stdout)
+    return json.loads(output)
 
 
 def taken_over(stored):

@@ -1,5 +1,7 @@
 """What an upgrade of the operator does to the pipelines that it finds."""
 
+import copy
+
 import pytest
 
 from omnipipe.protocol.settings import MediaLimits, MediaOptions
@@ -45,6 +47,7 @@ KEPT = {
 @pytest.fixture(scope="module")
 def first():
     histories = {name: [spec] for name, spec in KEPT.items()}
+    histories |= {path: [spec | PINNED] for path, spec in first_release.examples().items()}
     return first_release.run(histories | {"unpinned": [{}], "stuck": [PINNED, {"model": HEAVY}]})
 
 
@@ -64,6 +67,21 @@ def test_a_pinned_pipeline_of_the_first_release_keeps_its_pods(first, name):
     world.run(20)
     assert (templates(world), world.pods()) == before
     assert (world.reason(), world.of_kind("Job"), world.events) == ("Serving", [], [])
+
+
+def test_the_first_releases_examples_keep_their_spec_pods_and_services(first):
+    def state(world):
+        services = {each["metadata"]["name"]: each["spec"] for each in world.of_kind("Service")}
+        return copy.deepcopy((world.manifest["spec"], templates(world), world.pods(), services))
+
+    examples = [name for name in first["stored"] if name.startswith("examples/")]
+    assert len(examples) == 5
+    for name in examples:
+        world = first_release.taken_over(first["stored"][name])
+        before, reason = state(world), world.reason()
+        world.run(20)
+        assert state(world) == before, name
+        assert (world.reason(), world.events) == (reason, []), name
 
 
 @pytest.mark.parametrize("name", KEPT)

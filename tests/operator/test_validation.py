@@ -7,7 +7,7 @@ import yaml
 
 from omnipipe_operator.api import crd
 from omnipipe_operator.api.pipeline import InvalidPipelineError, OmniPipeline
-from testbed import needs
+from testbed import last_release, needs
 from testbed.cluster.resources import resource
 
 
@@ -147,9 +147,11 @@ def test_every_field_is_described_and_the_crd_is_small():
     assert len(yaml.dump(crd.definition())) < 100_000
 
 
-def test_the_api_server_accepts_the_examples(space):
+@pytest.mark.parametrize("released", [False, True], ids=["today's", "the last release's"])
+def test_the_api_server_accepts_the_examples(space, tmp_path, released):
+    root = last_release.unpack(tmp_path, "examples") if released else needs.ROOT
     elsewhere = ("keda.yaml", "argocd-health.yaml")
-    examples = [p for p in (needs.ROOT / "examples").glob("*.yaml") if p.name not in elsewhere]
+    examples = [p for p in (root / "examples").glob("*.yaml") if p.name not in elsewhere]
     files = [f"--filename={path}" for path in examples]
     accepted = space.kubectl("create", "--dry-run=server", "--validate=strict", *files)
     assert len(accepted.splitlines()) >= len(examples) > 5

@@ -1,11 +1,10 @@
 """From the chart and images of the last release to the present, with pipelines in use."""
 
-import subprocess
 from contextlib import ExitStack
 
 import pytest
 
-from testbed import needs
+from testbed import last_release
 from testbed import tiny as checkpoints
 from tests.checkpoint.hub import hub_server
 from tests.e2e.building import REUSE, ROLES
@@ -14,20 +13,15 @@ from tests.e2e.release import Release
 from tests.e2e.traffic import Traffic, ask
 from tests.e2e.waiting import eventually
 
-LAST_COMMIT, LAST_VERSION = "130ad26", "0.1.0"
 KEY = "key-of-search"
 
 
 @pytest.fixture(scope="module")
 def last_chart(images, tmp_path_factory):
     """Also builds that release's images."""
-    folder = tmp_path_factory.mktemp("last-release")
-    archive = subprocess.run(["git", "archive", LAST_COMMIT], cwd=needs.ROOT, capture_output=True)
-    if archive.returncode:
-        needs.missing(f"this checkout's history lacks {LAST_COMMIT}")
-    subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
+    folder = last_release.unpack(tmp_path_factory.mktemp("last-release"))
     for role in () if REUSE else ROLES:
-        images.build(role, f"images/{role}/Dockerfile", tag=LAST_VERSION, context=folder)
+        images.build(role, f"images/{role}/Dockerfile", tag=last_release.VERSION, context=folder)
     return folder / "charts/omnipipe"
 
 
@@ -43,7 +37,7 @@ def pipelines(release, last_chart, module_space, storage, hub):
     """The last release starts one that is pinned to it, and two that follow the operator."""
     release.uninstall()
     module_space.kubectl("delete", "crd/omnipipelines.omnipipe.dev")
-    release.install(f"image.tag={LAST_VERSION}", chart=last_chart)
+    release.install(f"image.tag={last_release.VERSION}", chart=last_chart)
     module_space.secret("keys", {"search": KEY})
     module_space.secret("hub", hub.env)
     storage.empty_claim(module_space, "cache")
@@ -51,7 +45,7 @@ def pipelines(release, last_chart, module_space, storage, hub):
     cached = {"source": "hf://acme/tiny", "secretRef": {"name": "hub"}, "cacheClaim": "cache"}
     in_percent = {"autoscaling": {"maxReplicas": 2, "targetLoad": 70}}
     stored = [
-        tiny(module_space, "pinned", runtimeVersion=LAST_VERSION, auth=auth),
+        tiny(module_space, "pinned", runtimeVersion=last_release.VERSION, auth=auth),
         tiny(module_space, "cached", model=cached),
         tiny(module_space, "scaled", thinker=in_percent),
     ]
@@ -106,7 +100,7 @@ def test_the_last_runtime_starts_under_the_present_operator(pipelines, release):
     with Traffic(pinned.client(KEY)):
         pinned.change(rollout={"drainTimeout": "5m"}).settled()
         assert before.isdisjoint(pinned.pod_names())
-        assert tags(pinned) == {LAST_VERSION}
+        assert tags(pinned) == {last_release.VERSION}
 
         processes = pinned.processes()
         message = pinned.change(thinker={"stallTimeout": "1m"}).reported("RuntimeTooOld")
