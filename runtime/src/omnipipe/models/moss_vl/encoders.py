@@ -13,9 +13,8 @@ from transformers.models.qwen3_vl.modeling_qwen3_vl import (
     Qwen3VLVisionPatchMerger,
 )
 
-from omnipipe.models.common.normaliser import Normaliser
 from omnipipe.models.common.patches.config import image_processor
-from omnipipe.models.common.patches.encoders import PatchEncoders
+from omnipipe.models.common.patches.encoders import PatchEncoders, PatchProjection
 from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.models.moss_vl import config
 from omnipipe.models.moss_vl.hf_config import Config
@@ -26,14 +25,15 @@ VISION = "model.visual"
 
 class MossVLEncoders(PatchEncoders):
     def __init__(self, loader: ModuleLoader) -> None:
-        checkpoint, device, dtype = loader.checkpoint, loader.device, loader.dtype
+        checkpoint = loader.checkpoint
         vision = Config(**checkpoint.json("config.json")).vision_config
         trunk = loader.load(lambda: _trunk(vision), VISION)
         super().__init__(trunk, config.model(checkpoint).vision_config, image_processor(checkpoint))
         self.merger = loader.load(lambda: _merger(vision), f"{VISION}.merger")
         self._separator = loader.load_tensor((vision.out_hidden_size,), "model.separator_token")
-        frames = config.frames(checkpoint)
-        self._normalise_frames = Normaliser(frames.image_mean, frames.image_std, device, dtype)
+        self._project_frames = PatchProjection(
+            self.vision.patch_embed.proj, config.frames(checkpoint)
+        )
 
     def width(self, kind: Kind) -> int:
         return len(self._separator)
@@ -42,8 +42,8 @@ class MossVLEncoders(PatchEncoders):
         return super().num_embeddings(kind, shape) + shape[0]  # and a separator for each frame
 
     def _encode(self, kind: Kind, segments: Sequence[Tensor]) -> list[Tensor]:
-        normalise = self._normalise_frames if kind == "video" else self._normalise
-        taps = zip(self.merger.norms, self._run_vision(segments, 1, normalise), strict=True)
+        project = self._project_frames if kind == "video" else self.project
+        taps = zip(self.merger.norms, self._run_vision(segments, 1, project), strict=True)
         merged = self.merger(torch.cat([norm(tap) for norm, tap in taps], dim=1))
         parts = merged.split(
             [self.num_embeddings(kind, segment.shape) - len(segment) for segment in segments]

@@ -11,12 +11,10 @@ from transformers import vision_utils
 
 from omnipipe.models.common.attention import delegate_attention, grouped_windows, one_sequence
 from omnipipe.models.common.device import DeviceStream, upload
-from omnipipe.models.common.normaliser import Normaliser
 from omnipipe.models.common.patches.config import PatchProcessorConfig, PatchVisionConfig
 from omnipipe.protocol.prompt import Kind
 
 _REMEMBERED_GRIDS = 16
-_WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class PatchEncoders:
@@ -28,15 +26,14 @@ class PatchEncoders:
         self.vision = vision
         self.vision.patch_embed = nn.Identity()  # it is given patches that are projected already
         self.vision.patch_embed.proj = convolution
-        self.project = PatchProjection(convolution)
+        self.project = PatchProjection(convolution, processor)
         delegate_attention(vision)
         self._config = config
         self._positions = lru_cache(_REMEMBERED_GRIDS)(
             partial(_positions, vision, config.spatial_merge_size)
         )
-        self._device, dtype = convolution.weight.device, convolution.weight.dtype
+        self._device, self._dtype = convolution.weight.device, convolution.weight.dtype
         self.stream = DeviceStream(self._device)
-        self._normalise = Normaliser(processor.image_mean, processor.image_std, self._device, dtype)
 
     def width(self, kind: Kind) -> int:
         hidden_size: int = self.vision.config.out_hidden_size
@@ -66,19 +63,18 @@ class PatchEncoders:
         return [encoded[at] for at in range(len(segments))]
 
     def _encode(self, kind: Kind, segments: Sequence[Tensor]) -> list[Tensor]:
-        taps = self._run_vision(segments, self.split_multiple(kind), self._normalise)
+        taps = self._run_vision(segments, self.split_multiple(kind), self.project)
         counts = [self.num_embeddings(kind, segment.shape) for segment in segments]
         return list(torch.cat(taps, dim=1).split(counts))
 
     def _run_vision(
-        self, segments: Sequence[Tensor], group: int, normalise: Normaliser
+        self, segments: Sequence[Tensor], group: int, project: "PatchProjection"
     ) -> list[Tensor]:
         """The encoder's output, and then its deepstack outputs. `group` frames make a patch."""
         patch = self._config.patch_size
         grids = [(len(s) // group, s.shape[1] // patch, s.shape[2] // patch) for s in segments]
         # One at a time: a whole pass's pixels, as floats, are too large for the allocator to reuse.
-        cut = (self._patches(segment, group) for segment in segments)
-        patches = _joined([self.project(normalise(each).flatten(1)) for each in cut])
+        patches = _joined([project(self._patches(segment, group)) for segment in segments])
         indices, weights, ids = (
             upload(_joined(each), self._device)
             for each in zip(*map(self._positions, grids), strict=True)
@@ -95,15 +91,14 @@ class PatchEncoders:
         return [output.pooler_output, *output.get("deepstack_features", ())]
 
     def _patches(self, pixels: Tensor, group: int) -> Tensor:
-        """Cut uint8 pixels into patches of (frame, y, x), in the order that they are merged."""
+        """Cut pixels into patches of (frame, y, x, channel), in the order that they are merged."""
         patch, merge = self._config.patch_size, self._config.spatial_merge_size
         down, across = (side // self._config.merged_patch_size for side in pixels.shape[1:3])
-        # Copying goes element by element, so each is as many bytes of a patch's line as can be.
-        word = _WORDS[math.gcd(patch * 3, pixels.storage_offset(), 8)]
-        lines = upload(pixels, self._device).flatten().view(word)
-        cut = lines.view(-1, group, down, merge, patch, across, merge, patch * 3 // word.itemsize)
-        ordered = cut.permute(0, 2, 5, 3, 6, 1, 4, 7).flatten()
-        return ordered.view(torch.uint8).view(-1, group * patch**2, 3)
+        shape = -1, group, down, merge, patch, across, merge, patch * 3
+        ordered = upload(pixels, self._device).reshape(shape).permute(0, 2, 5, 3, 6, 1, 4, 7)
+        # One copy both moves and converts them.
+        patches = ordered.to(self._dtype, memory_format=torch.contiguous_format)
+        return patches.view(-1, group * patch**2 * 3)
 
 
 def _positions(
@@ -131,15 +126,27 @@ def _joined(parts: Sequence[Tensor]) -> Tensor:
 class PatchProjection(nn.Module):
     """The patch embedding as a matrix product, which is far faster than Conv3d.
 
-    Its weights are put in the pixels' order, which saves reordering every picture.
+    Its weights are put in the pixels' order and include the normalisation, so it takes values from
+    0 to 255 as they come. Those are exact in bfloat16 too.
     """
 
-    def __init__(self, convolution: nn.Conv3d) -> None:
+    def __init__(self, convolution: nn.Conv3d, processor: PatchProcessorConfig) -> None:
         super().__init__()
-        self.proj = convolution
-        by_frame = convolution.weight.detach().movedim(1, -1).flatten(2)
+        weight, bias = convolution.weight.detach(), convolution.bias
+        assert bias is not None
+        mean, std = (
+            torch.tensor(each, device=weight.device)
+            for each in (processor.image_mean, processor.image_std)
+        )
+        by_frame = weight.movedim(1, -1).float() / std
+        self._layers: dict[int, tuple[Tensor, Tensor]] = {}
         # An image counts as a group of equal frames, so it needs the sum of the frames' weights.
-        self._weights = {each.shape[1]: each for each in (by_frame.flatten(1), by_frame.sum(1))}
+        for exact in (by_frame, by_frame.sum(1)):
+            rounded = exact.to(weight.dtype)
+            shifted = bias.detach() - (rounded * mean).flatten(1).sum(1)
+            self._layers[rounded[0].numel()] = shifted.to(weight.dtype), rounded.flatten(1).T
 
     def forward(self, patches: Tensor) -> Tensor:
-        return nn.functional.linear(patches, self._weights[patches.shape[1]], self.proj.bias)
+        bias, weights = self._layers[patches.shape[1]]
+        # Weights that were divided by 255 would be too small for float16.
+        return torch.addmm(bias, patches, weights, alpha=1 / 255)
