@@ -49,6 +49,10 @@ class Claim:
         return all(encoding.ready for encoding in self.encodings.values())
 
     @property
+    def owed_bytes(self) -> int:
+        return sum(self.encodings[key].missing_bytes for key in self.owed)
+
+    @property
     def error(self) -> Exception | None:
         return next((each.error for each in self.encodings.values() if each.error), None)
 

@@ -61,6 +61,10 @@ class Encoding:
         return not self._gaps
 
     @property
+    def missing_bytes(self) -> int:
+        return sum(map(len, self._gaps))
+
+    @property
     def buffer_bytes(self) -> int:
         """The memory for segments that are still arriving."""
         return 0 if self.arrived else max(len(self._arriving), 1) * self._segment_bytes

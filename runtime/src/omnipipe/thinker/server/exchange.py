@@ -190,6 +190,7 @@ class Exchange:
         async with self._silence:
             while True:
                 self._expect_data(claim)
+                self._reader.expected_bytes = claim.owed_bytes
                 data = await self._receive(Data)
                 self._silence.reschedule(None)
                 self._thinker.encoders.add(claim, claim.feed(data.key, data.offset, data.chunk))

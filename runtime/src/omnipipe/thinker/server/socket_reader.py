@@ -9,9 +9,11 @@ import numpy as np
 
 from omnipipe.protocol.units import MiB
 
-_WAKE_BYTES = 2 * MiB
-"""Of a longer message, the kernel gathers this much before it wakes the loop."""
-_UNBROKEN_BYTES = 2 * MiB
+_WAKE_BYTES = 8 * MiB
+"""When more is to come, the kernel gathers this much before it wakes the loop."""
+_GATHER_SECONDS = 0.1
+"""The longest that a whole message waits for those after it."""
+_UNBROKEN_BYTES = 8 * MiB
 """Reading this much without a wait gives the loop a turn, or a quick sender would hold it up."""
 _CALL_BYTES = MiB // 16
 """What even the shortest read counts for."""
@@ -29,6 +31,8 @@ class SocketReader:
         self._wake_bytes = 1
         self._unbroken = 0
         self._ended = False
+        self.expected_bytes = 0
+        """The peer is to send at least this much, so several messages may share a wake-up."""
 
     async def readexactly(self, count: int) -> memoryview:
         # Unlike a bytearray, this takes no memory until the bytes come.
@@ -43,25 +47,36 @@ class SocketReader:
             try:
                 received = self._socket.recv_into(content[filled:])
             except BlockingIOError:
-                await self._readable(min(count - filled, _WAKE_BYTES))
+                await self._gather(count - filled)
                 continue
             if not received:
                 self._ended = True
                 raise asyncio.IncompleteReadError(b"", count)
             filled += received
+            self.expected_bytes -= received
         return content
 
     async def discard(self) -> None:
         """All that comes until the peer hangs up."""
         with contextlib.suppress(asyncio.IncompleteReadError):
             while True:
-                await self.readexactly(_WAKE_BYTES)
+                await self.readexactly(MiB)
 
     def at_eof(self) -> bool:
         return self._ended
 
     def close(self) -> None:
         self._socket.close()
+
+    async def _gather(self, needed: int) -> None:
+        if self.expected_bytes <= needed:
+            await self._readable(min(needed, _WAKE_BYTES))
+            return
+        try:
+            async with asyncio.timeout(_GATHER_SECONDS):
+                await self._readable(min(self.expected_bytes, _WAKE_BYTES))
+        except TimeoutError:
+            self.expected_bytes = 0
 
     async def _readable(self, count: int) -> None:
         if count != self._wake_bytes:
