@@ -104,6 +104,18 @@ def test_the_estimate_counts_values_but_not_an_emoji_beside_a_source(tmp_path):
     assert parse_cost.cost_of_json(encoded(prompt=[1] * 200_000)).memory < 100 * MiB
 
 
+def test_a_body_is_parsed_in_the_usual_memory_only_if_that_is_enough(tmp_path):
+    def attempt(**fields):
+        size = (body := tmp_path / "body").write_bytes(encoded(**fields))
+        memory = parse_cost.usual_cost_of_json(size).memory
+        return parse_cost.parse_within(memory, lambda: "parsed", body), memory
+
+    assert attempt(**saying("😀"), images="A" * 9 * MiB)[0] == "parsed"
+    for heavy in (saying(*[""] * 20_000), {"images": "A" * 9 * MiB + "😀"}):
+        cost, memory = attempt(**heavy)
+        assert cost.memory > memory
+
+
 @pytest.mark.parametrize("endless", [False, True])
 def test_an_early_error_goes_out_at_once_but_ends_after_the_body(monkeypatch, endless):
     monkeypatch.setattr(clients, "LINGER_SECONDS", 0.05 if endless else 60)

@@ -33,6 +33,7 @@ _PRELOADED = [
     "omnipipe.cli.main",  # multiprocessing runs the `omnipipe` script's imports in each worker
     "omnipipe.media.reading",
     "omnipipe.media.video.parts",
+    "omnipipe.preprocessor.api.http.parse_cost",
     "omnipipe.preprocessor.api.routes",
     "omnipipe.preprocessor.output.strict_tools",
     child.__name__,

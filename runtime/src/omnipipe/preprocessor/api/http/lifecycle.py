@@ -32,6 +32,7 @@ from omnipipe.preprocessor.routing.router import MismatchError
 from omnipipe.preprocessor.stats import Stats
 from omnipipe.preprocessor.tracker import RequestTracker
 from omnipipe.preprocessor.workers.pool import Pool
+from omnipipe.preprocessor.workers.scheduler import Cost
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.metrics import Outcome
 
@@ -156,14 +157,16 @@ class Lifecycle:
     async def _parse(
         self, route: Route, content_type: str, body: Stored, base: ServedModel
     ) -> tuple[Request, ReplyOptions]:
-        parse, source = route.parser(content_type), body.source
+        source = body.source
+        parse = partial(route.parser(content_type), source, base)
         if isinstance(source, bytes) and (not route.takes_json or parse_cost.is_light(source)):
-            return parse(source, base)
-        if route.takes_json:
-            cost = await asyncio.to_thread(parse_cost.cost_of_json, source)
-        else:
-            cost = parse_cost.cost_of_bytes(body.size)
-        return await self.pool.run(partial(parse, source, base), cost)
+            return parse()
+        if not route.takes_json:
+            return await self.pool.run(parse, parse_cost.cost_of_bytes(body.size))
+        usual = parse_cost.usual_cost_of_json(body.size)
+        attempt = partial(parse_cost.parse_within, usual.memory, parse, source)
+        result = await self.pool.run(attempt, usual)
+        return await self.pool.run(parse, result) if isinstance(result, Cost) else result
 
     async def _stop(self) -> None:
         await self.stopping.wait()

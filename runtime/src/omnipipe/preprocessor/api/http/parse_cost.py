@@ -1,12 +1,15 @@
 """Estimates of the time and memory that parsing a body will take, from its bytes alone."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from omnipipe.preprocessor.api.common.validation import MAX_JSON_VALUES
 from omnipipe.preprocessor.workers.scheduler import Cost
 from omnipipe.protocol.units import MiB
+
+T = TypeVar("T")
 
 _INLINE_VALUES = 2000
 _NUMBERS_A_VALUE = 16
@@ -28,8 +31,20 @@ def cost_of_bytes(size: int) -> Cost:
     return Cost(size / _BYTES_A_SECOND, 4 * size + 64 * MiB)
 
 
+def usual_cost_of_json(size: int) -> Cost:
+    """Enough for a body that is large because of its media, and not for its many values."""
+    plain = cost_of_bytes(size)
+    return Cost(plain.seconds, plain.memory + _INLINE_VALUES * _VALUE_BYTES)
+
+
+def parse_within(memory: int, parse: Callable[[], T], body: bytes | Path) -> T | Cost:
+    """Runs in a worker. If parsing would take more than `memory`, it gives the cost instead."""
+    cost = cost_of_json(body)
+    return parse() if cost.memory <= memory else cost
+
+
 def cost_of_json(body: bytes | Path) -> Cost:
-    """It reads the whole body, so call it in a thread."""
+    """It reads the whole body, a megabyte at a time."""
     size = values = wide = 0
     run, run_is_wide = 0, False  # since the last quote
     for chunk in _unescaped([body] if isinstance(body, bytes) else _chunks(body)):
