@@ -11,7 +11,7 @@ from sglang.srt.layers.attention.torch_native_backend import TorchNativeAttnBack
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-_BLOCK_TOKENS = 512
+_BLOCK_TOKENS = 256
 """Queries in one call, which bounds the size of its mask."""
 _padded = TorchNativeAttnBackend._run_sdpa_forward_extend
 
