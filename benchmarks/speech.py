@@ -15,9 +15,9 @@ from pathlib import Path
 
 import aiohttp
 
+from benchmarks.harness import workloads
+from benchmarks.harness.client import Endpoint, session
 from benchmarks.rows import Row
-from benchmarks.serving import workloads
-from benchmarks.serving.client import Endpoint, session
 from omnipipe.thinker.talker.runner import TalkerRunner
 from testbed import random_weights
 

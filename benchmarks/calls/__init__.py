@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from benchmarks.calls import hour, listening, turns
+from benchmarks.harness import servers
 from benchmarks.rows import Row
-from benchmarks.serving import servers
 from testbed import tiny
 from testbed.stack import Stack
 

@@ -5,8 +5,8 @@ import time
 from typing import NamedTuple
 
 from benchmarks.calls.turns import BYTES_A_MS, answered, call, sentence
+from benchmarks.harness.processes import family
 from benchmarks.rows import Row
-from benchmarks.serving.processes import family
 from omnipipe.protocol.units import MiB
 from testbed import samples
 from testbed.caller import Caller, b64, frame

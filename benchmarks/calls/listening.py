@@ -5,8 +5,8 @@ import json
 import time
 
 from benchmarks.calls.turns import BYTES_A_MS, call, sentence
+from benchmarks.harness.processes import cpu_seconds
 from benchmarks.rows import Row
-from benchmarks.serving.processes import cpu_seconds
 from testbed.caller import b64
 from testbed.samples.speech import silence
 from testbed.stack import Stack

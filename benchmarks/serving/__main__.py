@@ -7,9 +7,9 @@ import argparse
 import asyncio
 import json
 
+from benchmarks.harness.client import Endpoint, Json, session
 from benchmarks.rows import table
 from benchmarks.serving import rates
-from benchmarks.serving.client import Endpoint, Json, session
 
 
 async def find(url: str, fields: Json) -> Endpoint:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import aiohttp
 
+from benchmarks.harness import checkpoint, servers, workloads
+from benchmarks.harness.client import Endpoint, session
 from benchmarks.rows import Row
-from benchmarks.serving import checkpoint, servers, workloads
-from benchmarks.serving.client import Endpoint, session
 from testbed import samples
 from testbed.stack import Stack
 

@@ -2,10 +2,10 @@
 
 import asyncio
 
+from benchmarks.harness import workloads
+from benchmarks.harness.client import Endpoint
+from benchmarks.harness.processes import cpu_seconds, cpu_seconds_of
 from benchmarks.rows import Row
-from benchmarks.serving import workloads
-from benchmarks.serving.client import Endpoint
-from benchmarks.serving.processes import cpu_seconds, cpu_seconds_of
 from testbed.stack import Stack
 
 _PROCESSES = (

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.harness import workloads
+from benchmarks.harness.client import Endpoint
 from benchmarks.media.inputs import path_of
 from benchmarks.rows import Row, table
-from benchmarks.serving import workloads
-from benchmarks.serving.client import Endpoint
 from testbed import tiny
 from testbed.stack import Stack, eventually, free_port
 

@@ -19,9 +19,9 @@ import httpx
 import torch
 
 from benchmarks import speech
+from benchmarks.harness.client import Endpoint
 from benchmarks.rows import Row, table
 from benchmarks.serving import rates
-from benchmarks.serving.client import Endpoint
 from omnipipe.checkpoint import obtain
 from omnipipe.models.registry import family_of
 from omnipipe.protocol.errors import StartError

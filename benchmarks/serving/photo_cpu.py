@@ -10,13 +10,13 @@ from concurrent.futures import Executor, ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from benchmarks.harness import checkpoint, workloads
+from benchmarks.harness.client import Endpoint, Json
+from benchmarks.harness.processes import cpu_seconds, cpu_seconds_of
 from benchmarks.media import reference
 from benchmarks.media.inputs import path_of
 from benchmarks.media.speed import cpu_ms
 from benchmarks.rows import Row, table
-from benchmarks.serving import checkpoint, workloads
-from benchmarks.serving.client import Endpoint, Json
-from benchmarks.serving.processes import cpu_seconds, cpu_seconds_of
 from omnipipe.pod import heap
 from testbed.stack import Stack
 

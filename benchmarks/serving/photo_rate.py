@@ -14,10 +14,11 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.harness import checkpoint, servers, workloads
+from benchmarks.harness.client import Endpoint, Json
+from benchmarks.harness.processes import cpu_seconds_of, family
 from benchmarks.rows import Row, table
-from benchmarks.serving import checkpoint, rates, servers, workloads
-from benchmarks.serving.client import Endpoint, Json
-from benchmarks.serving.processes import cpu_seconds_of, family
+from benchmarks.serving import rates
 from testbed import needs, sglang_cpu
 
 ROUNDS = 3

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from benchmarks.harness import workloads
+from benchmarks.harness.client import Answer, Endpoint, Json
 from benchmarks.rows import Row
-from benchmarks.serving import workloads
-from benchmarks.serving.client import Answer, Endpoint, Json
 
 ANSWER_TOKENS = 1
 """On a CPU each further token would add the same SGLang step to both sides."""

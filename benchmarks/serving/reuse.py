@@ -3,10 +3,11 @@
 import asyncio
 from functools import partial
 
+from benchmarks.harness import workloads
+from benchmarks.harness.client import Endpoint
+from benchmarks.harness.processes import cpu_seconds
 from benchmarks.rows import Row
-from benchmarks.serving import rates, workloads
-from benchmarks.serving.client import Endpoint
-from benchmarks.serving.processes import cpu_seconds
+from benchmarks.serving import rates
 from testbed.stack import Stack
 
 

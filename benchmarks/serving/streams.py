@@ -13,10 +13,10 @@ import numpy as np
 import psutil
 import uvloop
 
+from benchmarks.harness import workloads
+from benchmarks.harness.client import Answer, Endpoint, session
+from benchmarks.harness.processes import cpu_seconds, cpu_seconds_of, family, pinned
 from benchmarks.rows import Row
-from benchmarks.serving import workloads
-from benchmarks.serving.client import Answer, Endpoint, session
-from benchmarks.serving.processes import cpu_seconds, cpu_seconds_of, family, pinned
 from omnipipe.checkpoint import obtain
 from omnipipe.models.registry import planner_for
 from omnipipe.prompt.conversation import Turn

@@ -4,9 +4,10 @@ import os
 import tempfile
 from pathlib import Path
 
+from benchmarks.harness import checkpoint, servers
+from benchmarks.harness.client import Endpoint
 from benchmarks.rows import Row
-from benchmarks.serving import breakdown, checkpoint, rates, reuse, servers, streams
-from benchmarks.serving.client import Endpoint
+from benchmarks.serving import breakdown, rates, reuse, streams
 from omnipipe.protocol.settings import DEFAULT_MODEL
 from testbed.stack import Stack
 

@@ -12,10 +12,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from benchmarks.harness import checkpoint, servers, timed_thinker, workloads
+from benchmarks.harness.client import Endpoint, Json
+from benchmarks.harness.processes import cpu_seconds, cpu_seconds_of
 from benchmarks.rows import Row
-from benchmarks.serving import checkpoint, servers, timed_thinker, workloads
-from benchmarks.serving.client import Endpoint, Json
-from benchmarks.serving.processes import cpu_seconds, cpu_seconds_of
 from testbed import needs, sglang_cpu
 from testbed.stack import Tier
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.serving.client import Endpoint
+from benchmarks.harness.client import Endpoint
 from testbed.references.chats import TOLERANCE
 from testbed.stack import Stack, Tier
 

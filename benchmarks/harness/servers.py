@@ -11,7 +11,7 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks.serving.client import Endpoint
+from benchmarks.harness.client import Endpoint
 from testbed import sglang_cpu
 from testbed.stack import Stack, eventually, free_port
 

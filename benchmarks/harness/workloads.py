@@ -10,7 +10,7 @@ import av
 import numpy as np
 from PIL import Image
 
-from benchmarks.serving.client import Json
+from benchmarks.harness.client import Json
 from testbed import samples
 
 PHOTO_SIZE = (1350, 900)

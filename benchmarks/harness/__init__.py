@@ -1,0 +1,1 @@
+"""What the end-to-end benchmarks share: servers, a client, workloads and clocks."""
