@@ -15,6 +15,7 @@ from omnipipe.models.common.patches.config import PatchProcessorConfig, PatchVis
 from omnipipe.protocol.prompt import Kind
 
 _REMEMBERED_GRIDS = 16
+_GREY = 128
 
 
 class PatchEncoders:
@@ -95,7 +96,9 @@ class PatchEncoders:
         patch, merge = self._config.patch_size, self._config.spatial_merge_size
         down, across = (side // self._config.merged_patch_size for side in pixels.shape[1:3])
         shape = -1, group, down, merge, patch, across, merge, patch * 3
-        ordered = upload(pixels, self._device).reshape(shape).permute(0, 2, 5, 3, 6, 1, 4, 7)
+        ordered = (
+            centred(upload(pixels, self._device)).reshape(shape).permute(0, 2, 5, 3, 6, 1, 4, 7)
+        )
         # One copy both moves and converts them.
         patches = ordered.to(self._dtype, memory_format=torch.contiguous_format)
         return patches.view(-1, group * patch**2 * 3)
@@ -119,6 +122,11 @@ def _positions(
     return indices, weights, vision_utils.get_vision_position_ids(grids, merge)
 
 
+def centred(pixels: Tensor) -> Tensor:
+    """From uint8 to int8, so that grey is zero."""
+    return (pixels ^ _GREY).view(torch.int8)
+
+
 def _joined(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(list(parts))
 
@@ -126,24 +134,23 @@ def _joined(parts: Sequence[Tensor]) -> Tensor:
 class PatchProjection(nn.Module):
     """The patch embedding as a matrix product, which is far faster than Conv3d.
 
-    Its weights are put in the pixels' order and include the normalisation, so it takes values from
-    0 to 255 as they come. Those are exact in bfloat16 too.
+    Its weights are put in the pixels' order and include the normalisation, so it takes `centred`
+    pixels, which are exact in bfloat16. With pixels from 0 to 255, the rounded bias would have to
+    cancel a large product, and grey patches would be ten times less exact.
     """
 
     def __init__(self, convolution: nn.Conv3d, processor: PatchProcessorConfig) -> None:
         super().__init__()
         weight, bias = convolution.weight.detach(), convolution.bias
         assert bias is not None
-        mean, std = (
-            torch.tensor(each, device=weight.device)
-            for each in (processor.image_mean, processor.image_std)
-        )
+        mean = [each - _GREY / 255 for each in processor.image_mean]
+        shift, std = torch.tensor([mean, processor.image_std], device=weight.device)
         by_frame = weight.movedim(1, -1).float() / std
         self._layers: dict[int, tuple[Tensor, Tensor]] = {}
         # An image counts as a group of equal frames, so it needs the sum of the frames' weights.
         for exact in (by_frame, by_frame.sum(1)):
             rounded = exact.to(weight.dtype)
-            shifted = bias.detach() - (rounded * mean).flatten(1).sum(1)
+            shifted = bias.detach() - (rounded * shift).flatten(1).sum(1)
             self._layers[rounded[0].numel()] = shifted.to(weight.dtype), rounded.flatten(1).T
 
     def forward(self, patches: Tensor) -> Tensor:
