@@ -141,6 +141,17 @@ def test_the_queue_in_bytes(strict, origin):
     answered(send(room + 1))
 
 
+def test_a_large_body_gets_the_memory_that_its_values_need_or_is_refused(start):
+    def send(prompts):
+        padded = json.dumps({"prompt": [[1]] * prompts, "max_tokens": -1}).ljust(2 * MiB)
+        return tier.http.post("/v1/completions", content=padded)
+
+    with start("--decode-memory=128Mi") as tier:
+        for prompts in (10, 10_000):  # the second needs more than is usual for its size
+            assert "max_tokens" in refused(send(prompts), 400, "invalid_value")
+        over(tier, lambda: send(50_000), 413, "--decode-memory")
+
+
 def test_fetch_time_and_decode_memory(start, origin):
     with start("--fetch-timeout=3", "--decode-memory=40Mi", "--allowed-hosts=127.0.0.1") as tier:
         answered(post(tier, part("image", origin.serve("/quick", new_picture()))))

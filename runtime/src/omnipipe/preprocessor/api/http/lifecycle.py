@@ -163,6 +163,8 @@ class Lifecycle:
             return parse()
         if not route.takes_json:
             return await self.pool.run(parse, parse_cost.cost_of_bytes(body.size))
+        if isinstance(source, bytes):
+            return await self.pool.run(parse, parse_cost.cost_of_json(source))
         usual = parse_cost.usual_cost_of_json(body.size)
         attempt = partial(parse_cost.parse_within, usual.memory, parse, source)
         result = await self.pool.run(attempt, usual)
