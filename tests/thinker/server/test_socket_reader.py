@@ -49,6 +49,7 @@ async def test_a_message_is_read_although_what_was_expected_after_it_never_comes
         reading = await waiting_for(reader, 5, expected=10**9)
         peer.write(b"first")
         assert await reading == b"first"
+        assert reader.expected_bytes <= 0  # so a silent peer wakes nothing
 
 
 async def test_a_hang_up_is_noticed_while_gathering(monkeypatch):

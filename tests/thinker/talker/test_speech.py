@@ -139,10 +139,12 @@ async def test_a_retracted_request_speaks_the_same(sglang, oracle, speech_oracle
         case = oracle.case(*chat(video(seed, 4, 64), "what"), fps=1.7)
         expected = speech_oracle.expect(case, 20, 6)
         sglang.steps()
+        sglang.captures()
         # Log-probabilities keep decoding out of prefills, so that it writes between retractions.
         asked = [sglang.wire.ask(case, 20, spoken(6), top_logprobs=1) for _ in range(3)]
         for answer in await asyncio.gather(*asked):
             expected.check(answer)
+        assert sum(sum(kept) for _, kept in sglang.captures()) == 3 * len(expected.hidden)
         windows = [window for step in sglang.steps() for window in step]
         if any(n > 1 and at + n > len(case.prompt.token_ids) + 1 for at, n, _ in windows):
             return

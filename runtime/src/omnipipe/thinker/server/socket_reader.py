@@ -10,7 +10,10 @@ import numpy as np
 from omnipipe.protocol.units import MiB
 
 _WAKE_BYTES = 8 * MiB
-"""When more is to come, the kernel gathers this much before it wakes the loop."""
+"""When more is to come, the kernel gathers this much before it wakes the loop.
+
+It lets the socket's buffer grow to twice that, or to the limit in `net.ipv4.tcp_rmem`.
+"""
 _GATHER_SECONDS = 0.1
 """The longest that a whole message waits for those after it."""
 _UNBROKEN_BYTES = 8 * MiB

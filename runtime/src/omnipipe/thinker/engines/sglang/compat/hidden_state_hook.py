@@ -28,8 +28,8 @@ def limit_prefix_hits() -> None:
     Req._compute_max_prefix_len = longest_hit
 
 
-def claim_copies(batch: ForwardBatch) -> list[hidden_states.Copy]:
-    """What to keep of this step. A request whose last state is among it asks for no more.
+def take_copies(batch: ForwardBatch) -> list[hidden_states.Copy]:
+    """What to keep of this step. A request that this step completes stops being captured.
 
     If SGLang retracts that request, it may then reuse its KV like any other, and the memory that
     the talker reads is not written again.

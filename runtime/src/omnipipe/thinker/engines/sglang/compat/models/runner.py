@@ -80,7 +80,7 @@ class Runner(FamilyModel):
             return self.logits(step)
 
     def _capturing(self, step: Step) -> contextlib.AbstractContextManager[None]:
-        if not (copies := hidden_state_hook.claim_copies(step.batch)):
+        if not (copies := hidden_state_hook.take_copies(step.batch)):
             return contextlib.nullcontext()
         layers, depth = self.decoder_layers, _config.hidden_layer
         return hidden_state_hook.capturing(layers, depth, step.deepstack, copies)
