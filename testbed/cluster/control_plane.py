@@ -80,8 +80,13 @@ def install(kube, folder, *values):
     (chart,) = folder.glob("omnipipe-*.tgz")
     release = kube.within(RELEASE)
     release.helm("install", "omnipipe", chart, "--create-namespace", "--set=replicas=0", *values)
-    token = release.kubectl("create", "token", "omnipipe-operator").strip()
-    return _kubeconfig(folder / "operator", kube.server, folder / "apiserver.crt", token)
+    return kubeconfig_of(release, folder, "omnipipe-operator")
+
+
+def kubeconfig_of(kube, folder, account):
+    """With the rights of a ServiceAccount. `folder` is the control plane's."""
+    token = kube.kubectl("create", "token", account).strip()
+    return _kubeconfig(folder / account, kube.server, folder / "apiserver.crt", token)
 
 
 class Operator:

@@ -48,6 +48,7 @@ RESOURCES = {
     "Pod": Resource("", "v1", "pods"),
     "PodDisruptionBudget": Resource("policy", "v1", "poddisruptionbudgets"),
     "Secret": Resource("", "v1", "secrets"),
+    "SelfSubjectAccessReview": Resource("authorization.k8s.io", "v1", "selfsubjectaccessreviews"),
     "Service": Resource("", "v1", "services"),
 }
 

@@ -13,7 +13,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from omnipipe_operator.children.revision import Images
-from omnipipe_operator.cluster import watches
+from omnipipe_operator.cluster import rights, watches
 from omnipipe_operator.cluster.api import KubeApi, connect
 from omnipipe_operator.cluster.lease import LeaderLease
 from omnipipe_operator.cluster.queue import WorkQueue
@@ -71,20 +71,23 @@ async def _lead(
     store = ObjectStore(queue.add)
     metrics.follow(store.pipelines)
     metrics.queue_depth.set_function(queue.__len__)
+    denied = await rights.denied_kinds(api, options.namespaces)
+    kinds = [kind for kind in watches.WATCHED if kind not in denied]
 
     async def resync() -> None:
         while True:
             await asyncio.sleep(_RESYNC_SECONDS)
-            await watches.relist(api, store, options.namespaces)
+            await watches.relist(api, store, options.namespaces, kinds)
             for key in store:
                 queue.add(key)
 
     # No pass may run on half a picture.
-    await watches.relist(api, store, options.namespaces)
-    fleet = FleetLedger(options.concurrent_upgrades, await watches.draining_nodes(api))
+    await watches.relist(api, store, options.namespaces, kinds)
+    draining = await watches.draining_nodes(api)
+    fleet = FleetLedger(options.concurrent_upgrades, draining, may_run_jobs="Job" in kinds)
     await _until_first(
         queue.run(Reconciler(api, store, reader, metrics, options.images, fleet)),
-        watches.watch(store, options.namespaces, name, fleet.draining_nodes),
+        watches.watch(store, options.namespaces, kinds, name, draining),
         resync(),
     )
 

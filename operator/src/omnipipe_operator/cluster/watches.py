@@ -32,12 +32,16 @@ log = logging.getLogger(__name__)
 
 
 async def watch(
-    store: ObjectStore, namespaces: Sequence[str], identity: str, draining: set[str] | None
+    store: ObjectStore,
+    namespaces: Sequence[str],
+    kinds: Sequence[str],
+    identity: str,
+    draining: set[str] | None,
 ) -> None:
     """Runs kopf, which takes over the signals, until one comes. Event handlers add no finalizer."""
     registry, settings = kopf.OperatorRegistry(), _settings()
     kopf.on.login(registry=registry)(kopf.login_via_client)
-    for kind in WATCHED:
+    for kind in kinds:
         resource = RESOURCES[kind]
         selector = (resource.group, resource.version, resource.plural)
         kopf.on.event(*selector, id=kind, param=(store, kind), registry=registry)(_record)
@@ -70,9 +74,11 @@ async def draining_nodes(api: KubeApi) -> set[str] | None:
             await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def relist(api: KubeApi, store: ObjectStore, namespaces: Sequence[str]) -> None:
+async def relist(
+    api: KubeApi, store: ObjectStore, namespaces: Sequence[str], kinds: Sequence[str] = WATCHED
+) -> None:
     """Returns once everything has been listed, however long that takes."""
-    for kind in WATCHED:
+    for kind in kinds:
         for namespace in namespaces or [""]:
             while True:
                 try:

@@ -17,6 +17,7 @@ class FleetLedger:
 
     concurrent_upgrades: int
     draining_nodes: set[str] | None = None
+    may_run_jobs: bool = True
     _upgrading: set[Hashable] = field(default_factory=set)
     _reserved_until: dict[Hashable, float] = field(default_factory=dict)
     _standing_back: set[Hashable] = field(default_factory=set)
@@ -32,6 +33,7 @@ class FleetLedger:
             may_upgrade=key in self._upgrading or len(self._upgrading) < self.concurrent_upgrades,
             gpu_reserved_by=holder,
             draining_nodes=None if self.draining_nodes is None else frozenset(self.draining_nodes),
+            may_run_jobs=self.may_run_jobs,
         )
 
     def note_upgrade(self, key: Hashable, upgrade: str) -> None:

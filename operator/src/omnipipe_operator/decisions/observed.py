@@ -165,6 +165,7 @@ class Fleet:
     """A pipeline that is freeing a GPU for its own replacement, if this one competes for it."""
     draining_nodes: frozenset[str] | None = None
     """None if the operator may not watch nodes."""
+    may_run_jobs: bool = True
     cached: frozenset[str] = frozenset()
     """The snapshots that other pipelines use in this one's cache claim."""
 

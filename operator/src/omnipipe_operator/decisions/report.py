@@ -220,7 +220,7 @@ def _revision(
     progress, claim = ("", "") if is_new else (before.weights, before.weights_in)
     if is_new and plan.cache.downloading:
         progress, claim = weights.progress(observed, state.name), ""
-    elif is_new and plan.revision.has_jobs:
+    elif is_new and plan.revision.has_jobs and observed.fleet.may_run_jobs:
         progress, claim = "downloaded", pipeline.spec.model.cache_claim or ""
     return RevisionStatus(
         name=state.name,

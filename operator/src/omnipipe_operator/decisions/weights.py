@@ -66,7 +66,7 @@ def cache_state(
     listed: Sequence[AdapterEntry],
 ) -> CacheState:
     status, claim = pipeline.status, revision.spec.model.cache_claim
-    if not revision.has_jobs:
+    if not (revision.has_jobs and observed.fleet.may_run_jobs):
         return CacheState()
     if status.of_revision(revision.name).weights_in != claim:
         job = jobs.download(revision)
