@@ -1,6 +1,7 @@
 """The generations of one request: `n` for each of its prompts."""
 
 import asyncio
+import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -29,6 +30,12 @@ class GenerationJob:
     @property
     def needs_thinker(self) -> bool:
         return self.sampling.max_tokens > 0 or self.sampling.prompt_logprobs is not None
+
+    def limited_to(self, tokens: int) -> "GenerationJob":
+        most = min(tokens, self.sampling.max_tokens)
+        least = min(most, self.sampling.min_tokens)
+        sampling = replace(self.sampling, max_tokens=most, min_tokens=least)
+        return dataclasses.replace(self, sampling=sampling)
 
     async def wait_for_first(self) -> Address | None:
         """The thinker to go to, or None if any will do."""

@@ -85,7 +85,13 @@ class Pipeline:
                 reply.show(await media.thumbnails(decoding))
         # The request keeps its slot in the queue, and its files, until all have started.
         jobs = jobs_of(plans, request.sampling, request.n, all_started=slot.leave)
-        await tasks.each(partial(self._generate, request, media, tracker, reply), jobs, AT_ONCE)
+        generate = partial(self._generate, request, media, tracker, reply)
+        if request.split and (left := request.max_tokens):
+            # The limit is the whole answer's, so each part gets what those before it have left.
+            for job in jobs:
+                left -= await generate(job.limited_to(left))
+        else:
+            await tasks.each(generate, jobs, AT_ONCE)
 
     async def _generate(
         self,
@@ -94,16 +100,18 @@ class Pipeline:
         tracker: RequestTracker,
         reply: DeltaSink,
         job: GenerationJob,
-    ) -> None:
+    ) -> int:
+        """Returns how many tokens it made."""
         pinned = await job.wait_for_first()
         if not job.needs_thinker:
             job.started(None)
             await reply.begin(job.index, 0)
             await reply.add(job.index, Delta(finish_reason="length"))
-            return
+            return 0
         supply = Supply(media.decode_jobs(job.plan), self.pool, self.stats)
         offer = self._offer(request, job, tracker.request_id)
         detokenizer, calls = self._detokenizer(request, job), StrictCalls(request.strict_tools)
+        made = 0
         with tracker.sibling() if job.index else contextlib.nullcontext(tracker) as own:
             starting = generating(self.router, offer, supply, own, pinned, request.affinity)
             async with starting as generation:
@@ -115,12 +123,14 @@ class Pipeline:
                 while True:
                     delta = detokenizer.write(await generation.next())
                     own.made(delta)
+                    made += len(delta.token_ids)
                     calls.add(delta)
                     if delta.finish_reason:
                         break
                     await reply.add(job.index, delta)
         await calls.check(delta, self.pool)
         await reply.add(job.index, delta)
+        return made
 
     async def _prompts(
         self, request: Request, turns: list[Turn], media: RequestMedia

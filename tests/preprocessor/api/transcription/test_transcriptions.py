@@ -1,6 +1,7 @@
 import contextlib
 from dataclasses import replace
 from functools import partial
+from unittest.mock import AsyncMock, MagicMock
 
 import httpx
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from omnipipe.media.time_range import TimeRange
+from omnipipe.preprocessor import pipeline
 from omnipipe.preprocessor.api.http.form import read_form
 from omnipipe.preprocessor.api.transcription.parsing import (
     TranscriptionOptions,
@@ -36,6 +38,12 @@ def transcribe(front, file=SOUND, **fields):
     return front.client.audio.transcriptions.create(
         model="omni", file=("a.bin", file), **{"extra_body": brief} | fields
     )
+
+
+def phrases(count):
+    """Each is 3.5 s of noise, and then a second of silence."""
+    noises = (samples.noise_samples(3.5, seed) for seed in range(count))
+    return np.concatenate([np.append(noise, np.zeros(16000, "f4")) for noise in noises])
 
 
 def form(content, **fields):
@@ -129,27 +137,58 @@ def test_verbose_json_has_the_same_text_and_the_measured_duration(front, contain
 
 
 @pytest.mark.slow
-def test_each_segment_of_a_long_recording_is_transcribed_as_it_would_be_alone(front):
+def test_each_segment_of_a_long_recording_is_transcribed_as_it_would_be_alone(start):
     """It has more segments than a request runs at once."""
-    phrases = [samples.noise_samples(3.5, seed) for seed in range(18)]
-    wave = np.concatenate([np.append(phrase, np.zeros(16000, "f4")) for phrase in phrases])
-    long = partial(transcribe, front, samples.sound(wave))
-    short = {"extra_body": {"max_completion_tokens": 3, "max_segment_seconds": 5}}
+    wave, short = phrases(18), {"extra_body": {"max_segment_seconds": 5}}
+    with start("--default-max-tokens=1") as front:
+        long = partial(transcribe, front, samples.sound(wave))
+        verbose = long(response_format="verbose_json", **short)
+        assert (verbose.duration, len(verbose.segments)) == (81, 18)
+        for index, segment in enumerate(verbose.segments):
+            assert 4.5 * index - 0.5 < segment.start <= 4.5 * index
+            assert 4.5 * index + 3.5 <= segment.end < 4.5 * index + 4
+        for segment in verbose.segments[::8]:
+            own = samples.sound(wave[round(segment.start * 16000) : round(segment.end * 16000)])
+            same = {"extra_body": {"max_completion_tokens": len(segment.tokens)}}
+            (alone,) = transcribe(front, own, response_format="verbose_json", **same).segments
+            assert alone.tokens == segment.tokens
+            assert alone.avg_logprob == pytest.approx(segment.avg_logprob, abs=1e-4)
 
-    verbose = long(response_format="verbose_json", **short)
-    assert (verbose.duration, verbose.finish_reason, len(verbose.segments)) == (81, "length", 18)
-    for index, segment in enumerate(verbose.segments):
-        assert 4.5 * index - 0.5 < segment.start <= 4.5 * index
-        assert 4.5 * index + 3.5 <= segment.end < 4.5 * index + 4
-    for segment in verbose.segments[::8]:
-        own = samples.sound(wave[round(segment.start * 16000) : round(segment.end * 16000)])
-        (alone,) = transcribe(front, own, response_format="verbose_json", **short).segments
-        assert alone.tokens == segment.tokens
-        assert alone.avg_logprob == pytest.approx(segment.avg_logprob, abs=1e-4)
+        *deltas, done = long(stream=True, **short)
+        assert "".join(event.delta for event in deltas) == done.text == verbose.text
+        assert done.usage.output_tokens == sum(len(each.tokens) for each in verbose.segments)
 
-    *deltas, done = long(stream=True, **short)
-    assert "".join(event.delta for event in deltas) == done.text == verbose.text
-    assert done.usage.output_tokens == 3 * 18
+
+@pytest.mark.slow
+def test_the_callers_limit_is_for_the_whole_transcript(front):
+    long = partial(transcribe, front, samples.sound(phrases(8)))
+    whole = long()
+    assert (whole.usage.output_tokens, whole.finish_reason) == (6, "length")
+    *deltas, done = long(stream=True)
+    assert "".join(event.delta for event in deltas) == done.text == whole.text
+    first, second = long(response_format="verbose_json").segments
+    assert (len(first.tokens), second.tokens, second.finish_reason) == (6, [], "length")
+
+
+@pytest.mark.parametrize(
+    ("limit", "given"), [(12, [12, 7, 2, 0]), (10, [10, 5, 0, 0]), (99, [99, 94, 89, 84])]
+)
+async def test_a_segment_gets_the_tokens_that_those_before_it_left(monkeypatch, limit, given):
+    """Each segment here has five tokens to say, which no random model can be made to do."""
+    found = []
+
+    async def generate(*arguments):
+        found.append(arguments[-1].sampling.max_tokens)
+        return min(5, found[-1])
+
+    body, content_type = form(SOUND, max_completion_tokens=limit)
+    request, _ = parse_transcription(body, SERVED, content_type)
+    monkeypatch.setattr(pipeline, "RequestMedia", lambda *_: AsyncMock())
+    stages = MagicMock(_generate=generate)
+    stages._prompts = AsyncMock(return_value=[([], None)] * 4)
+    stages._plan = AsyncMock(return_value=replace(PLAN, max_tokens=limit))
+    await pipeline.Pipeline.answer(stages, request, MagicMock(), MagicMock(), MagicMock())
+    assert found == given
 
 
 class Recorder:

@@ -45,7 +45,9 @@ class TranscriptionRequest(schema.Body, schema.SamplerFields):
     temperature: schema.Temperature = 0
     stream: bool = False
     include: list[Literal["logprobs"]] = []
-    max_completion_tokens: schema.Length | None = Field(None, description="For each segment.")
+    max_completion_tokens: schema.Length | None = Field(
+        None, description="For the whole transcript. With it, segments run one after another."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
