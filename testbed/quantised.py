@@ -1,7 +1,7 @@
 """Quantised copies of the tiny checkpoints, each with a float copy of the same rounded weights.
 
-FP8 is written by transformers and compressed-tensors by its own library. AWQ's and GPTQ's
-libraries are not installed, so their layouts are packed here.
+FP8 is written by transformers and compressed-tensors by its own library. The libraries of AWQ,
+GPTQ and ModelOpt are not installed, so their layouts are packed here.
 """
 
 import json
@@ -40,6 +40,9 @@ def write(folder, name, scheme, section=None):
     for each, tensors in zip(folders, (quantised, rounded), strict=True):
         shutil.copytree(source, each, ignore=shutil.ignore_patterns("*.safetensors*"))
         save_file({k: t.contiguous() for k, t in tensors.items()}, each / "model.safetensors")
+    if "quantization" in declared():  # ModelOpt's older exports have only this file
+        (folders[0] / "hf_quant_config.json").write_text(json.dumps(declared()))
+        return folders
     config = json.loads((folders[0] / "config.json").read_text())
     (config[section] if section else config)["quantization_config"] = declared()
     (folders[0] / "config.json").write_text(json.dumps(config))
@@ -171,6 +174,27 @@ def _auto_round(weight):
     return parts, result
 
 
+def _modelopt_fp8(weight):
+    scale = weight.abs().max().float() / 448
+    numbers = (weight / scale).to(torch.float8_e4m3fn)
+    parts = {"weight": numbers, "weight_scale": scale, "input_scale": torch.tensor(0.05)}
+    return parts, numbers.float() * scale
+
+
+def _modelopt_nvfp4(weight):
+    """compressed-tensors packs the numbers: its converter takes ModelOpt's bytes as they are."""
+    from compressed_tensors.compressors.nvfp4.helpers import pack_fp4_to_uint8
+    from compressed_tensors.quantization.quant_args import FP4_E2M1_DATA
+
+    groups, shared = weight.float().unflatten(1, (-1, 16)), weight.abs().max().float() / (6 * 448)
+    scales = (groups.abs().amax(2) / (6 * shared)).clamp(2**-6, 448).to(torch.float8_e4m3fn)
+    steps = (scales.float() * shared)[..., None]
+    numbers = FP4_E2M1_DATA.cast_to_fp4(groups / steps)
+    parts = {"weight": pack_fp4_to_uint8(numbers.flatten(1)), "weight_scale": scales}
+    parts |= {"weight_scale_2": shared, "input_scale": torch.tensor(0.01)}
+    return parts, (numbers * steps).flatten(1)
+
+
 def _declared(method, **settings):
     return lambda: {"quant_method": method, "bits": 4, "group_size": GROUP} | settings
 
@@ -193,6 +217,14 @@ SCHEMES = {
     "gptq-v2-8-asymmetric": (
         partial(_gptq, 8, False, 0),
         _declared("gptq", bits=8, sym=False, desc_act=False, checkpoint_format="gptq_v2"),
+    ),
+    "modelopt-fp8": (
+        _modelopt_fp8,
+        lambda: {"quantization": {"quant_algo": "FP8", "exclude_modules": ["as.it.saw*"]}},
+    ),
+    "modelopt-nvfp4": (
+        _modelopt_nvfp4,
+        lambda: {"quant_method": "modelopt", "quant_algo": "NVFP4", "ignore": ["as.it.saw*"]},
     ),
     "auto-round": (
         _auto_round,

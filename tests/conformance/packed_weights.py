@@ -14,7 +14,13 @@ import torch
 from safetensors.torch import load_file
 from sglang.srt.configs.model_config import ModelConfig
 from sglang.srt.distributed import parallel_state
-from sglang.srt.layers.quantization import auto_round, get_quantization_config, marlin_utils
+from sglang.srt.layers.moe.utils import MoeRunnerBackend
+from sglang.srt.layers.quantization import (
+    auto_round,
+    get_quantization_config,
+    marlin_utils,
+    modelopt_quant,
+)
 from sglang.srt.layers.quantization.awq import awq
 from sglang.srt.layers.quantization.compressed_tensors import compressed_tensors
 from sglang.srt.model_loader.utils import set_default_torch_dtype
@@ -26,7 +32,10 @@ from omnipipe.models.common.weights.dequantise import dequantise
 from omnipipe.models.common.weights.quantisation import quantisation_of
 from omnipipe.models.registry import family_of
 from omnipipe.protocol.errors import StartError
-from omnipipe.thinker.engines.sglang.compat.arguments import quantization_config
+from omnipipe.thinker.engines.sglang.compat.arguments import (
+    ignore_modelopt_file,
+    quantization_config,
+)
 from omnipipe.thinker.engines.sglang.compat.weights import WeightLoader
 from testbed import quantised
 from testbed.planning import at
@@ -42,8 +51,14 @@ def pretend_to_have_kernels():
     marlin_utils.GPTQ_MARLIN_MIN_THREAD_K = marlin_utils.GPTQ_MARLIN_MIN_THREAD_N = 16
     for module in (awq, marlin_utils):
         module.check_moe_marlin_supports_layer = lambda *_, **__: True
+    modelopt_quant.get_moe_runner_backend = lambda: MoeRunnerBackend.MARLIN
     compressed_tensors._is_cpu = auto_round._is_cpu = qwen3_5._is_cpu = False
     compressed_tensors.CompressedTensorsConfig._check_scheme_supported = lambda *_, **__: True
+
+
+def model_config(folder, declared):
+    overrides = json.dumps({"quantization_config": declared})
+    return ModelConfig(str(folder), model_override_args=overrides, enable_multimodal=True)
 
 
 def filled(folder, packed, change=dict):
@@ -54,10 +69,12 @@ def filled(folder, packed, change=dict):
     quant_config = None
     if packed:
         quantisation = quantisation_of(checkpoint)
-        kind = get_quantization_config(ON_A_GPU.get(quantisation.method, quantisation.method))
-        quant_config = kind.from_config(quantization_config(quantisation))
-    overrides = json.dumps({"quantization_config": None})
-    config = ModelConfig(str(folder), model_override_args=overrides, enable_multimodal=True)
+        declared, method = quantization_config(quantisation), quantisation.method
+        if method == "modelopt":
+            method = model_config(folder, declared).quantization
+        quant_config = get_quantization_config(ON_A_GPU.get(method, method)).from_config(declared)
+    config = model_config(folder, None)
+    assert config.quantization is None
     loader = WeightLoader(checkpoint, family, quant_config)
     with set_default_torch_dtype(torch.bfloat16):
         model = family.sglang_model_class()(config.hf_config, quant_config)
@@ -72,7 +89,8 @@ def weights_of(module, quantisation, expected):
         if name in own and own[name].dtype == weight.dtype:
             yield name, own[name], False
         elif name == "weight":
-            yield name, unpacked(own, weight.shape, quantisation), True
+            widths = getattr(module, "output_partition_sizes", None)
+            yield name, unpacked(own, weight.shape, quantisation, widths), True
         else:  # stacked experts
             stem = name.removesuffix("weight")
             stacks = {key.removeprefix(stem): v for key, v in own.items() if key.startswith(stem)}
@@ -83,11 +101,17 @@ def weights_of(module, quantisation, expected):
             yield name, torch.stack([unpacked(each, shape, quantisation) for each in experts]), True
 
 
-def unpacked(parts, shape, quantisation):
-    unread = ("bias", "g_idx", "weight_g_idx", "g_idx_sort_indices")
+def unpacked(parts, shape, quantisation, widths=None):
+    unread = ("input_scale", "bias", "g_idx", "weight_g_idx", "g_idx_sort_indices")
     parts = {key: value for key, value in parts.items() if key not in unread}
     if "qzeros" in parts and parts["qzeros"].is_floating_point():  # unread, since symmetric
         parts["qzeros"] = torch.full(parts["qzeros"].shape, 0x77777777, dtype=torch.int32)
+    if quantisation.method == "modelopt":  # one scale for each of the matrices that are fused
+        key = "weight_scale_2" if quantisation.layout == "nvfp4" else "weight_scale"
+        scales = parts[key].reshape(-1, 1)
+        rows = torch.tensor(widths or [shape[0] // len(scales)] * len(scales))
+        ones = parts | {key: torch.ones(())}
+        return dequantise(ones, tuple(shape), quantisation) * scales.repeat_interleave(rows, 0)
     return dequantise(parts, tuple(shape), quantisation)
 
 
@@ -133,6 +157,7 @@ def main(scratch, *cases):
     parallel_state.init_distributed_environment(1, 0, rendezvous, 0, backend="gloo")
     parallel_state.initialize_model_parallel(backend="gloo")
     pretend_to_have_kernels()
+    ignore_modelopt_file()
     results = {}
     for case in (*cases, "refusals"):
         try:

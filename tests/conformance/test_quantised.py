@@ -18,12 +18,14 @@ from tests.thinker.process import ThinkerProcess
 pytestmark = [pytest.mark.slow, pytest.mark.sglang]
 
 SCHEMES = ("fp8", "awq", "gptq", "ct-int4")
+MODELOPT = ("modelopt-fp8", "modelopt-nvfp4")
 EXPERTS = ("qwen3_omni", "deepseek_vl2")
 OTHERS = ("qwen3_vl", "qwen3_5", "smolvlm", "gemma3", "llava_onevision", "janus", "moss_vl")
 CASES = [
     *(f"{name}:{scheme}" for name in (*EXPERTS, *OTHERS) for scheme in SCHEMES),
     *("qwen3_omni:ct-fp8-channel", "qwen3_omni:auto-round", "qwen3_omni_wide:fp8-128"),
     "smolvlm:ct-int4-asymmetric",
+    *(f"{name}:{scheme}" for name in ("qwen3_omni", "smolvlm") for scheme in MODELOPT),
     "qwen3_5_moe:fp8",
     *("qwen3_vl_moe:fp8", "qwen3_vl_resaved:fp8", "deepseek_vl2_plain:fp8"),
     *("gemma4:fp8", "gemma4:ct-int4", "gemma4_moe:fp8", "gemma4_unified:awq"),
@@ -94,7 +96,8 @@ async def test_two_ranks_serve_a_checkpoint_whose_fp8_config_is_nested(tmp_path)
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="quantised kernels need a CUDA GPU")
 @pytest.mark.parametrize(
-    "scheme", ["ct-fp8-channel", "ct-fp8-tensor", "fp8-128", "auto-round", *SCHEMES[1:]]
+    "scheme",
+    ["ct-fp8-channel", "ct-fp8-tensor", "fp8-128", "auto-round", "modelopt-fp8", *SCHEMES[1:]],
 )
 async def test_sglangs_quantised_kernels_stay_close_to_the_float_copy(tmp_path, scheme):
     folder, float_copy = quantised.write(tmp_path, "qwen3_omni_wide", scheme, "thinker_config")

@@ -85,6 +85,7 @@ def test_each_part_has_its_own_config_before_the_top_levels(copy_of):
     ("declared", "cause"),
     [
         ({"quant_method": "bitsandbytes"}, "the method 'bitsandbytes'"),
+        ({"quant_method": "modelopt", "quant_algo": "W4A8_AWQ"}, "ModelOpt's W4A8_AWQ"),
         ({"bits": 4}, "the method ''"),
         ({"quant_method": "gptq", "bits": 3}, "3 bits"),
         ({"quant_method": "gptq", "checkpoint_format": "marlin"}, "GPTQ's marlin layout"),
@@ -153,6 +154,7 @@ def assert_both_engines_refuse(folder, cause):
         ("fp8", without(f"{LAYER}.weight_scale_inv"), "no scales"),
         ("fp8", halved(f"{LAYER}.weight_scale_inv"), "3 scales"),
         ("fp8", with_also(f"{LAYER}.qzeros"), "has qzeros"),
+        ("modelopt-nvfp4", without(f"{LAYER}.weight_scale_2"), "lacks weight_scale_2"),
         ("awq", without(f"{LAYER}.qzeros"), "lacks qzeros"),
         ("awq", without(f"{LAYER}.qweight"), "lacks qweight"),
         ("awq", halved(f"{LAYER}.qweight"), "has the shape"),

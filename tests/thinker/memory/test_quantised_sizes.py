@@ -12,8 +12,13 @@ from testbed.planning import at
 pytestmark = pytest.mark.slow
 
 FAMILIES = ("qwen3_vl", "smolvlm", "gemma3", "llava", "janus", "deepseek_vl2", "moss_vl")
-UNUSED = ("g_idx", "weight_g_idx", "weight_shape")
+UNUSED = ("g_idx", "weight_g_idx", "weight_shape", "input_scale", "weight_scale_2")
 """Not counted: they are dropped at load, or are under 1% of a matrix of a real size."""
+IGNORE_LISTS = {
+    "": ("config.json", "quantization_config", "modules_to_not_convert"),
+    "modelopt-fp8": ("hf_quant_config.json", "quantization", "exclude_modules"),
+    "modelopt-nvfp4": ("config.json", "quantization_config", "ignore"),
+}
 
 
 @pytest.mark.parametrize(
@@ -39,12 +44,15 @@ def test_quantising_saves_what_the_stored_tensors_say(tmp_path, name, scheme):
         saved += 2 * weight.numel()
         for role, tensor in parts.items():
             # The tiny checkpoints are float32, where a real one has 16-bit scales for integers.
-            narrower = "scale" in role and "fp8" not in scheme
+            narrower = "scale" in role and "fp8" not in scheme and "fp4" not in scheme
             if role not in (*UNUSED, "bias"):
                 saved -= 2 * tensor.numel() if narrower else tensor.nbytes
-    config = json.loads((folder / "config.json").read_text())
-    config["quantization_config"]["modules_to_not_convert"] = ignored
-    (folder / "config.json").write_text(json.dumps(config))
+    file, section, field = IGNORE_LISTS.get(scheme, IGNORE_LISTS[""])
+    if scheme.startswith("modelopt"):
+        ignored = [f"{module}*" for module in ignored]
+    config = json.loads((folder / file).read_text())
+    config[section][field] = ignored
+    (folder / file).write_text(json.dumps(config))
     assert saved > 0
     assert (
         plain.stored.on_each_gpu(1, 2) - ModelSize.of(at(folder)).stored.on_each_gpu(1, 2) == saved

@@ -1,5 +1,6 @@
 """The bytes of a language model's weights on each GPU, quantised or not."""
 
+import fnmatch
 import math
 import re
 from collections import Counter
@@ -59,6 +60,7 @@ class Packing:
 
 FP8 = Packing({_ANY_LINEAR: floats((128, 128))})
 INT4 = Packing({_ANY_LINEAR: integers(4, 128)})
+_NVFP4 = Format(4, (1, 16), 1)
 
 
 class _Scheme(Struct, frozen=True):
@@ -104,8 +106,16 @@ class _Declared(Struct, frozen=True):
     """GPTQ's patterns: `-:` leaves modules out, and `+:` overrides their format."""
     extra_config: dict[str, _Override] | None = None
     """AutoRound's overrides, by name."""
+    quant_algo: str | None = None
+    exclude_modules: tuple[str, ...] | None = None
+    """ModelOpt's name for `ignore`. In either, it writes shell patterns."""
 
     def formats(self) -> Iterator[tuple[str, Format | None]]:
+        if self.quant_method == "modelopt":
+            for glob in self.ignore or self.exclude_modules or ():
+                yield f"re:{fnmatch.translate(glob)}" if "*" in glob else glob, None
+            yield _ANY_LINEAR, _NVFP4 if self.quant_algo == "NVFP4" else Format(8, (0, 0), 4)
+            return
         for names in (self.ignore, self.ignored_layers, self.modules_to_not_convert):
             yield from ((name, None) for name in names or ())
         for pattern, override in (self.dynamic or {}).items():

@@ -16,12 +16,14 @@ Parts = Mapping[str, Tensor]
 
 PARTS = frozenset(
     {"qweight", "qzeros", "scales", "g_idx", "weight_scale", "weight_scale_inv"}
-    | {"weight_packed", "weight_shape", "weight_zero_point", "weight_g_idx"}
+    | {"weight_packed", "weight_shape", "weight_zero_point", "weight_g_idx", "weight_scale_2"}
 )
 
 _BYTES = (torch.float8_e4m3fn, torch.float8_e5m2, torch.int8)
 _AWQ_ORDER = [0, 4, 1, 5, 2, 6, 3, 7]
 """Where in its word AWQ keeps each of eight columns."""
+_FP4 = [sign * size for sign in (1, -1) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
+"""The value of each E2M1 code."""
 
 
 def dequantise(parts: Parts, shape: tuple[int, ...], quantisation: Quantisation) -> Tensor:
@@ -32,6 +34,8 @@ def dequantise(parts: Parts, shape: tuple[int, ...], quantisation: Quantisation)
     try:
         if quantisation.layout in ("awq", "gptq"):
             numbers, scales, zeros, groups = _awq_or_gptq(unread, shape, quantisation)
+        elif quantisation.layout == "nvfp4":
+            numbers, scales, zeros, groups = _nvfp4(unread)
         else:
             numbers, scales, zeros, groups = _fp8_or_compressed(unread, shape)
     except KeyError as error:
@@ -81,6 +85,16 @@ def _fp8_or_compressed(unread: dict[str, Tensor], shape: tuple[int, ...]) -> _Un
     if zeros is not None and zeros.dtype == torch.int32:
         zeros = _unpacked(zeros.T, outputs).T - middle
     return _unpacked(packed, inputs) - middle, scales, zeros, groups
+
+
+def _nvfp4(unread: dict[str, Tensor]) -> _Unpacked:
+    """Two numbers in a byte, the first in the low bits. The groups' scales share a second one."""
+    pairs, scales, shared = (unread.pop(f"weight{end}") for end in ("", "_scale", "_scale_2"))
+    if (pairs.dtype, scales.dtype, shared.numel()) != (torch.uint8, torch.float8_e4m3fn, 1):
+        raise ValueError(f"it is {pairs.dtype}, with {scales.dtype} and {shared.numel()} scales")
+    codes = torch.stack([pairs & 15, pairs >> 4], -1).flatten(1).int()
+    numbers = torch.tensor(_FP4, device=pairs.device)[codes]
+    return numbers, scales.float() * shared.float().reshape(()), None, None
 
 
 def _bits(words: Tensor, count: int) -> int:

@@ -12,9 +12,11 @@ from typing import Any, Literal
 from omnipipe.checkpoint import Checkpoint
 from omnipipe.protocol.errors import unsupported_model
 
-Layout = Literal["fp8", "awq", "gptq", "compressed-tensors"]
+Layout = Literal["fp8", "awq", "gptq", "compressed-tensors", "nvfp4"]
 
-_METHODS = ("fp8", "awq", "gptq", "compressed-tensors", "auto-round")
+_METHODS = ("fp8", "awq", "gptq", "compressed-tensors", "auto-round", "modelopt")
+_MODELOPT = ("modelopt", "modelopt_fp8", "modelopt_fp4")
+_MODELOPT_FILE = "hf_quant_config.json"
 _FORMATS = ("float-quantized", "int-quantized", "naive-quantized", "pack-quantized")
 _GROUP_KEYS = ("group_size", "q_group_size", "weight_block_size", "block_structure")
 _SPEECH = ("talker_config", "code2wav_config")
@@ -24,7 +26,7 @@ _SPEECH = ("talker_config", "code2wav_config")
 class Quantisation:
     method: str
     declared: Mapping[str, Any]
-    """The `quantization_config` as it is written."""
+    """The `quantization_config` as it is written, or what ModelOpt's own file has instead."""
 
     @property
     def layout(self) -> Layout:
@@ -32,6 +34,8 @@ class Quantisation:
         match self.method:
             case "auto-round":
                 return "awq" if "awq" in self._packing else "gptq"
+            case "modelopt":
+                return "nvfp4" if self.declared["quant_algo"] == "NVFP4" else "fp8"
             case "fp8" | "awq" | "gptq" as layout:
                 return layout
         return "compressed-tensors"
@@ -68,6 +72,8 @@ class Quantisation:
         declared, entries = self.declared, list(_entries(self.declared))
         if self.method not in _METHODS:
             return f"the method {self.method!r}"
+        if self.method == "modelopt" and declared.get("quant_algo") not in ("FP8", "NVFP4"):
+            return f"ModelOpt's {declared.get('quant_algo')}"
         for key, bits in entries:
             if key in ("bits", "w_bit", "num_bits") and bits not in (4, 8, 16):
                 return f"{bits} bits"
@@ -123,16 +129,22 @@ def quantisation_of(checkpoint: Checkpoint, prefix: str = "") -> Quantisation | 
         *_declarations({key: config[key] for key in sections}),
     ]
     declared = next((each for each in candidates if each and isinstance(each, dict)), None)
-    if (checkpoint.folder / "hf_quant_config.json").exists():
-        declared = {"quant_method": "modelopt"}
+    if declared is None and (checkpoint.folder / _MODELOPT_FILE).exists():
+        file = checkpoint.json(_MODELOPT_FILE)
+        section = file.get("quantization")
+        declared = (section if isinstance(section, dict) else file) | {"quant_method": "modelopt"}
     if declared is None:
         return None
+    if "quant_algo" in declared and str(declared.get("quant_method", "modelopt")) in _MODELOPT:
+        group = {"group_size": 16} if declared["quant_algo"] == "NVFP4" else {}
+        declared = group | declared | {"quant_method": "modelopt"}
     method = str(declared.get("quant_method", "")).lower().replace("_", "-")
     quantisation = Quantisation(method, declared)
     if what := quantisation.unsupported:
         raise unsupported_model(
             f"{checkpoint.name} is quantised with {what}, which is not supported; use a checkpoint "
-            "in FP8, or in 4 or 8 bits from AWQ, GPTQ, AutoRound or compressed-tensors"
+            "in FP8, in NVFP4 from ModelOpt, or in 4 or 8 bits from AWQ, GPTQ, AutoRound or "
+            "compressed-tensors"
         )
     return quantisation
 

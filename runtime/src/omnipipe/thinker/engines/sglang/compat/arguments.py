@@ -4,6 +4,7 @@ import json
 from argparse import Namespace
 from typing import Any
 
+from sglang.srt.configs.model_config import ModelConfig
 from sglang.srt.server_args import ServerArgs
 
 from omnipipe.models.common.configs import Dimensions
@@ -38,6 +39,7 @@ _MUST_STAY_UNSET = (
 
 
 def server_arguments(config: EngineConfig, given: list[str]) -> ServerArgs:
+    ignore_modelopt_file()
     return ServerArgs.from_cli_args(command_line(config, given))
 
 
@@ -93,11 +95,19 @@ def command_line(config: EngineConfig, given: list[str]) -> Namespace:
 def quantization_config(quantisation: Quantisation) -> dict[str, object]:
     """For SGLang, which reads only a top-level one. `WeightLoader` does the ignore lists' job."""
     declared: dict[str, Any] = {**quantisation.declared, "quant_method": quantisation.method}
-    for key in ("ignore", "ignored_layers", "modules_to_not_convert"):
+    for key in ("ignore", "ignored_layers", "modules_to_not_convert", "exclude_modules"):
         declared.pop(key, None)
     if len(groups := declared.get("config_groups", {})) == 1:
         declared["config_groups"] = {n: g | {"targets": ["Linear"]} for n, g in groups.items()}
     return declared
+
+
+def ignore_modelopt_file() -> None:
+    """SGLang would turn to hf_quant_config.json when it is told that weights come dequantised."""
+    parse = ModelConfig._parse_quant_hf_config
+    ModelConfig._parse_quant_hf_config = lambda self: (
+        parse(self) if getattr(self.hf_config, "quantization_config", None) else None
+    )
 
 
 def _fixed(config: EngineConfig) -> list[str]:

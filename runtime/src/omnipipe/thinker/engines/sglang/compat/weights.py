@@ -33,7 +33,7 @@ from omnipipe.models.family import Family
 _FUSED = {"qkv_proj": ["q_proj", "k_proj", "v_proj"], "gate_up_proj": ["gate_proj", "up_proj"]}
 _LAYER = re.compile(r"layers\.\d+\..*")
 # Parameters that SGLang computes after loading, or reads only if the checkpoint has them.
-_OPTIONAL = ("k_scale", "v_scale", "g_idx", "g_idx_sort_indices", "weight_shape")
+_OPTIONAL = ("k_scale", "v_scale", "g_idx", "g_idx_sort_indices", "weight_shape", "_swizzled")
 _ASYMMETRIC_EXPERTS = (
     "have experts in asymmetric compressed-tensors, whose zero points SGLang misreads; use a "
     "symmetric checkpoint, or AWQ's own layout"
