@@ -181,18 +181,26 @@ def _modelopt_fp8(weight):
     return parts, numbers.float() * scale
 
 
-def _modelopt_nvfp4(weight):
-    """compressed-tensors packs the numbers: its converter takes ModelOpt's bytes as they are."""
+def _modelopt_nvfp4(fusable, weight):
+    """compressed-tensors packs the numbers: its converter takes ModelOpt's bytes as they are.
+
+    If `fusable`, matrices with the same inputs have the same global scale, as ModelOpt arranges.
+    """
     from compressed_tensors.compressors.nvfp4.helpers import pack_fp4_to_uint8
     from compressed_tensors.quantization.quant_args import FP4_E2M1_DATA
 
-    groups, shared = weight.float().unflatten(1, (-1, 16)), weight.abs().max().float() / (6 * 448)
+    largest = torch.tensor(weight.shape[1] / 16) if fusable else weight.abs().max().float()
+    groups, shared = weight.float().unflatten(1, (-1, 16)), largest / (6 * 448)
     scales = (groups.abs().amax(2) / (6 * shared)).clamp(2**-6, 448).to(torch.float8_e4m3fn)
     steps = (scales.float() * shared)[..., None]
     numbers = FP4_E2M1_DATA.cast_to_fp4(groups / steps)
     parts = {"weight": pack_fp4_to_uint8(numbers.flatten(1)), "weight_scale": scales}
     parts |= {"weight_scale_2": shared, "input_scale": torch.tensor(0.01)}
     return parts, (numbers * steps).flatten(1)
+
+
+def _nvfp4_config():
+    return {"quant_method": "modelopt", "quant_algo": "NVFP4", "ignore": ["as.it.saw*"]}
 
 
 def _declared(method, **settings):
@@ -222,10 +230,8 @@ SCHEMES = {
         _modelopt_fp8,
         lambda: {"quantization": {"quant_algo": "FP8", "exclude_modules": ["as.it.saw*"]}},
     ),
-    "modelopt-nvfp4": (
-        _modelopt_nvfp4,
-        lambda: {"quant_method": "modelopt", "quant_algo": "NVFP4", "ignore": ["as.it.saw*"]},
-    ),
+    "modelopt-nvfp4": (partial(_modelopt_nvfp4, True), _nvfp4_config),
+    "modelopt-nvfp4-unfusable": (partial(_modelopt_nvfp4, False), _nvfp4_config),
     "auto-round": (
         _auto_round,
         _declared("auto-round", sym=True, data_type="int", packing_format="auto_round:auto_gptq"),

@@ -106,11 +106,12 @@ def unpacked(parts, shape, quantisation, widths=None):
     parts = {key: value for key, value in parts.items() if key not in unread}
     if "qzeros" in parts and parts["qzeros"].is_floating_point():  # unread, since symmetric
         parts["qzeros"] = torch.full(parts["qzeros"].shape, 0x77777777, dtype=torch.int32)
-    if quantisation.method == "modelopt":  # one scale for each of the matrices that are fused
-        key = "weight_scale_2" if quantisation.layout == "nvfp4" else "weight_scale"
-        scales = parts[key].reshape(-1, 1)
+    if quantisation.layout == "nvfp4":  # its kernels take one global scale for a fused layer
+        parts["weight_scale_2"] = parts["weight_scale_2"].max()
+    elif quantisation.method == "modelopt":  # one scale for each of the matrices that are fused
+        scales = parts["weight_scale"].reshape(-1, 1)
         rows = torch.tensor(widths or [shape[0] // len(scales)] * len(scales))
-        ones = parts | {key: torch.ones(())}
+        ones = parts | {"weight_scale": torch.ones(())}
         return dequantise(ones, tuple(shape), quantisation) * scales.repeat_interleave(rows, 0)
     return dequantise(parts, tuple(shape), quantisation)
 

@@ -30,6 +30,7 @@ CASES = [
     *("qwen3_vl_moe:fp8", "qwen3_vl_resaved:fp8", "deepseek_vl2_plain:fp8"),
     *("gemma4:fp8", "gemma4:ct-int4", "gemma4_moe:fp8", "gemma4_unified:awq"),
 ]
+UNFUSABLE = ("qwen3_omni:modelopt-nvfp4-unfusable", "smolvlm:modelopt-nvfp4-unfusable")
 BFLOAT16_ERROR = 2**-6
 """Of the largest weight: both the scale and the float copy's weight are rounded to 8 bits."""
 
@@ -39,7 +40,7 @@ def filled(tmp_path_factory):
     scratch = tmp_path_factory.mktemp("packed")
     variables = {"SGLANG_USE_CPU_ENGINE": "1", "GLOO_SOCKET_IFNAME": "lo"}
     subprocess.run(
-        [sys.executable, "-m", "tests.conformance.packed_weights", scratch, *CASES],
+        [sys.executable, "-m", "tests.conformance.packed_weights", scratch, *CASES, *UNFUSABLE],
         env=os.environ | sglang_cpu.environment() | variables,
         cwd=ROOT,
         check=True,
@@ -60,6 +61,15 @@ def test_sglangs_layers_hold_the_checkpoints_weights_packed_or_dequantised(fille
         assert "2.linear_attn.in_proj_qkvz" in packed["packed"]
     if name in (*EXPERTS, "qwen3_omni_wide", "qwen3_vl_resaved") or name.endswith("_moe"):
         assert ("1.moe.experts" if name == "gemma4_moe" else "1.mlp.experts") in packed["packed"]
+
+
+@pytest.mark.parametrize("case", UNFUSABLE)
+def test_nvfp4_matrices_whose_global_scales_differ_are_not_fused_packed(filled, case):
+    assert isinstance(filled[case], dict), filled[case]
+    found = filled[case]["packed"]
+    assert found["error"] < BFLOAT16_ERROR
+    assert "1.self_attn.o_proj" in found["packed"]
+    assert not {"1.self_attn.qkv_proj", "1.mlp.gate_up_proj", "1.mlp.experts"} & {*found["packed"]}
 
 
 def test_a_parameter_or_a_tensor_that_sglang_passes_over_stops_the_start(filled):

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 FAMILIES = ("qwen3_vl", "smolvlm", "gemma3", "llava", "janus", "deepseek_vl2", "moss_vl")
 UNUSED = ("g_idx", "weight_g_idx", "weight_shape", "input_scale", "weight_scale_2")
 """Not counted: they are dropped at load, or are under 1% of a matrix of a real size."""
+LEFT_OUT = ("fp8-128", "ct-fp8-tensor", "modelopt-nvfp4-unfusable")
 IGNORE_LISTS = {
     "": ("config.json", "quantization_config", "modules_to_not_convert"),
     "modelopt-fp8": ("hf_quant_config.json", "quantization", "exclude_modules"),
@@ -23,7 +24,7 @@ IGNORE_LISTS = {
 
 @pytest.mark.parametrize(
     ("name", "scheme"),
-    [("qwen3_omni", each) for each in quantised.SCHEMES if each not in ("fp8-128", "ct-fp8-tensor")]
+    [("qwen3_omni", each) for each in quantised.SCHEMES if each not in LEFT_OUT]
     + [(family, "awq") for family in FAMILIES],
 )
 def test_quantising_saves_what_the_stored_tensors_say(tmp_path, name, scheme):

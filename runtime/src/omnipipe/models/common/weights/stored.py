@@ -72,11 +72,15 @@ class StoredWeights:
     def weight_of(self, tensor_name: str) -> StoredWeight:
         return self.weights[self._split(tensor_name)[0]]
 
+    def tensor(self, name: str) -> Tensor:
+        tensor: Tensor = self._open(self._shards[name]).get_tensor(name)
+        return tensor
+
     def read(self, weight: StoredWeight, shape: tuple[int, ...]) -> Tensor:
         """Dequantised if need be. Packed numbers do not show their `shape`."""
         if not weight.quantised:
-            return self._tensor(weight.name)
-        parts = {role: self._tensor(name) for role, name in weight.parts.items()}
+            return self.tensor(weight.name)
+        parts = {role: self.tensor(name) for role, name in weight.parts.items()}
         return self._dequantised(weight, parts, shape)
 
     def check_quantised(self, weight: StoredWeight, shape: tuple[int, ...]) -> None:
@@ -96,9 +100,7 @@ class StoredWeights:
         if name.endswith(_COMPUTED) or (self.quantisation and last in _ACTIVATION_SCALES):
             return True
         # AutoGPTQ gives each layer a bias, of zeros if it had none.
-        return (
-            last == "bias" and f"{owner}.qweight" in self.headers and not self._tensor(name).any()
-        )
+        return last == "bias" and f"{owner}.qweight" in self.headers and not self.tensor(name).any()
 
     def broken(self, why: str) -> StartError:
         return broken_model(f"the weights in {self._folder} {why}")
@@ -130,10 +132,6 @@ class StoredWeights:
         if self.quantisation and last.endswith("_proj_scale_inv"):  # of stacked experts
             return name.removesuffix("_scale_inv"), "weight_scale_inv"
         return name, "weight"
-
-    def _tensor(self, name: str) -> Tensor:
-        tensor: Tensor = self._open(self._shards[name]).get_tensor(name)
-        return tensor
 
     def _dequantised(
         self, weight: StoredWeight, parts: Mapping[str, Tensor], shape: tuple[int, ...]

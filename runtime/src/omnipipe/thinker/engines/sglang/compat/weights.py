@@ -9,6 +9,7 @@ no tensor comes for it. Either would give wrong answers and no error, so both st
 
 import contextlib
 import functools
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -39,6 +40,8 @@ _ASYMMETRIC_EXPERTS = (
     "symmetric checkpoint, or AWQ's own layout"
 )
 _FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+
+log = logging.getLogger(__name__)
 
 
 class WeightLoader:
@@ -120,7 +123,7 @@ class WeightLoader:
             if name.endswith(".experts") and any("weight_zero_point" in w.parts for w in weights):
                 raise self._stored.broken(_ASYMMETRIC_EXPERTS)
             method = None
-            if weights and all(each.quantised for each in weights):
+            if weights and all(each.quantised for each in weights) and self._fuse(name, weights):
                 method = choose(layer, decoder + name)
             if method is None:
                 return UnquantizedLinearMethod() if isinstance(layer, LinearBase) else None
@@ -130,6 +133,20 @@ class WeightLoader:
 
         quant_config.update_packed_modules_mapping(fused)
         quant_config.get_quant_method = get_quant_method
+
+    def _fuse(self, layer: str, weights: list[StoredWeight]) -> bool:
+        """Whether they can stay packed: SGLang applies one NVFP4 global scale to all it fuses."""
+        scales: dict[str, float] = {}
+        for weight in weights:
+            if part := weight.parts.get("weight_scale_2"):
+                # Among experts, only each one's gate and up are fused.
+                is_expert = layer.endswith(".experts")
+                whole = weight.name.replace("up_proj", "gate_proj") if is_expert else layer
+                scale = float(self._stored.tensor(part))
+                if scales.setdefault(whole, scale) != scale:
+                    log.warning("%s is dequantised: its matrices' weight_scale_2 differ", layer)
+                    return False
+        return True
 
 
 def _layer_names(weight_name: str, fused: Mapping[str, list[str]]) -> set[str]:
