@@ -43,6 +43,7 @@ from tests.models.test_inventory import without
 from tests.models.test_weights import rewrite
 
 ON_A_GPU = {"awq": "awq_marlin", "gptq": "gptq_marlin"}
+KV_SCALES = ("k_scale", "v_scale")
 
 
 def pretend_to_have_kernels():
@@ -136,6 +137,22 @@ def compared(scratch, name, scheme):
     return found
 
 
+def kv_scales(scratch, name):
+    """The scales that SGLang holds, when ModelOpt has stored 2 for keys and 3 for values."""
+    folder, _ = quantised.write(scratch / "kv", name, "modelopt-fp8")
+    declared = {"quantization": {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}}
+    (folder / "hf_quant_config.json").write_text(json.dumps(declared))
+    scales = {
+        key.removesuffix("weight") + f"{part}_scale": torch.tensor(scale)
+        for key in load_file(folder / "model.safetensors")
+        for part, scale in (("k", 2.0), ("v", 3.0))
+        if key.endswith(f".{part}_proj.weight")
+    }
+    rewrite(folder, lambda tensors: tensors | scales)
+    held = filled(folder, True).named_parameters()
+    return sorted({(key[-7:], float(each)) for key, each in held if key[-7:] in KV_SCALES})
+
+
 def refusals(scratch):
     """For a parameter with no tensor, a tensor with no parameter, and asymmetric experts."""
     folder, _ = quantised.write(scratch / "refusals", "qwen3_omni", "fp8")
@@ -163,7 +180,10 @@ def main(scratch, *cases):
     for case in (*cases, "refusals"):
         try:
             name, _, scheme = case.partition(":")
-            results[case] = compared(scratch, name, scheme) if scheme else refusals(scratch)
+            if scheme == "kv":
+                results[case] = kv_scales(scratch, name)
+            else:
+                results[case] = compared(scratch, name, scheme) if scheme else refusals(scratch)
         except Exception:
             results[case] = traceback.format_exc()
     (scratch / "results.json").write_text(json.dumps(results))

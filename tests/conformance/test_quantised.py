@@ -31,6 +31,7 @@ CASES = [
     *("gemma4:fp8", "gemma4:ct-int4", "gemma4_moe:fp8", "gemma4_unified:awq"),
 ]
 UNFUSABLE = ("qwen3_omni:modelopt-nvfp4-unfusable", "smolvlm:modelopt-nvfp4-unfusable")
+KV = [f"{name}:kv" for name in ("llava_onevision", "deepseek_vl2_plain", "smolvlm", "qwen3_5")]
 BFLOAT16_ERROR = 2**-6
 """Of the largest weight: both the scale and the float copy's weight are rounded to 8 bits."""
 
@@ -40,7 +41,15 @@ def filled(tmp_path_factory):
     scratch = tmp_path_factory.mktemp("packed")
     variables = {"SGLANG_USE_CPU_ENGINE": "1", "GLOO_SOCKET_IFNAME": "lo"}
     subprocess.run(
-        [sys.executable, "-m", "tests.conformance.packed_weights", scratch, *CASES, *UNFUSABLE],
+        [
+            sys.executable,
+            "-m",
+            "tests.conformance.packed_weights",
+            scratch,
+            *CASES,
+            *UNFUSABLE,
+            *KV,
+        ],
         env=os.environ | sglang_cpu.environment() | variables,
         cwd=ROOT,
         check=True,
@@ -70,6 +79,11 @@ def test_nvfp4_matrices_whose_global_scales_differ_are_not_fused_packed(filled, 
     assert found["error"] < BFLOAT16_ERROR
     assert "1.self_attn.o_proj" in found["packed"]
     assert not {"1.self_attn.qkv_proj", "1.mlp.gate_up_proj", "1.mlp.experts"} & {*found["packed"]}
+
+
+@pytest.mark.parametrize("case", KV)
+def test_modelopts_scales_for_an_fp8_kv_cache_reach_the_attention(filled, case):
+    assert filled[case] == [["k_scale", 2], ["v_scale", 3]]
 
 
 def test_a_parameter_or_a_tensor_that_sglang_passes_over_stops_the_start(filled):

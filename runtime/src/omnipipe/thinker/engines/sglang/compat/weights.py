@@ -33,6 +33,9 @@ from omnipipe.models.family import Family
 
 _FUSED = {"qkv_proj": ["q_proj", "k_proj", "v_proj"], "gate_up_proj": ["gate_proj", "up_proj"]}
 _LAYER = re.compile(r"layers\.\d+\..*")
+# The KV cache's scales, as ModelOpt stores them and as SGLang holds them.
+_STORED_KV_SCALE = re.compile(r"layers\.(\d+)\.self_attn\.[kv]_proj\.([kv]_scale)$")
+_HELD_KV_SCALE = re.compile(r"layers\.(\d+)\.(?:self_attn\.)?attn\.([kv]_scale)$")
 # Parameters that SGLang computes after loading, or reads only if the checkpoint has them.
 _OPTIONAL = ("k_scale", "v_scale", "g_idx", "g_idx_sort_indices", "weight_shape", "_swizzled")
 _ASYMMETRIC_EXPERTS = (
@@ -79,8 +82,15 @@ class WeightLoader:
 
     def _tracked(self, model: SGLangModel, weights: Weights, unread: set[str]) -> Weights:
         """`weights` under the names of a text-only checkpoint, dequantised where need be."""
+        held = ((_HELD_KV_SCALE.search(name), each) for name, each in model.named_parameters())
+        kv_scales = {found.groups(): parameter for found, parameter in held if found}
         for name, tensor in weights:
             if model.is_unused_checkpoint_weight(name):
+                continue
+            # SGLang's Qwen2 would drop these, and its DeepSeek would fail on them.
+            if self._stored.quantisation and (found := _STORED_KV_SCALE.search(name)):
+                if found.groups() in kv_scales:
+                    default_weight_loader(kv_scales[found.groups()], tensor)
                 continue
             weight = self._stored.weight_of(name)
             if weight.quantised and weight.name not in self._packed:
