@@ -69,6 +69,14 @@ def test_other_families_load_with_the_config_nested(monkeypatch, tmp_path, name,
     assert_loads_as_its_float_copy(monkeypatch, folders, "language_model", "encoders")
 
 
+@pytest.mark.parametrize("method", [{}, {"quant_method": "modelopt"}])
+def test_modelopts_older_form_is_read_in_config_json_too(tmp_path, method):
+    declared = method | {"quantization": {"quant_algo": "NVFP4"}}
+    (tmp_path / "config.json").write_text(json.dumps({"quantization_config": declared}))
+    found = quantisation_of(at(tmp_path))
+    assert (found.layout, found.group_sizes) == ("nvfp4", {16})
+
+
 def test_each_part_has_its_own_config_before_the_top_levels(copy_of):
     copy = copy_of("qwen3_omni")
 
@@ -86,6 +94,7 @@ def test_each_part_has_its_own_config_before_the_top_levels(copy_of):
     [
         ({"quant_method": "bitsandbytes"}, "the method 'bitsandbytes'"),
         ({"quant_method": "modelopt", "quant_algo": "W4A8_AWQ"}, "ModelOpt's W4A8_AWQ"),
+        ({"quant_method": "modelopt"}, "ModelOpt but no quant_algo"),
         ({"bits": 4}, "the method ''"),
         ({"quant_method": "gptq", "bits": 3}, "3 bits"),
         ({"quant_method": "gptq", "checkpoint_format": "marlin"}, "GPTQ's marlin layout"),

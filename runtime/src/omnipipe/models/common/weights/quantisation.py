@@ -73,7 +73,8 @@ class Quantisation:
         if self.method not in _METHODS:
             return f"the method {self.method!r}"
         if self.method == "modelopt" and declared.get("quant_algo") not in ("FP8", "NVFP4"):
-            return f"ModelOpt's {declared.get('quant_algo')}"
+            algorithm = declared.get("quant_algo")
+            return f"ModelOpt's {algorithm}" if algorithm else "ModelOpt but no quant_algo"
         for key, bits in entries:
             if key in ("bits", "w_bit", "num_bits") and bits not in (4, 8, 16):
                 return f"{bits} bits"
@@ -130,11 +131,12 @@ def quantisation_of(checkpoint: Checkpoint, prefix: str = "") -> Quantisation | 
     ]
     declared = next((each for each in candidates if each and isinstance(each, dict)), None)
     if declared is None and (checkpoint.folder / _MODELOPT_FILE).exists():
-        file = checkpoint.json(_MODELOPT_FILE)
-        section = file.get("quantization")
-        declared = (section if isinstance(section, dict) else file) | {"quant_method": "modelopt"}
+        declared = checkpoint.json(_MODELOPT_FILE) | {"quant_method": "modelopt"}
     if declared is None:
         return None
+    # ModelOpt's older form, which may have been copied into config.json too.
+    if isinstance(section := declared.get("quantization"), dict) and "quant_algo" in section:
+        declared = section | {"quant_method": declared.get("quant_method", "modelopt")}
     if "quant_algo" in declared and str(declared.get("quant_method", "modelopt")) in _MODELOPT:
         group = {"group_size": 16} if declared["quant_algo"] == "NVFP4" else {}
         declared = group | declared | {"quant_method": "modelopt"}
