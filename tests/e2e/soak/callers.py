@@ -67,20 +67,21 @@ class Callers:
     def hang_ups(self):
         return sum(phone.hang_ups for phone in self._phones)
 
-    def faults(self, kills):
-        losses = Counter()
-        for each in self.responses:
-            if each.outcome in ("done", "overloaded"):
-                continue
-            if each.outcome not in OF_A_KILL:
-                yield f"{each.line}: {each.outcome}"
-            elif kill := kill_behind(each, kills):
-                losses[each.line, each.call, kill] += 1
-            else:
-                yield f"{each.line}: {each.outcome} with no {OF_A_KILL[each.outcome]} killed"
-        for (line, *_), count in losses.items():
-            if count > 1:
-                yield f"{line}: one kill failed {count} responses"
+
+def call_faults(responses, kills):
+    losses = Counter()
+    for each in responses:
+        if each.outcome in ("done", "overloaded"):
+            continue
+        if each.outcome not in OF_A_KILL:
+            yield f"{each.line}: {each.outcome}"
+        elif kill := kill_behind(each, kills):
+            losses[each.line, each.call, kill] += 1
+        else:
+            yield f"{each.line}: {each.outcome} with no {OF_A_KILL[each.outcome]} killed"
+    for (line, *_), count in losses.items():
+        if count > 1:
+            yield f"{line}: one kill failed {count} responses"
 
 
 class _Phone(threading.Thread):

@@ -19,7 +19,7 @@ from omnipipe.protocol import ports
 from testbed import adapters, needs
 from testbed.tiny import checkpoint
 from tests.e2e.pipelines import TIERS, kill, serves, tiny, variables
-from tests.e2e.soak.callers import Callers
+from tests.e2e.soak.callers import Callers, call_faults
 from tests.e2e.soak.clients import Clients
 from tests.e2e.soak.prompts import ADAPTERS
 from tests.e2e.soak.replies import fault
@@ -117,7 +117,7 @@ async def test_the_pipeline_outlasts_overload_bad_input_and_lost_pods(omni, rele
     overloaded = by_load[max(LOADS)]
     replies = [*saturated, *itertools.chain(*by_load.values())]
     faults = Counter(filter(None, (fault(each, clients.answers, killer.kills) for each in replies)))
-    faults.update(callers.faults(killer.kills))
+    faults.update(call_faults(callers.responses, killer.kills))
     print(f"{len(replies)} requests, {len(killer.kills)} pods killed, {faults.total()} faults")
     print(*(f"  {count} times: {what}\n" for what, count in faults.most_common()), sep="", end="")
     print(f"whole answers by model: {_count(r.prompt.model for r in replies if r.is_done)}")

@@ -47,6 +47,22 @@ class Sample(NamedTuple):
         return f"{self.private:.1f} MiB, {self.shared:.1f} shared, {self.descriptors:.0f} open"
 
 
+def is_level(thirds):
+    """From the samples of each third of the soak. The first is for caches and heaps to fill."""
+    _, second, last = _medians(thirds)
+    return bool(second and last) and (
+        last.private <= second.private * _MEMORY_GROWTH
+        and last.private + last.shared <= (second.private + second.shared) * _MEMORY_GROWTH
+        and last.descriptors <= second.descriptors + _MORE_DESCRIPTORS
+    )
+
+
+def _medians(thirds):
+    columns = (zip(*samples, strict=True) for samples in thirds)
+    medians = ([median(column) for column in third] for third in columns)
+    return [Sample(*third) if third else None for third in medians]
+
+
 class Vitals:
     """Those of one pod, its child processes included, by the third of the soak."""
 
@@ -61,13 +77,7 @@ class Vitals:
 
     @property
     def is_level(self):
-        """The first third is for caches and heaps to fill."""
-        _, second, last = self._medians()
-        return bool(second and last) and (
-            last.private <= second.private * _MEMORY_GROWTH
-            and last.private + last.shared <= (second.private + second.shared) * _MEMORY_GROWTH
-            and last.descriptors <= second.descriptors + _MORE_DESCRIPTORS
-        )
+        return is_level(self._thirds)
 
     def has_restarted(self):
         return self._running() != self._container
@@ -76,13 +86,8 @@ class Vitals:
         pod = self._space.get("Pod", self.pod)
         return pod and [each["containerID"] for each in pod["status"]["containerStatuses"]]
 
-    def _medians(self):
-        columns = (zip(*samples, strict=True) for samples in self._thirds)
-        medians = ([median(column) for column in third] for third in columns)
-        return [Sample(*third) if third else None for third in medians]
-
     def __str__(self):
-        thirds = "; ".join(str(each or "not watched") for each in self._medians())
+        thirds = "; ".join(str(each or "not watched") for each in _medians(self._thirds))
         return f"{self.pod}, medians by thirds: {thirds}"
 
 
