@@ -47,6 +47,20 @@ def test_both_sides_are_written_down_in_a_call_with_a_key(unlocked, script):
         )
 
 
+def test_the_settings_hold_in_a_call_too(unlocked, script):
+    script.says("Hello.", seconds=0.1)
+    set_up(unlocked, temperature=0.25, max_tokens=7)
+    press(unlocked, "Settings")
+    unlocked.locator("#reasoning").select_option(label="off")
+    press(unlocked, "Done")
+    sent = dial(unlocked)
+    expect(unlocked.locator("#transcript .model").first).to_have_text("Hello.")
+    expect(unlocked.locator("#transcript [role=alert]")).to_have_count(0)
+    assert sent("session.update")[0]["session"]["reasoning"] == {"effort": "none"}
+    asked = {(offer.sampling.temperature, offer.sampling.max_tokens) for offer in script.offers}
+    assert (0.25, 7) in asked  # the others are transcriptions
+
+
 def test_a_key_that_a_browser_cannot_send_in_a_call_is_explained_and_not_shown(unlocked):
     unlocked.route("**/v1/models", lambda asked: asked.continue_(headers=AUTHORISED))
     unlocked.evaluate("sessionStorage.setItem('omnipipe-api-key', 'c2VjcmV0==')")
@@ -65,7 +79,7 @@ def test_a_failed_answer_is_shown_and_the_call_goes_on(unlocked, script):
 
 def test_a_model_that_does_not_hear_is_typed_to_and_names_what_the_camera_shows(visit, seeing):
     page = visit(seeing)
-    set_up(page, max_tokens=24)
+    set_up(page, temperature=0, max_tokens=24)
     sent = dial(page, "my camera")
     eventually(lambda: page.wait_for_timeout(20) or sent("conversation.item.create"))
     page.locator("#picture").select_option(label="nothing")

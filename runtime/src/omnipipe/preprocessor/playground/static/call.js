@@ -59,13 +59,21 @@ class Call {
   }
 
   #begin() {
-    const { system, maxTokens, voice } = settings();
+    const { system, temperature, maxTokens, voice, reasoning } = settings();
     const audio = {};
     if (can("audio")) audio.input = { transcription: { model: card().id } };
     if (can("speech")) audio.output = { voice };
     const output_modalities = [can("speech") ? "audio" : "text"];
-    const session = { instructions: system, max_output_tokens: maxTokens, output_modalities, audio };
-    this.#send("session.update", { session: { type: "realtime", ...session } });
+    const session = {
+      type: "realtime",
+      instructions: system,
+      temperature,
+      max_output_tokens: maxTokens,
+      reasoning: reasoning && { effort: reasoning },
+      output_modalities,
+      audio,
+    };
+    this.#send("session.update", { session });
     if (can("audio")) {
       const send = (sound) => this.#send("input_audio_buffer.append", { audio: sound });
       this.#use("microphone", openMicrophone(send));
