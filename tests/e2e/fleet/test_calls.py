@@ -60,9 +60,11 @@ def test_calls_outlast_killed_thinkers_a_scale_down_and_a_rollout(space, storage
             omni.change(thinker={"replicas": 1}).settled()
 
         with calls.losing_at_most(1, "the only thinker was killed"), dial(omni) as caller:
+            caller.update(temperature=0)  # a sampled answer may end at any token
             caller.write("Tell me a long story.")
             caller.send("response.create", response={"max_output_tokens": 4096})
-            caller.until("response.output_text.delta")
+            event = caller.until("response.output_text.delta", "response.done")[-1]
+            assert "delta" in event, event
             strike()
             assert caller.answer().status == "failed"
             assert answers(caller)
