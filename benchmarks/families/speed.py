@@ -15,7 +15,7 @@ from benchmarks.rows import Row
 from testbed import sglang_cpu, tiny
 from testbed.references.chats import Chat, File
 from testbed.references.subject import discovered
-from testbed.references.subjects import deepseek_vl2, moss_vl
+from testbed.references.subjects import deepseek_vl2, moss_vl, qwen3_omni
 
 PHOTO = "1.2mp.jpg"
 ROUNDS = 21
@@ -25,8 +25,9 @@ Processor = Callable[[Image.Image], object]
 OWN_REFERENCES: dict[str, Callable[[Path], Processor]] = {
     "deepseek_vl2": deepseek_vl2.reference,
     "moss_vl": moss_vl.reference,
+    "qwen3_omni": qwen3_omni.reference,
 }
-"""For the families whose processor is not in transformers."""
+"""For the families whose oracle is not a `Transformers`."""
 
 
 def rows(families: list[str]) -> dict[str, list[Row]]:
