@@ -67,8 +67,10 @@ def test_a_thinker_gets_its_gpu_from_a_resource_claim(space, storage, images):
     pool = {"name": "pool", "generation": 1, "resourceSliceCount": 1}
     devices = {"driver": driver, "nodeName": storage.node, "pool": pool, "devices": [{"name": "a"}]}
     space.apply({"apiVersion": DRA, "kind": "ResourceSlice", "metadata": meta, "spec": devices})
-    eventually(lambda: omni.pods("thinker")[0]["spec"].get("nodeName") == storage.node)
-    resources = omni.pods("thinker")[0]["spec"]["containers"][0]["resources"]
+    # It has no pod for a while if another pipeline has just handed a GPU to a replacement.
+    (pod,) = eventually(lambda: [p for p in omni.pods("thinker") if p["spec"].get("nodeName")])
+    assert pod["spec"]["nodeName"] == storage.node
+    resources = pod["spec"]["containers"][0]["resources"]
     assert resources["claims"] == [{"name": "gpu"}]
     assert GPU not in resources.get("limits", {})
     allocated = "--output=jsonpath={.items[*].status.allocation.devices.results[*].device}"
