@@ -58,7 +58,7 @@ def measure() -> list[Row]:
 
 
 def _relaying(ours: Side, earlier: Side) -> list[Row]:
-    against = f"commit {RELAYING}"
+    against = "one worker, pixels relayed"
     now, then = _alternate([ours, earlier], 30, {})
     busy, was_busy = _alternate([ours, earlier], 15, _SMALL_FRAMES, 2 * _AT_ONCE)
     return [
