@@ -28,6 +28,7 @@ def media(attachment, checkpoint="gemma4", context_length=None, max_tokens=None)
 @given(sides, sides, st.sampled_from([("low", 70), ("auto", 280), ("high", 1120)]))
 @example(700, 1000, ("low", 70))
 @example(1400, 2000, ("auto", 280))
+@example(2778, 100_000, ("low", 70))
 def test_a_pictures_size_is_that_of_transformers(width, height, level):
     from transformers.models.gemma4.image_processing_gemma4 import get_aspect_ratio_preserving_size
 

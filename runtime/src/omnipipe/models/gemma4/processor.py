@@ -84,7 +84,9 @@ class Gemma4Processor:
         grids = (_grid(probe.width, probe.height, budget) for budget in _BUDGETS)
         by_area = {grid.area: grid for grid in grids}
         areas = squares.allowed(by_area, self._side, attachment.options, kind)
-        areas = [area for area in areas if area <= usual] or areas[:1]
+        # Not `usual` itself: a narrow picture's grid for the next budget may fit in that too.
+        largest = _grid(probe.width, probe.height, usual).area
+        areas = [area for area in areas if area <= largest] or areas[:1]
         return [by_area[area] for area in reversed(areas[-1:] if high else areas)]
 
     def _image(self, grid: Grid) -> PromptReplacement:
