@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from testbed.stack import Tier
 
@@ -21,6 +22,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the constants in whichever of our modules are imported. A test's examples
+# would then depend on the tests that its worker ran before, whatever the seed.
+providers.is_local_module_file = lambda path: False
 
 
 @pytest.hookimpl(tryfirst=True)
