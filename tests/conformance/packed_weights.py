@@ -32,7 +32,7 @@ from omnipipe.models.common.weights.dequantise import dequantise
 from omnipipe.models.common.weights.quantisation import quantisation_of
 from omnipipe.models.registry import family_of
 from omnipipe.protocol.errors import StartError
-from omnipipe.thinker.engines.sglang.compat.arguments import (
+from omnipipe.thinker.engines.sglang.compat.quantisation import (
     ignore_modelopt_file,
     quantization_config,
 )

@@ -134,12 +134,7 @@ def quantisation_of(checkpoint: Checkpoint, prefix: str = "") -> Quantisation | 
         declared = checkpoint.json(_MODELOPT_FILE) | {"quant_method": "modelopt"}
     if declared is None:
         return None
-    # ModelOpt's older form, which may have been copied into config.json too.
-    if isinstance(section := declared.get("quantization"), dict) and "quant_algo" in section:
-        declared = section | {"quant_method": declared.get("quant_method", "modelopt")}
-    if "quant_algo" in declared and str(declared.get("quant_method", "modelopt")) in _MODELOPT:
-        group = {"group_size": 16} if declared["quant_algo"] == "NVFP4" else {}
-        declared = group | declared | {"quant_method": "modelopt"}
+    declared = _in_one_modelopt_form(declared)
     method = str(declared.get("quant_method", "")).lower().replace("_", "-")
     quantisation = Quantisation(method, declared)
     if what := quantisation.unsupported:
@@ -149,6 +144,16 @@ def quantisation_of(checkpoint: Checkpoint, prefix: str = "") -> Quantisation | 
             "compressed-tensors"
         )
     return quantisation
+
+
+def _in_one_modelopt_form(declared: dict[str, Any]) -> dict[str, Any]:
+    """ModelOpt's versions nest and name their settings differently. Others pass unchanged."""
+    if isinstance(section := declared.get("quantization"), dict) and "quant_algo" in section:
+        declared = section | {"quant_method": declared.get("quant_method", "modelopt")}
+    if "quant_algo" in declared and str(declared.get("quant_method", "modelopt")) in _MODELOPT:
+        group = {"group_size": 16} if declared["quant_algo"] == "NVFP4" else {}
+        return group | declared | {"quant_method": "modelopt"}
+    return declared
 
 
 def _declarations(config: Mapping[str, Any]) -> Iterator[Any]:

@@ -2,18 +2,20 @@
 
 import json
 from argparse import Namespace
-from typing import Any
 
-from sglang.srt.configs.model_config import ModelConfig
 from sglang.srt.server_args import ServerArgs
 
 from omnipipe.models.common.configs import Dimensions
-from omnipipe.models.common.weights.quantisation import Quantisation, quantisation_of
+from omnipipe.models.common.weights.quantisation import quantisation_of
 from omnipipe.thinker.engines.arguments import EngineArgumentParser
 from omnipipe.thinker.engines.interface import EngineConfig
 from omnipipe.thinker.engines.sglang import cross_attention
 from omnipipe.thinker.engines.sglang.compat import states
 from omnipipe.thinker.engines.sglang.compat.environment import CONTEXT_MARGIN
+from omnipipe.thinker.engines.sglang.compat.quantisation import (
+    ignore_modelopt_file,
+    quantization_config,
+)
 
 _GPU_REQUESTS = 128
 _CPU_REQUESTS = 16
@@ -90,24 +92,6 @@ def command_line(config: EngineConfig, given: list[str]) -> Namespace:
         chosen.json_model_override_args = json.dumps(overrides)
         chosen.disable_shared_experts_fusion = True  # those may be stored in another precision
     return chosen
-
-
-def quantization_config(quantisation: Quantisation) -> dict[str, object]:
-    """For SGLang, which reads only a top-level one. `WeightLoader` does the ignore lists' job."""
-    declared: dict[str, Any] = {**quantisation.declared, "quant_method": quantisation.method}
-    for key in ("ignore", "ignored_layers", "modules_to_not_convert", "exclude_modules"):
-        declared.pop(key, None)
-    if len(groups := declared.get("config_groups", {})) == 1:
-        declared["config_groups"] = {n: g | {"targets": ["Linear"]} for n, g in groups.items()}
-    return declared
-
-
-def ignore_modelopt_file() -> None:
-    """SGLang would turn to hf_quant_config.json when it is told that weights come dequantised."""
-    parse = ModelConfig._parse_quant_hf_config
-    ModelConfig._parse_quant_hf_config = lambda self: (
-        parse(self) if getattr(self.hf_config, "quantization_config", None) else None
-    )
 
 
 def _fixed(config: EngineConfig) -> list[str]:

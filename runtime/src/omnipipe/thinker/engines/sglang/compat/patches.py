@@ -12,7 +12,7 @@ from sglang.srt.model_executor import model_runner
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 from sglang.srt.sampling.sampling_pipeline import SamplingPipeline
 
-from omnipipe.thinker.engines.sglang.compat import arguments, cpu_attention, hidden_state_hook
+from omnipipe.thinker.engines.sglang.compat import cpu_attention, hidden_state_hook, quantisation
 from omnipipe.thinker.engines.sglang.compat.grammar import ConstraintManager
 from omnipipe.thinker.engines.sglang.compat.lora import FusedAdapter
 
@@ -21,7 +21,7 @@ def install() -> None:
     scheduler.GrammarManager = ConstraintManager
     lora_manager.LoRAAdapter = FusedAdapter
     model_runner.SamplingPipeline = _RawLogprobs
-    arguments.ignore_modelopt_file()
+    quantisation.ignore_modelopt_file()
     cpu_attention.install()
     hidden_state_hook.limit_prefix_hits()
     # This kernel takes only 16 bits, which SGLang would find out by failing to build it.

@@ -64,6 +64,9 @@ class WeightLoader:
     def load(self, model: SGLangModel, weights: Weights) -> None:
         unread: set[str] = set()
         unfilled = {name for name, _ in model.named_parameters() if not self._optional(name)}
+        weights = (each for each in weights if not model.is_unused_checkpoint_weight(each[0]))
+        if self._stored.quantisation:
+            weights = _loading_kv_scales(model, weights)
         with contextlib.ExitStack() as watching:
             for name, parameter in model.named_parameters():
                 watching.enter_context(_watched(name, parameter, unfilled))
@@ -82,16 +85,7 @@ class WeightLoader:
 
     def _tracked(self, model: SGLangModel, weights: Weights, unread: set[str]) -> Weights:
         """`weights` under the names of a text-only checkpoint, dequantised where need be."""
-        held = ((_HELD_KV_SCALE.search(name), each) for name, each in model.named_parameters())
-        kv_scales = {found.groups(): parameter for found, parameter in held if found}
         for name, tensor in weights:
-            if model.is_unused_checkpoint_weight(name):
-                continue
-            # SGLang's Qwen2 would drop these, and its DeepSeek would fail on them.
-            if self._stored.quantisation and (found := _STORED_KV_SCALE.search(name)):
-                if found.groups() in kv_scales:
-                    default_weight_loader(kv_scales[found.groups()], tensor)
-                continue
             weight = self._stored.weight_of(name)
             if weight.quantised and weight.name not in self._packed:
                 if name != min(weight.parts.values()) or weight.name not in self._shapes:
@@ -133,7 +127,7 @@ class WeightLoader:
             if name.endswith(".experts") and any("weight_zero_point" in w.parts for w in weights):
                 raise self._stored.broken(_ASYMMETRIC_EXPERTS)
             method = None
-            if weights and all(each.quantised for each in weights) and self._fuse(name, weights):
+            if weights and self._can_stay_packed(name, weights):
                 method = choose(layer, decoder + name)
             if method is None:
                 return UnquantizedLinearMethod() if isinstance(layer, LinearBase) else None
@@ -144,8 +138,10 @@ class WeightLoader:
         quant_config.update_packed_modules_mapping(fused)
         quant_config.get_quant_method = get_quant_method
 
-    def _fuse(self, layer: str, weights: list[StoredWeight]) -> bool:
-        """Whether they can stay packed: SGLang applies one NVFP4 global scale to all it fuses."""
+    def _can_stay_packed(self, layer: str, weights: list[StoredWeight]) -> bool:
+        """All must be quantised, and those that SGLang fuses must share NVFP4's global scale."""
+        if not all(each.quantised for each in weights):
+            return False
         scales: dict[str, float] = {}
         for weight in weights:
             if part := weight.parts.get("weight_scale_2"):
@@ -157,6 +153,20 @@ class WeightLoader:
                     log.warning("%s is dequantised: its matrices' weight_scale_2 differ", layer)
                     return False
         return True
+
+
+def _loading_kv_scales(model: SGLangModel, weights: Weights) -> Weights:
+    """Loads ModelOpt's scales for the KV cache itself, and passes the other weights on.
+
+    SGLang's Qwen2 would drop those scales, and its DeepSeek would fail on them.
+    """
+    held = ((_HELD_KV_SCALE.search(name), each) for name, each in model.named_parameters())
+    scales = {found.groups(): parameter for found, parameter in held if found}
+    for name, tensor in weights:
+        if not (found := _STORED_KV_SCALE.search(name)):
+            yield name, tensor
+        elif found.groups() in scales:
+            default_weight_loader(scales[found.groups()], tensor)
 
 
 def _layer_names(weight_name: str, fused: Mapping[str, list[str]]) -> set[str]:
