@@ -1,5 +1,6 @@
 """Real tiers as processes on loopback, started as a user would start them."""
 
+import collections
 import contextlib
 import os
 import signal
@@ -18,11 +19,23 @@ from prometheus_client.parser import text_string_to_metric_families
 MODULE = (sys.executable, "-m", "omnipipe")
 SCRIPT = (Path(sys.executable).with_name("omnipipe"),)
 """How the images start a tier."""
+_RESERVED_PORTS = 64
+_reservations = collections.deque()
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as trial:
-        return trial.getsockname()[1]
+    """A port that the system gives to nobody else, however long its server takes to start.
+
+    It stays bound here, but not listening, so Linux lets a server that names it bind it too.
+    """
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    port = reservation.getsockname()[1]
+    _reservations.append(reservation.detach())
+    if len(_reservations) > _RESERVED_PORTS:
+        os.close(_reservations.popleft())
+    return port
 
 
 def eventually(condition, seconds=60, what=None, period=0.05):

@@ -10,7 +10,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from testbed import needs
+from testbed.stack import free_port
 
 LOOPBACK = "127.0.0.1"
 KEY_ID = "test-key-id"
@@ -105,14 +106,8 @@ def _options(folder, host):
         "s3.ip.bind": host,
         "s3.localSocket": folder / "s3.sock",
         "s3.port.iceberg": 0,
-        **dict(zip(ports, _free_ports(len(ports)), strict=True)),
+        **{name: free_port() for name in ports},
     }
-
-
-def _free_ports(count):
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
-        return [server.getsockname()[1] for server in held]
 
 
 def _await_writable(s3, options, process, log):
