@@ -1,6 +1,7 @@
 import os
 import signal
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -24,7 +25,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Hypothesis also draws the constants in whichever of our modules are imported. A test's examples
 # would then depend on the tests that its worker ran before, whatever the seed.
-providers.is_local_module_file = lambda path: False
+mock.patch.object(providers, "is_local_module_file", lambda path: False).start()
 
 
 @pytest.hookimpl(tryfirst=True)
