@@ -73,19 +73,20 @@ class Gemma4Processor:
                 yield from self._video_sizes(probe, attachment)
 
     def _grids(
-        self, probe: ImageProbe | VideoProbe | FramesProbe, attachment: Attachment, usual: int
+        self, probe: ImageProbe | VideoProbe | FramesProbe, attachment: Attachment, budget: int
     ) -> list[Grid]:
-        """The grid that the options and the `usual` budget give, and any that it may shrink to."""
+        """The grid for the options and a default token budget, then any that it may shrink to."""
         kind, high = attachment.kind, attachment.detail == "high"
         if high:  # a video has many frames, so they only get as large as a usual image
-            usual = _BUDGETS[-1] if kind == "image" else max(usual, self._images.max_soft_tokens)
+            budget = _BUDGETS[-1] if kind == "image" else max(budget, self._images.max_soft_tokens)
         elif attachment.detail == "low":
-            usual = _BUDGETS[0]
-        grids = (_grid(probe.width, probe.height, budget) for budget in _BUDGETS)
+            budget = _BUDGETS[0]
+        grids = (_grid(probe.width, probe.height, each) for each in _BUDGETS)
         by_area = {grid.area: grid for grid in grids}
         areas = squares.allowed(by_area, self._side, attachment.options, kind)
-        # Not `usual` itself: a narrow picture's grid for the next budget may fit in that too.
-        largest = _grid(probe.width, probe.height, usual).area
+        # The limit is this budget's grid. The budget itself would be too loose: a narrow picture's
+        # grid for the next budget up can have few enough tokens to pass it.
+        largest = _grid(probe.width, probe.height, budget).area
         areas = [area for area in areas if area <= largest] or areas[:1]
         return [by_area[area] for area in reversed(areas[-1:] if high else areas)]
 

@@ -134,7 +134,7 @@ def quantisation_of(checkpoint: Checkpoint, prefix: str = "") -> Quantisation | 
         declared = checkpoint.json(_MODELOPT_FILE) | {"quant_method": "modelopt"}
     if declared is None:
         return None
-    declared = _in_one_modelopt_form(declared)
+    declared = _normalise_modelopt_config(declared)
     method = str(declared.get("quant_method", "")).lower().replace("_", "-")
     quantisation = Quantisation(method, declared)
     if what := quantisation.unsupported:
@@ -146,7 +146,7 @@ def quantisation_of(checkpoint: Checkpoint, prefix: str = "") -> Quantisation | 
     return quantisation
 
 
-def _in_one_modelopt_form(declared: dict[str, Any]) -> dict[str, Any]:
+def _normalise_modelopt_config(declared: dict[str, Any]) -> dict[str, Any]:
     """ModelOpt's versions nest and name their settings differently. Others pass unchanged."""
     if isinstance(section := declared.get("quantization"), dict) and "quant_algo" in section:
         declared = section | {"quant_method": declared.get("quant_method", "modelopt")}

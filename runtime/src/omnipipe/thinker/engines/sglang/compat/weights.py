@@ -156,7 +156,7 @@ class WeightLoader:
 
 
 def _loading_kv_scales(model: SGLangModel, weights: Weights) -> Weights:
-    """Loads ModelOpt's scales for the KV cache itself, and passes the other weights on.
+    """Puts ModelOpt's KV cache scales into the model, and yields every other weight.
 
     SGLang's Qwen2 would drop those scales, and its DeepSeek would fail on them.
     """
