@@ -36,7 +36,7 @@ from omnipipe.thinker.engines.sglang.compat.quantisation import (
     ignore_modelopt_file,
     quantization_config,
 )
-from omnipipe.thinker.engines.sglang.compat.weights import WeightLoader
+from omnipipe.thinker.engines.sglang.compat.scheduler.weights import WeightLoader
 from testbed import quantised
 from testbed.planning import at
 from tests.models.test_inventory import without

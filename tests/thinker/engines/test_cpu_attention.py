@@ -9,7 +9,7 @@ pytestmark = pytest.mark.sglang
 @pytest.mark.parametrize(("prefix", "count"), [(0, 3), (5, 1), (7, 1100)])
 def test_attention_after_a_prefix_is_the_end_of_the_whole_sequences(monkeypatch, prefix, count):
     monkeypatch.syspath_prepend(sglang_cpu.KERNELS)
-    from omnipipe.thinker.engines.sglang.compat.cpu_attention import attend
+    from omnipipe.thinker.engines.sglang.compat.scheduler.cpu_attention import attend
 
     generator = torch.Generator().manual_seed(0)
     query, key, value = (torch.randn(prefix + count, n, 8, generator=generator) for n in (4, 2, 2))

@@ -7,7 +7,7 @@ import torch
 
 from omnipipe.protocol.exchange import End, Tokens
 from omnipipe.protocol.prompt import Sampling
-from omnipipe.thinker.engines.sglang.compat import sampling as translation
+from omnipipe.thinker.engines.sglang.compat.frontend import sampling as translation
 from omnipipe.thinker.errors import EngineError
 
 pytestmark = pytest.mark.slow

@@ -21,7 +21,7 @@ from omnipipe.models.registry import family_of
 from omnipipe.protocol.errors import StartError
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.thinker.engines.interface import EngineConfig
-from omnipipe.thinker.engines.sglang.compat.arguments import command_line
+from omnipipe.thinker.engines.sglang.compat.frontend.arguments import command_line
 from omnipipe.thinker.hardware import choose
 
 def parse(gpus, given, dtype="auto", folder=sys.argv[1]):

@@ -16,7 +16,7 @@ from omnipipe.protocol.exchange import End
 from omnipipe.protocol.prompt import Prompt
 from omnipipe.protocol.settings import ThinkerSettings
 from omnipipe.thinker import hardware, loader
-from omnipipe.thinker.engines.sglang.compat import sampling
+from omnipipe.thinker.engines.sglang.compat.frontend import sampling
 from omnipipe.thinker.hardware import Hardware
 from testbed import tiny
 from testbed.stack import eventually

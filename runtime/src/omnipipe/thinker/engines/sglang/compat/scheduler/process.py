@@ -5,7 +5,7 @@ import signal
 
 from omnipipe.pod import logs
 from omnipipe.protocol.errors import StartError, StartFailure, broken_model
-from omnipipe.thinker.engines.sglang.compat import environment
+from omnipipe.thinker.engines.sglang.compat.frontend import environment
 from omnipipe.thinker.engines.sglang.scheduler_config import SchedulerConfig
 
 _OUT_OF_MEMORY = ("exit code: -9", "out of memory", "mem-fraction-static")
@@ -14,7 +14,7 @@ _OUT_OF_MEMORY = ("exit code: -9", "out of memory", "mem-fraction-static")
 def run(*arguments: object, **options: object) -> None:
     from sglang.srt.managers import scheduler
 
-    from omnipipe.thinker.engines.sglang.compat import patches
+    from omnipipe.thinker.engines.sglang.compat.scheduler import patches
 
     patches.install()
     # A signal to the whole process group is for the thinker, which drains before it ends this.

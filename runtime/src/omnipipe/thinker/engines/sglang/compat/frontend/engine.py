@@ -15,7 +15,8 @@ from sglang.srt.server_args import PortArgs, ServerArgs
 
 from omnipipe.thinker.engines.arguments import bad_arguments
 from omnipipe.thinker.engines.interface import EngineCapacity, EngineStatus, Job
-from omnipipe.thinker.engines.sglang.compat import sampling, scheduler
+from omnipipe.thinker.engines.sglang.compat.frontend import sampling
+from omnipipe.thinker.engines.sglang.compat.scheduler import process as scheduler
 from omnipipe.thinker.engines.sglang.scheduler_config import SchedulerConfig
 from omnipipe.thinker.errors import AdapterError
 

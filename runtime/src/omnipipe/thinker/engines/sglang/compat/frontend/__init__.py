@@ -1,0 +1,1 @@
+"""What runs in the thinker's process: it starts SGLang and sends it requests."""

@@ -1,0 +1,1 @@
+"""What runs in SGLang's scheduler processes. `process` is their entry point."""
