@@ -15,7 +15,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from testbed import tiny
-from testbed.tiny import qwen3_omni, weights
+from testbed.tiny import qwen3_omni
+from testbed.tiny.parts import weights
 
 GROUP = 32
 _BLOCKS = {"fp8": 16, "fp8-128": 128}

@@ -15,7 +15,7 @@ import torch
 from omnipipe.models.common.weights.loading import ModuleLoader
 from omnipipe.protocol.prompt import Prompt, Speech
 from testbed.planning import at
-from testbed.tiny import files, weights
+from testbed.tiny.parts import files, weights
 from testbed.tiny.qwen3_omni import write_configs
 
 _BLOCK = 2**22 + 1

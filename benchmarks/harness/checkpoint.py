@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from testbed.tiny import files, qwen3_omni, weights
+from testbed.tiny import qwen3_omni
+from testbed.tiny.parts import files, weights
 
 
 def write(folder: Path) -> None:

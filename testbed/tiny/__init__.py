@@ -3,7 +3,8 @@
 They preprocess exactly like the real ones and answer nonsense. Greedy decoding never picks a
 control token, so an answer runs to its maximum length unless a bias ends it.
 
-Each module here that has `write(folder, seed)` is one checkpoint, named after the module.
+Each module here has `write(folder, seed)` and is one checkpoint, named after the module. What they
+share is in `parts`.
 """
 
 import hashlib
@@ -17,9 +18,9 @@ from filelock import FileLock
 _SOURCES = Path(__file__).resolve().parent
 _CACHE = _SOURCES.parent.parent / ".cache" / "tiny"
 _STAMP = ".recipe"
-_CODE = {path.stem: path.read_text() for path in sorted(_SOURCES.glob("[!_]*.py"))}
+_CODE = {path.stem: path.read_text() for path in sorted(_SOURCES.rglob("[!_]*.py"))}
 
-CHECKPOINTS = tuple(name for name, code in _CODE.items() if re.search(r"(?m)^(def )?write\b", code))
+CHECKPOINTS = tuple(sorted(path.stem for path in _SOURCES.glob("[!_]*.py")))
 FAMILIES = ("qwen3_omni", "smolvlm")
 """The two on which the mechanisms that all families share are tested."""
 

@@ -1,6 +1,6 @@
 """gemma-3-4b-it, shrunk in depth, width, vocabulary and sliding window."""
 
-from testbed.tiny import files, weights
+from testbed.tiny.parts import files, weights
 
 NAMED_TOKENS = {
     "boi_token": "<start_of_image>",

@@ -1,11 +1,11 @@
 """gemma-4-E2B-it, shrunk. It hears, and has per-layer embeddings and layers that share KV."""
 
-from testbed.tiny import gemmas4, weights
-from testbed.tiny.gemmas4 import FULL, SLIDING
+from testbed.tiny.parts import gemma4_common, weights
+from testbed.tiny.parts.gemma4_common import FULL, SLIDING
 
 CONFIG = {
     "model_type": "gemma4",
-    "text_config": gemmas4.TEXT
+    "text_config": gemma4_common.TEXT
     | {
         "model_type": "gemma4_text",
         "num_hidden_layers": 5,
@@ -15,7 +15,7 @@ CONFIG = {
         "hidden_size_per_layer_input": 8,
         "vocab_size_per_layer_input": 512,
     },
-    "vision_config": gemmas4.VISION | {"use_clipped_linears": True},
+    "vision_config": gemma4_common.VISION | {"use_clipped_linears": True},
     "audio_config": {
         "model_type": "gemma4_audio",
         "num_hidden_layers": 1,
@@ -31,10 +31,10 @@ EXTRACTOR = {"feature_size": 128, "sampling_rate": 16_000, "frame_length": 320, 
 def write(folder, seed):
     from transformers import Gemma4ForConditionalGeneration
 
-    config, ids = gemmas4.write_configs(folder, "Gemma4", CONFIG, EXTRACTOR)
+    config, ids = gemma4_common.write_configs(folder, "Gemma4", CONFIG, EXTRACTOR)
     shapes = weights.shapes(Gemma4ForConditionalGeneration, config)
     # As published, a layer that shares KV has weights for its own. transformers saves none.
     attention = "model.language_model.layers.{}.self_attn.{}.weight"
     for part in ("k_proj", "v_proj", "k_norm"):
         shapes[attention.format(4, part)] = shapes[attention.format(1, part)]
-    weights.write_file(folder / "model.safetensors", gemmas4.draw(shapes, ids, seed))
+    weights.write_file(folder / "model.safetensors", gemma4_common.draw(shapes, ids, seed))

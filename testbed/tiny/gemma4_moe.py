@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from testbed.tiny import gemma4, gemmas4, weights
+from testbed.tiny import gemma4
+from testbed.tiny.parts import gemma4_common, weights
 
 EXPERTS = 4
 CONFIG = {
     "model_type": "gemma4",
-    "text_config": gemmas4.LARGER_TEXT
+    "text_config": gemma4_common.LARGER_TEXT
     | {
         "model_type": "gemma4_text",
         "hidden_size_per_layer_input": 0,
@@ -16,7 +17,7 @@ CONFIG = {
         "top_k_experts": 2,
         "moe_intermediate_size": 64,
     },
-    "vision_config": gemmas4.VISION | {"standardize": True},
+    "vision_config": gemma4_common.VISION | {"standardize": True},
     "audio_config": None,
 }
 
@@ -24,8 +25,8 @@ CONFIG = {
 def write(folder, seed):
     from transformers import Gemma4ForConditionalGeneration
 
-    config, ids = gemmas4.write_configs(folder, "Gemma4", CONFIG, gemma4.EXTRACTOR)
-    tensors = gemmas4.draw(weights.shapes(Gemma4ForConditionalGeneration, config), ids, seed)
+    config, ids = gemma4_common.write_configs(folder, "Gemma4", CONFIG, gemma4.EXTRACTOR)
+    tensors = gemma4_common.draw(weights.shapes(Gemma4ForConditionalGeneration, config), ids, seed)
     for owner in {name.partition(".experts.")[0] for name in tensors if ".experts." in name}:
         gate, up, down = (
             np.stack([tensors.pop(f"{owner}.experts.{n}.{side}.weight") for n in range(EXPERTS)])

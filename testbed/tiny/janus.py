@@ -2,7 +2,7 @@
 
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors
 
-from testbed.tiny import files, weights
+from testbed.tiny.parts import files, weights
 
 BOS, EOS = (f"<\uff5c{end}\u2581of\u2581sentence\uff5c>" for end in ("begin", "end"))
 NAMED_TOKENS = {

@@ -1,17 +1,17 @@
 """llava-1.5-7b-hf, shrunk in depth, width and vocabulary."""
 
-from testbed.tiny import files, llavas
+from testbed.tiny.parts import files, llava_common
 
 
 def write(folder, seed):
-    llavas.checkpoint(
+    llava_common.checkpoint(
         folder,
         seed,
         "Llava",
         files.write_sentencepiece(folder, ("<image>", "<pad>"), "first", pad_token="<pad>"),
-        template=llavas.vicuna("image"),
+        template=llava_common.vicuna("image"),
         text={"model_type": "llama", "max_position_embeddings": 4096, "rms_norm_eps": 1e-5},
-        vision=llavas.CLIP_TOWER,
-        images=llavas.CLIP_PROCESSOR | {"image_processor_type": "CLIPImageProcessor"},
-        processor=llavas.CLIP_ROWS,
+        vision=llava_common.CLIP_TOWER,
+        images=llava_common.CLIP_PROCESSOR | {"image_processor_type": "CLIPImageProcessor"},
+        processor=llava_common.CLIP_ROWS,
     )

@@ -1,6 +1,6 @@
 """llava-v1.6-mistral-7b-hf, shrunk in depth, width and vocabulary."""
 
-from testbed.tiny import files, llavas
+from testbed.tiny.parts import files, llava_common
 
 MISTRAL = {
     "model_type": "mistral",
@@ -8,23 +8,23 @@ MISTRAL = {
     "rope_theta": 1e6,
     "sliding_window": None,
 }
-IMAGES = llavas.CLIP_PROCESSOR | {
+IMAGES = llava_common.CLIP_PROCESSOR | {
     "image_processor_type": "LlavaNextImageProcessor",
-    "image_grid_pinpoints": llavas.PINPOINTS,
+    "image_grid_pinpoints": llava_common.PINPOINTS,
     "do_pad": True,
 }
 
 
 def write(folder, seed):
-    llavas.checkpoint(
+    llava_common.checkpoint(
         folder,
         seed,
         "LlavaNext",
         files.write_sentencepiece(folder, ("<image>", "<pad>"), "always", pad_token="<pad>"),
-        template=llavas.mistral(),
+        template=llava_common.mistral(),
         text=MISTRAL,
-        vision=llavas.CLIP_TOWER,
+        vision=llava_common.CLIP_TOWER,
         images=IMAGES,
-        processor=llavas.CLIP_ROWS,
-        image_grid_pinpoints=llavas.PINPOINTS,
+        processor=llava_common.CLIP_ROWS,
+        image_grid_pinpoints=llava_common.PINPOINTS,
     )

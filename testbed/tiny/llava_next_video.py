@@ -1,6 +1,7 @@
 """LLaVA-NeXT-Video-7B-hf, shrunk in depth, width and vocabulary."""
 
-from testbed.tiny import files, llava_next, llavas
+from testbed.tiny import llava_next
+from testbed.tiny.parts import files, llava_common
 
 VICUNA = {
     "model_type": "llama",
@@ -10,17 +11,17 @@ VICUNA = {
 
 
 def write(folder, seed):
-    llavas.checkpoint(
+    llava_common.checkpoint(
         folder,
         seed,
         "LlavaNextVideo",
         files.write_sentencepiece(folder, ("<video>", "<image>"), "first", pad_token="<unk>"),
-        template=llavas.vicuna("image", "video"),
+        template=llava_common.vicuna("image", "video"),
         text=VICUNA,
-        vision=llavas.CLIP_TOWER,
+        vision=llava_common.CLIP_TOWER,
         images=llava_next.IMAGES,
-        processor=llavas.CLIP_ROWS,
-        image_grid_pinpoints=llavas.PINPOINTS,
+        processor=llava_common.CLIP_ROWS,
+        image_grid_pinpoints=llava_common.PINPOINTS,
     )
-    videos = llavas.CLIP_PROCESSOR | {"video_processor_type": "LlavaNextVideoVideoProcessor"}
+    videos = llava_common.CLIP_PROCESSOR | {"video_processor_type": "LlavaNextVideoVideoProcessor"}
     files.write_json(folder / "video_preprocessor_config.json", videos)

@@ -1,6 +1,6 @@
 """llava-onevision-qwen2-0.5b-ov-hf, shrunk in depth, width and vocabulary. Its head is tied."""
 
-from testbed.tiny import files, llavas
+from testbed.tiny.parts import files, llava_common
 
 PIXELS = {
     "size": {"height": 384, "width": 384},
@@ -18,12 +18,12 @@ SIGLIP = {
 
 
 def write(folder, seed):
-    llavas.checkpoint(
+    llava_common.checkpoint(
         folder,
         seed,
         "LlavaOnevision",
-        llavas.qwen_tokenizer(folder, "<image>", "<video>"),
-        template=llavas.chatml("image", "video"),
+        llava_common.qwen_tokenizer(folder, "<image>", "<video>"),
+        template=llava_common.chatml("image", "video"),
         text={"model_type": "qwen2", "rope_theta": 1e6, "tie_word_embeddings": True},
         vision=SIGLIP,
         images=PIXELS | {"image_processor_type": "LlavaOnevisionImageProcessor"},

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from testbed.tiny import files, weights
+from testbed.tiny.parts import files, weights
 
 ADDED_TOKENS = (
     *("<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>"),

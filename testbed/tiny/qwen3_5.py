@@ -1,6 +1,7 @@
 """Qwen3.5-4B, shrunk in depth, width and vocabulary. Its head is its embeddings."""
 
-from testbed.tiny import files, qwen3_omni, qwen3_vl, weights
+from testbed.tiny import qwen3_omni, qwen3_vl
+from testbed.tiny.parts import files, weights
 
 # As the published one does, it takes arguments only as a mapping, a system turn only at the start,
 # and no conversation without a user; and it drops the reasoning of turns before the last question.

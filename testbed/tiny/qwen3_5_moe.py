@@ -5,7 +5,8 @@ Every other layer has full attention, and as in Qwen3.5-27B three value heads sh
 
 import numpy as np
 
-from testbed.tiny import qwen3_5, weights
+from testbed.tiny import qwen3_5
+from testbed.tiny.parts import weights
 
 EXPERTS = 4
 

@@ -1,6 +1,6 @@
 """Qwen3-Omni-30B-A3B-Instruct, shrunk in depth, width and vocabulary; or its configs, unshrunk."""
 
-from testbed.tiny import files, weights
+from testbed.tiny.parts import files, weights
 
 # In the real order, so that they get the real ids after a vocabulary of the real size.
 ADDED_TOKENS = (

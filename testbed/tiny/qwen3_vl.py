@@ -1,6 +1,7 @@
 """Qwen3-VL-2B-Instruct, shrunk in depth, width and vocabulary. Its head is its embeddings."""
 
-from testbed.tiny import files, qwen3_omni, weights
+from testbed.tiny import qwen3_omni
+from testbed.tiny.parts import files, weights
 
 ADDED_TOKENS = qwen3_omni.ADDED_TOKENS[: qwen3_omni.ADDED_TOKENS.index("</think>") + 1]
 

@@ -1,6 +1,7 @@
 """Qwen3-VL-30B-A3B-Instruct, shrunk. As published, its experts are stacked and transposed."""
 
-from testbed.tiny import qwen3_vl, weights
+from testbed.tiny import qwen3_vl
+from testbed.tiny.parts import weights
 
 EXPERTS, HIDDEN, INNER = 4, 64, 48
 

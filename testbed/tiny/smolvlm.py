@@ -2,7 +2,7 @@
 
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
-from testbed.tiny import files, weights
+from testbed.tiny.parts import files, weights
 
 NAMED_TOKENS = {
     "end_of_utterance_token": "<end_of_utterance>",

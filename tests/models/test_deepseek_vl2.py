@@ -21,7 +21,8 @@ from testbed.needs import ROOT
 from testbed.planning import at
 from testbed.references.chats import TOLERANCE, Chat, photo, table
 from testbed.stack import Tier
-from testbed.tiny import deepseek_vl2, deepseek_vl2_plain, files
+from testbed.tiny import deepseek_vl2, deepseek_vl2_plain
+from testbed.tiny.parts import files
 
 pytestmark = [pytest.mark.slow, pytest.mark.sglang]
 

@@ -16,7 +16,7 @@ from omnipipe.prompt.replacement import EmbeddingRun, EncoderInput, PromptReplac
 from omnipipe.prompt.tokenizer import PromptTokenizer
 from omnipipe.protocol.exchange import End, Tokens
 from testbed.planning import at
-from testbed.tiny import files
+from testbed.tiny.parts import files
 
 STYLES = {
     "gemma": ("gemma3", "never", {}),

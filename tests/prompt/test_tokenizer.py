@@ -11,7 +11,7 @@ from omnipipe.prompt.tokenizer import PromptTokenizer
 from omnipipe.protocol.errors import StartError, StartFailure
 from testbed import tiny
 from testbed.planning import ask, at, planner, published, text_of
-from testbed.tiny import files
+from testbed.tiny.parts import files
 from testbed.tiny.qwen3_omni import ADDED_TOKENS, PLAIN_TOKENS
 
 AWKWARD = (

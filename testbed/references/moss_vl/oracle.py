@@ -14,7 +14,8 @@ from PIL import Image
 
 from testbed.references.oracle import Reading, frames_of
 from testbed.references.sglang_process import SGLangOracle
-from testbed.tiny import files, moss_vl
+from testbed.tiny import moss_vl
+from testbed.tiny.parts import files
 
 
 class Oracle(SGLangOracle):

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 
 from omnipipe_operator.children import names
 from testbed import tiny as checkpoints
-from testbed.tiny import weights
+from testbed.tiny.parts import weights
 from tests.e2e.pipelines import tiny
 from tests.e2e.traffic import Traffic, ask
 from tests.e2e.waiting import eventually

@@ -19,10 +19,10 @@ from omnipipe.thinker.engines.injection import positions_of
 from omnipipe.thinker.engines.interface import EngineConfig, EngineStatus, Job, LoraUpdate, Output
 from omnipipe.thinker.engines.sglang import adapter_files
 from omnipipe.thinker.engines.sglang.compat import multimodal_inputs
-from omnipipe.thinker.engines.sglang.compat.scheduler import process as scheduler
 from omnipipe.thinker.engines.sglang.compat.frontend import sampling as translation
 from omnipipe.thinker.engines.sglang.compat.frontend.arguments import server_arguments
 from omnipipe.thinker.engines.sglang.compat.frontend.engine import Frontend
+from omnipipe.thinker.engines.sglang.compat.scheduler import process as scheduler
 from omnipipe.thinker.engines.sglang.constraint_files import ConstraintFiles
 from omnipipe.thinker.engines.sglang.scheduler_config import SchedulerConfig
 from omnipipe.thinker.engines.sglang.shared_embeddings import EmbeddingMemory

@@ -24,8 +24,7 @@ from omnipipe.thinker.engines.injection import (
     positions_of,
     spans_of,
 )
-from omnipipe.thinker.engines.sglang.compat import cross_attention
-from omnipipe.thinker.engines.sglang.compat import rotary
+from omnipipe.thinker.engines.sglang.compat import cross_attention, rotary
 from omnipipe.thinker.engines.sglang.shared_embeddings import SharedEmbeddings
 
 INJECTED = "omnipipe_placements"

@@ -12,9 +12,8 @@ from sglang.srt.model_executor import model_runner
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 from sglang.srt.sampling.sampling_pipeline import SamplingPipeline
 
-from omnipipe.thinker.engines.sglang.compat.scheduler import cpu_attention
-from omnipipe.thinker.engines.sglang.compat.scheduler import hidden_state_hook
 from omnipipe.thinker.engines.sglang.compat import quantisation
+from omnipipe.thinker.engines.sglang.compat.scheduler import cpu_attention, hidden_state_hook
 from omnipipe.thinker.engines.sglang.compat.scheduler.grammar import ConstraintManager
 from omnipipe.thinker.engines.sglang.compat.scheduler.lora import FusedAdapter
 

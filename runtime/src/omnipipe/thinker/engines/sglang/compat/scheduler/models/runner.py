@@ -13,10 +13,10 @@ from omnipipe.models.common.sglang_model import SGLangModel, Step, Weights
 from omnipipe.models.registry import FAMILIES
 from omnipipe.thinker.engines import injection
 from omnipipe.thinker.engines.sglang.compat import cross_attention
-from omnipipe.thinker.engines.sglang.compat.scheduler import hidden_state_hook
-from omnipipe.thinker.engines.sglang.compat.scheduler.lora import LoraLayers
 from omnipipe.thinker.engines.sglang.compat.multimodal_inputs import INJECTED, windows
 from omnipipe.thinker.engines.sglang.compat.rotary import FractionalRotary
+from omnipipe.thinker.engines.sglang.compat.scheduler import hidden_state_hook
+from omnipipe.thinker.engines.sglang.compat.scheduler.lora import LoraLayers
 from omnipipe.thinker.engines.sglang.compat.scheduler.weights import WeightLoader
 from omnipipe.thinker.engines.sglang.scheduler_config import SchedulerConfig
 

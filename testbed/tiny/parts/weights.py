@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 from safetensors.numpy import save
 
-from testbed.tiny.files import write_json
+from testbed.tiny.parts.files import write_json
 
 
 def shapes(model_class, config):

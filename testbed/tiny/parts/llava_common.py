@@ -2,7 +2,7 @@
 
 from tokenizers import AddedToken
 
-from testbed.tiny import files, weights
+from testbed.tiny.parts import files, weights
 
 _MEDIA = """\
 {%- for kind in KINDS %}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from testbed.tiny import files, weights
+from testbed.tiny.parts import files, weights
 
 NAMED_TOKENS = {
     "boi_token": "<|image>",

@@ -1,0 +1,1 @@
+"""What several tiny checkpoints are made from."""
