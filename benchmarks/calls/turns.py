@@ -18,6 +18,8 @@ BYTES_A_MS = 48
 
 _ROUNDS = 9
 _LATE_TURN = 30
+_LATE_TURN_ROUNDS = 31
+"""More, since its rounds differ by more than the ratio's distance from its target."""
 _TOKENS, _FRAMES = 12, 8
 _SILENCE_MS = 500
 _takes = itertools.count()
@@ -66,7 +68,7 @@ def late_turn(stack: Stack) -> list[Row]:
         return turn
 
     early, late = [], []
-    for _ in range(_ROUNDS):
+    for _ in range(_LATE_TURN_ROUNDS):
         with call(stack, None) as long, call(stack, None) as short:
             for caller in [*[long] * (_LATE_TURN - 1), short]:
                 take(caller)
