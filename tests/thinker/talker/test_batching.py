@@ -126,13 +126,48 @@ async def test_a_nan_reaches_neither_its_batch_nor_the_next_owner_of_its_pages(r
     await asyncio.gather(*(check(runner, examples[1]) for _ in range(5)))
 
 
+def watch_reused(runner):
+    """How many tokens each utterance from now on finds in the talker's prefix cache."""
+    reserve, reused = runner.talker.reserve, []
+
+    def watched(utterance, hidden):
+        reserve(utterance, hidden)
+        reused.append(utterance.kv.tokens)
+
+    runner.talker.reserve = watched
+    return reused
+
+
+async def test_a_prompt_that_was_read_before_reuses_its_pages_and_speaks_the_same(runner, examples):
+    reused, long = watch_reused(runner), examples[4]
+    with pytest.raises(FloatingPointError):  # the same tokens, with other hidden states
+        await anext(speak(runner, long, spoil=torch.nan))
+    await check(runner, long, hang_up=True)
+    await check(runner, examples[0])
+    await asyncio.gather(check(runner, long), check(runner, long))
+    assert reused == [0, 0, 0, 3 * PAGE_TOKENS, 0]
+
+
+async def test_a_prefill_that_failed_leaves_nothing_to_reuse(runner, examples, monkeypatch):
+    def out_of_memory(*_):
+        raise torch.OutOfMemoryError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(runner.talker, "_run_layers", out_of_memory)
+        with pytest.raises(torch.OutOfMemoryError):
+            await anext(speak(runner, examples[4]))
+    reused = watch_reused(runner)
+    await check(runner, examples[4])
+    assert reused == [0]
+
+
 def test_chunks_give_one_whole_pass_also_past_the_attention_window(runner, speech_oracle, examples):
     code2wav, talker = speech_oracle.model.code2wav, runner.talker
     shape = (2, code2wav.config.sliding_window + 19, talker.codebooks)
     frames = np.random.default_rng(0).integers(2048, size=shape, dtype=np.int32)
     utterances = [runner.begin(examples[0][0], Speech("ethan"), 0) for _ in frames]
     for utterance in utterances:
-        talker.reserve(utterance)
+        talker.reserve(utterance, torch.empty(0))
     cuts = np.split(frames, range(CHUNK_FRAMES, shape[1], CHUNK_FRAMES), axis=1)
     samples = np.concatenate([talker.vocode(utterances, list(cut)) for cut in cuts], axis=1)
     with torch.no_grad():

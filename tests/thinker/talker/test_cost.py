@@ -57,7 +57,7 @@ def shallow(published, tmp_path):
 def prefilled(runner, lengths, frames=100):
     utterances = [random_weights.begin(runner, length, frames) for length in lengths]
     for utterance in utterances:
-        runner.talker.reserve(utterance)
+        runner.talker.reserve(utterance, torch.empty(0))
         utterance.kv.tokens = utterance.prompt_tokens
     return utterances
 

@@ -79,7 +79,19 @@ async def test_only_the_media_of_recent_turns_are_captured(thinker, oracle):
     assert np.array_equal(answer.joined("codec_frames"), whole.joined("codec_frames"))
 
 
-@pytest.mark.parametrize(("lengths", "read"), [([300] * 12, 3), ([5, 2000], 1), ([2000, 5, 5], 2)])
+@pytest.mark.parametrize(
+    ("lengths", "read"),
+    [
+        ([300] * 12, 3),
+        ([5, 2000], 1),
+        ([2000, 5, 5], 2),
+        # Old turns go in steps: these have 111 tokens each, so the 10th and the 16th pass 1,000.
+        ([100] * 9, 9),
+        ([100] * 10, 4),
+        ([100] * 15, 9),
+        ([100] * 16, 4),
+    ],
+)
 def test_the_talker_reads_a_long_conversation_as_if_it_began_later(
     oracle, speech_oracle, lengths, read
 ):

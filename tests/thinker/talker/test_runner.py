@@ -17,14 +17,15 @@ from transformers import AutoModelForImageTextToText, TopKLogitsWarper, TopPLogi
 
 from omnipipe.models.common.speech import MAX_FRAMES, MAX_UTTERANCES
 from omnipipe.models.common.weights import loading
+from omnipipe.models.qwen3_omni.talker.memory import PAGE_TOKENS
 from omnipipe.models.qwen3_omni.talker.sampling import TOP_K, choose, gumbel
 from omnipipe.protocol.exchange import Accepted, Arrays, Busy, End, Failed
 from omnipipe.protocol.prompt import Medium, Outputs, Prompt, Span
 from testbed import tiny
 from tests.thinker.client import Request, until
 from tests.thinker.local import TEXT, local, picture
-from tests.thinker.oracle import image
-from tests.thinker.speech_oracle import chat, spoken
+from tests.thinker.oracle import audio, image
+from tests.thinker.speech_oracle import chat, spoken, turn
 
 pytestmark = pytest.mark.slow
 
@@ -166,7 +167,7 @@ async def test_a_hang_up_frees_hidden_states_and_kv_with_no_garbage_collection(o
         talker, held = here.thinker.model.speaker.talker, []
         prefill = talker.prefill
 
-        free = len(talker._cache._free)
+        free = len(talker._cache.pool._blank)
 
         def watched(utterances, hidden):
             held.extend(map(weakref.ref, hidden))
@@ -181,9 +182,34 @@ async def test_a_hang_up_frees_hidden_states_and_kv_with_no_garbage_collection(o
             await until(here.holds_nothing)
             await settled(here, [])
             assert [reference() for reference in held] == [None] * len(held)
-            assert len(talker._cache._free) == free
+            assert len(talker._cache.pool._blank) == free
         finally:
             gc.enable()
+
+
+async def test_a_later_turn_reads_only_the_end_of_the_earlier_ones_and_before_its_media_come(
+    oracle, speech_oracle
+):
+    history = (*turn("user", image(42, 480, 480), "x" * 300), *turn("assistant", "so"))
+    first = (*history, *turn("user", "and?"), "<|im_start|>assistant\n")
+    later = oracle.case(*history, *turn("user", audio(42, 1)), "<|im_start|>assistant\n")
+    async with local(speech=True) as here:
+        for _ in range(2):  # the first caches the hidden states, and the second the KV
+            await here.wire.ask(oracle.case(*first), 2, spoken(2))
+        talker, starts = here.thinker.model.speaker.talker, []
+        prefill = talker.prefill
+
+        def watched(utterances, hidden):
+            starts.append(utterances[0].kv.tokens)
+            return prefill(utterances, hidden)
+
+        talker.prefill = watched
+        async with here.wire.offer(later, 4, spoken(6)) as call:
+            await until(lambda: starts)
+            await call.send_missing()
+            answer = await call.finish()
+    assert starts[0] == 2 * PAGE_TOKENS
+    speech_oracle.expect(later, 4, 6).check(answer)
 
 
 async def test_a_reader_that_stalls_holds_up_its_talker_and_no_other(case):

@@ -146,8 +146,12 @@ class Talker(Protocol[U]):
     def text_of(self, token: int) -> str:
         """The text of one of the thinker's tokens."""
 
-    def reserve(self, utterance: U) -> None:
-        """Set aside KV for its prompt and `max_frames`. This may be called during a step."""
+    def reserve(self, utterance: U, hidden: Tensor) -> None:
+        """Set aside KV for its prompt and `max_frames`. This may be called during a step.
+
+        `hidden` is as for `prefill`. KV that an earlier utterance computed from the same inputs
+        may be reused.
+        """
 
     def release(self, utterance: U) -> None:
         """Undo `reserve`. This too may be called during a step."""

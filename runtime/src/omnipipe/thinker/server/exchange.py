@@ -199,6 +199,14 @@ class Exchange:
     async def _answer(
         self, offer: Offer, adapter: str, claim: Claim, slot: Slot, extras: ExtraOutputs
     ) -> End:
+        """The talker does not wait for the new media: it has the earlier turns to read."""
+        extras.look_up(self._thinker.hidden_states, adapter)
+        text = self._text(offer, adapter, claim, slot, extras)
+        return extras.end(await both(text, extras.send(self._send)))
+
+    async def _text(
+        self, offer: Offer, adapter: str, claim: Claim, slot: Slot, extras: ExtraOutputs
+    ) -> End:
         workload = self._thinker.workload
         accepted = time.perf_counter()
         while not claim.arrived:
@@ -209,10 +217,8 @@ class Exchange:
             await self._follow(claim)
         encoded = time.perf_counter()
         embeddings = {key: encoding.embeddings for key, encoding in claim.encodings.items()}
-        job = Job(offer.prompt, offer.sampling, embeddings, adapter=adapter)
-        job = extras.capturing(job, self._thinker.hidden_states)
-        text = self._write(job, slot, extras, (accepted, arrived, encoded))
-        return extras.end(await both(text, extras.send(self._send)))
+        job = extras.capturing(Job(offer.prompt, offer.sampling, embeddings, adapter=adapter))
+        return await self._write(job, slot, extras, (accepted, arrived, encoded))
 
     async def _write(
         self, job: Job, slot: Slot, extras: ExtraOutputs, times: tuple[float, float, float]

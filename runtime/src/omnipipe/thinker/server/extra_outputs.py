@@ -34,6 +34,7 @@ class ExtraOutputs:
                 f"{model.checkpoint.name} has no hidden states at its media, which it reads by "
                 "cross-attention"
             )
+        self._prompt = offer.prompt
         self._sampling = offer.sampling
         self._model = model
         self._utterance = _utterance(offer, model) if wanted.audio or wanted.codec_frames else None
@@ -67,12 +68,14 @@ class ExtraOutputs:
             hidden_bytes=self._captured * self._hidden.shape[1] * self._model.dtype.itemsize,
         )
 
-    def capturing(self, job: Job, cache: HiddenStateCache) -> Job:
+    def look_up(self, cache: HiddenStateCache, adapter: str) -> None:
+        """Take what the cache has of the hidden states. Call it before `capturing` and `send`."""
+        if self._captured:
+            self._capture = Capture(cache, self._prompt, adapter, self._captured)
+
+    def capturing(self, job: Job) -> Job:
         """The job, with memory for the hidden states that are needed and not cached."""
-        if not self._captured:
-            return job
-        self._capture = Capture(cache, job.prompt, job.adapter, self._captured)
-        if not (tokens := self._capture.missing_tokens):
+        if not self._capture or not (tokens := self._capture.missing_tokens):
             return job
         memory = self._model.engine.allocate_output(tokens, self._hidden.shape[1])
         self._hidden = hidden_states.mark_unfilled(memory)

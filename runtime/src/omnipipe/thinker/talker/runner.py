@@ -88,7 +88,7 @@ class TalkerRunner:
             return token if (token := next(begun, None)) is not None else await anext(text, None)
 
         answer = _SpokenAnswer(utterance, audio, utterance.speech.max_frames)
-        self.talker.reserve(utterance)
+        self.talker.reserve(utterance, hidden)
         try:
             is_whole = len(hidden) == utterance.hidden_tokens
             if is_whole or len(hidden):

@@ -1,7 +1,6 @@
 """The talker's paged KV cache, and attention that reads only the pages in use."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,27 +11,10 @@ from omnipipe.models.common.attention import Attend
 from omnipipe.models.common.device import upload
 from omnipipe.models.qwen3_omni.talker.graphs import padded, round_up
 from omnipipe.models.qwen3_omni.talker.memory import PAGE_TOKENS, num_pages
+from omnipipe.models.qwen3_omni.talker.pages import PageList, PagePool
 
 _MASKED = torch.finfo(torch.float32).min
 """Unlike minus infinity, this gives no NaN where everything is masked."""
-
-
-@dataclass(eq=False)
-class PageList:
-    """One utterance's pages, and the number of tokens that they hold so far."""
-
-    pages: list[int]
-    tokens: int = 0
-
-    @property
-    def used(self) -> list[int]:
-        return self.pages[: -(-self.tokens // PAGE_TOKENS)]
-
-    def append(self, count: int) -> list[int]:
-        """The cache addresses of the next tokens."""
-        self.tokens += count
-        places = (divmod(at, PAGE_TOKENS) for at in range(self.tokens - count, self.tokens))
-        return [self.pages[page] * PAGE_TOKENS + offset for page, offset in places]
 
 
 class PagedKVCache:
@@ -44,22 +26,15 @@ class PagedKVCache:
         self._kv: Tensor = model.norm.weight.new_empty(
             len(model.layers), 2, config.num_key_value_heads, pages, *page
         )
-        self._free = list(range(pages - 1, 0, -1))
+        self.pool = PagePool(range(1, pages))
         self.clear(PageList([0]))
         self.table_sizes = [pages, *(2**n for n in range((pages - 1).bit_length() - 1, 1, -1))]
         """The lengths that a page table is padded to, largest first."""
 
-    def allocate(self, tokens: int) -> PageList:
-        if (count := -(-tokens // PAGE_TOKENS)) > len(self._free):
-            raise MemoryError(f"the talker's KV cache has no room for {tokens} more tokens")
-        return PageList([self._free.pop() for _ in range(count)])
-
-    def free(self, owned: PageList) -> None:
-        self._free += reversed(owned.pages)
-
     def clear(self, owned: PageList) -> None:
-        """A masked token still counts with a weight of zero, so it must not be a stale NaN."""
-        self._kv.index_fill_(3, upload(torch.tensor(owned.pages), self._kv.device), 0)
+        """Zero its unused pages. A masked token has a weight of zero, so it must not be a NaN."""
+        unused = torch.tensor(owned.pages[len(owned.used) :])
+        self._kv.index_fill_(3, upload(unused, self._kv.device), 0)
 
     def prefill_attention(self, owners: Sequence[PageList], counts: Sequence[int]) -> Attend:
         """Causal attention for a flat batch that appends `counts[i]` tokens to `owners[i]`."""
@@ -73,6 +48,8 @@ class PagedKVCache:
 
         def attend(module: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
             cached = self._write(module.layer_idx, addresses, key[0], value[0])
+            if module.layer_idx == len(self._kv) - 1:
+                return query.transpose(1, 2)  # a prefill is for its KV; nothing reads its output
             # KV heads stand as the batch, so that their query heads share them without a copy.
             queries = query[0].unflatten(0, (key.shape[1], -1)).split(list(counts), 2)
             outputs = []

@@ -29,9 +29,10 @@ from omnipipe.models.qwen3_omni.config import dimensions
 from omnipipe.models.qwen3_omni.language_model import TEXT
 from omnipipe.models.qwen3_omni.talker import graphs
 from omnipipe.models.qwen3_omni.talker.frames import FrameSampler
-from omnipipe.models.qwen3_omni.talker.kv_cache import PagedKVCache, PageList
+from omnipipe.models.qwen3_omni.talker.kv_cache import PagedKVCache
 from omnipipe.models.qwen3_omni.talker.layers import fuse_norms, use_recordable_experts
 from omnipipe.models.qwen3_omni.talker.memory import PREFILL_BYTES, PREFILL_TOKENS
+from omnipipe.models.qwen3_omni.talker.pages import PageList
 from omnipipe.models.qwen3_omni.talker.prompt import TalkerPrompt, talker_prompt
 from omnipipe.models.qwen3_omni.talker.sampling import TOP_K, gumbel
 from omnipipe.models.qwen3_omni.talker.vocoder import Qwen3OmniVocoder
@@ -50,6 +51,8 @@ class Qwen3OmniUtterance:
     hidden_tokens: int
     slot: int = 0
     kv: PageList = field(default_factory=lambda: PageList([]))
+    is_cleared: bool = False
+    """Whether its slot and its new pages are rid of what their last owner left."""
     vocoded_frames: int = 0
 
     @property
@@ -138,14 +141,15 @@ class Qwen3OmniTalker:
         text: str = self._tokenizer.decode([token])
         return text
 
-    def reserve(self, utterance: Qwen3OmniUtterance) -> None:
+    def reserve(self, utterance: Qwen3OmniUtterance, hidden: Tensor) -> None:
         if not self._free_slots:
             raise MemoryError("the talker has no free slot")
-        utterance.kv = self._cache.allocate(utterance.prompt_tokens + utterance.speech.max_frames)
+        tokens = utterance.prompt_tokens + utterance.speech.max_frames
+        utterance.kv = self._cache.pool.allocate(tokens, utterance.prompt.page_keys(hidden))
         utterance.slot = self._free_slots.pop()
 
     def release(self, utterance: Qwen3OmniUtterance) -> None:
-        self._cache.free(utterance.kv)
+        self._cache.pool.free(utterance.kv)
         self._free_slots.append(utterance.slot)
 
     def prefill(
@@ -155,9 +159,11 @@ class Qwen3OmniTalker:
         stops = [u.prompt.readable(len(h)) for u, h in zip(utterances, hidden, strict=True)]
         with self._stream.use():
             for utterance, states, stop in zip(utterances, hidden, stops, strict=True):
-                if not (start := utterance.kv.tokens):
+                if not utterance.is_cleared:
                     self._cache.clear(utterance.kv)
                     self._sampler.reset(utterance.slot)
+                    utterance.is_cleared = True
+                start = utterance.kv.tokens
                 count = min(stop - start, budget)
                 owners.append(utterance.kv)
                 windows.append(self._window(utterance.prompt, slice(start, start + count), states))
@@ -173,6 +179,8 @@ class Qwen3OmniTalker:
             embeddings += talker.model.codec_embedding(codes.clamp(min=0)) * (codes >= 0)[:, None]
             attend = self._cache.prefill_attention(owners, [len(each[0]) for each in windows])
             self._run_layers(embeddings[None], positions.T[:, None], attend)
+        for owned in owners:
+            owned.prefilled = owned.tokens
         return [each.kv.tokens == stop for each, stop in zip(utterances, stops, strict=True)]
 
     def step(

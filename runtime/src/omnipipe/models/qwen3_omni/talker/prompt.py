@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
+from blake3 import blake3
 from numpy.typing import NDArray
 
+from omnipipe.models.qwen3_omni.talker.memory import PAGE_TOKENS
 from omnipipe.protocol.prompt import Prompt
 
 _HEAD = 3
@@ -13,6 +16,8 @@ _HEAD = 3
 RECENT_TOKENS = 1000
 """The most that it reads of the user's turns, unless the last one alone is longer. With the
 opening they fit one prefill step, so the wait for the first sound does not grow with a call."""
+_RETAINED_TOKENS = 500
+"""Past that it drops old turns down to this at once, so that the next turns can reuse its KV."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,22 @@ class TalkerPrompt:
         """How many of its tokens need no more than the first `known` hidden states."""
         later = np.flatnonzero(self.hidden_indices >= known)
         return int(later[0]) if len(later) else len(self.ids)
+
+    def page_keys(self, hidden: torch.Tensor) -> list[bytes]:
+        """For each whole page that the first `hidden` states let it read: a hash of all its inputs,
+        and of those before. They stop short of the last such token, so a prefill is never empty.
+        """
+        prefix, keys = blake3(), []
+        tokens = min(self.readable(len(hidden)) - 1, RECENT_TOKENS)
+        for stop in range(PAGE_TOKENS, tokens + 1, PAGE_TOKENS):
+            page = slice(stop - PAGE_TOKENS, stop)
+            for each in (self.ids, self.hidden_indices, self.codes, self.positions):
+                prefix.update(each[..., page].tobytes())
+            indices = self.hidden_indices[page]
+            if len(rows := indices[indices >= 0]):
+                prefix.update(hidden[rows[0] : rows[-1] + 1].view(torch.uint8).numpy().tobytes())
+            keys.append(prefix.digest())
+        return keys
 
 
 def talker_prompt(prompt: Prompt, config: Any, voice: int) -> TalkerPrompt:
@@ -68,11 +89,14 @@ def talker_prompt(prompt: Prompt, config: Any, voice: int) -> TalkerPrompt:
 
 
 def _recent(from_user: NDArray[np.bool_], lengths: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """Which turns it reads: the user's last, and those before it that fit RECENT_TOKENS."""
-    own = lengths * from_user
-    from_here_on = own[::-1].cumsum()[::-1]
-    recent: NDArray[np.bool_] = (from_here_on <= RECENT_TOKENS) | (from_here_on == own)
-    return from_user & recent
+    """Which turns it reads: the user's, less those dropped each time they passed RECENT_TOKENS."""
+    own, first, total = (lengths * from_user).tolist(), 0, 0
+    for latest in np.flatnonzero(from_user).tolist():
+        total += own[latest]
+        if total > RECENT_TOKENS:
+            while total > _RETAINED_TOKENS and first < latest:
+                total, first = total - own[first], first + 1
+    return from_user & (np.arange(len(own)) >= first)
 
 
 def _positions(prompt: Prompt, kept: NDArray[np.int64], vision_start: int) -> NDArray[np.float32]:
