@@ -9,6 +9,7 @@ import json
 import sys
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 from safetensors.torch import load_file
@@ -23,9 +24,11 @@ from sglang.srt.layers.quantization import (
 )
 from sglang.srt.layers.quantization.awq import awq
 from sglang.srt.layers.quantization.compressed_tensors import compressed_tensors
+from sglang.srt.layers.radix_attention import RadixAttention
+from sglang.srt.model_executor.model_runner import ModelRunner
 from sglang.srt.model_loader.utils import set_default_torch_dtype
 from sglang.srt.models import qwen3_5
-from sglang.srt.runtime_context import SpawnRanks, publish
+from sglang.srt.runtime_context import SpawnRanks, get_model, publish
 from sglang.srt.server_args import ServerArgs
 
 from omnipipe.models.common.weights.dequantise import dequantise
@@ -43,7 +46,6 @@ from tests.models.test_inventory import without
 from tests.models.test_weights import rewrite
 
 ON_A_GPU = {"awq": "awq_marlin", "gptq": "gptq_marlin"}
-KV_SCALES = ("k_scale", "v_scale")
 
 
 def pretend_to_have_kernels():
@@ -138,7 +140,9 @@ def compared(scratch, name, scheme):
 
 
 def kv_scales(scratch, name):
-    """The scales that SGLang holds, when ModelOpt has stored 2 for keys and 3 for values."""
+    """For each `--kv-cache-dtype`, the bits of SGLang's cache and the scales that its attention
+    gets, when ModelOpt has stored 2 for keys and 3 for values.
+    """
     folder, _ = quantised.write(scratch / "kv", name, "modelopt-fp8")
     declared = {"quantization": {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}}
     (folder / "hf_quant_config.json").write_text(json.dumps(declared))
@@ -149,8 +153,18 @@ def kv_scales(scratch, name):
         if key.endswith(f".{part}_proj.weight")
     }
     rewrite(folder, lambda tensors: tensors | scales)
-    held = filled(folder, True).named_parameters()
-    return sorted({(key[-7:], float(each)) for key, each in held if key[-7:] in KV_SCALES})
+    found = {}
+    for flag in ("auto", "bf16", "fp8_e4m3"):
+        with get_model().override(kv_cache_dtype=flag):
+            model = filled(folder, True)
+            runner = SimpleNamespace(model=model, draft_attention_backend=None)
+            ModelRunner.configure_kv_cache_dtype(runner)
+        layers = [each for each in model.modules() if isinstance(each, RadixAttention)]
+        for layer in layers:
+            layer.quant_method.process_weights_after_loading(layer)
+        used = {(layer.k_scale_float, layer.v_scale_float) for layer in layers}
+        found[flag] = [8 * runner.kv_cache_dtype.itemsize, *used]
+    return found
 
 
 def refusals(scratch):

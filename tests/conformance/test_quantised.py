@@ -82,8 +82,8 @@ def test_nvfp4_matrices_whose_global_scales_differ_are_not_fused_packed(filled, 
 
 
 @pytest.mark.parametrize("case", KV)
-def test_modelopts_scales_for_an_fp8_kv_cache_reach_the_attention(filled, case):
-    assert filled[case] == [["k_scale", 2], ["v_scale", 3]]
+def test_modelopts_kv_scales_reach_the_attention_only_with_an_fp8_cache(filled, case):
+    assert filled[case] == {"auto": [16, [1, 1]], "bf16": [16, [1, 1]], "fp8_e4m3": [8, [2, 3]]}
 
 
 def test_a_parameter_or_a_tensor_that_sglang_passes_over_stops_the_start(filled):

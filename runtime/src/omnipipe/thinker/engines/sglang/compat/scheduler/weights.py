@@ -30,12 +30,10 @@ from omnipipe.checkpoint import Checkpoint
 from omnipipe.models.common.sglang_model import SGLangModel, Weights
 from omnipipe.models.common.weights.stored import StoredWeight, StoredWeights
 from omnipipe.models.family import Family
+from omnipipe.thinker.engines.sglang.compat.scheduler import kv_scales
 
 _FUSED = {"qkv_proj": ["q_proj", "k_proj", "v_proj"], "gate_up_proj": ["gate_proj", "up_proj"]}
 _LAYER = re.compile(r"layers\.\d+\..*")
-# The KV cache's scales, as ModelOpt stores them and as SGLang holds them.
-_STORED_KV_SCALE = re.compile(r"layers\.(\d+)\.self_attn\.[kv]_proj\.([kv]_scale)$")
-_HELD_KV_SCALE = re.compile(r"layers\.(\d+)\.(?:self_attn\.)?attn\.([kv]_scale)$")
 # Parameters that SGLang computes after loading, or reads only if the checkpoint has them.
 _OPTIONAL = ("k_scale", "v_scale", "g_idx", "g_idx_sort_indices", "weight_shape", "_swizzled")
 _ASYMMETRIC_EXPERTS = (
@@ -66,11 +64,12 @@ class WeightLoader:
         unfilled = {name for name, _ in model.named_parameters() if not self._optional(name)}
         weights = (each for each in weights if not model.is_unused_checkpoint_weight(each[0]))
         if self._stored.quantisation:
-            weights = _loading_kv_scales(model, weights)
+            weights = kv_scales.loading(model, weights)
         with contextlib.ExitStack() as watching:
             for name, parameter in model.named_parameters():
                 watching.enter_context(_watched(name, parameter, unfilled))
             model.load_causal_weights(self._tracked(model, weights, unread))
+        kv_scales.unset_if_unused(model)
         if unfilled:
             why = f"leave {len(unfilled)} of SGLang's parameters unfilled, such as {min(unfilled)}"
             raise self._stored.broken(why)
@@ -153,20 +152,6 @@ class WeightLoader:
                     log.warning("%s is dequantised: its matrices' weight_scale_2 differ", layer)
                     return False
         return True
-
-
-def _loading_kv_scales(model: SGLangModel, weights: Weights) -> Weights:
-    """Puts ModelOpt's KV cache scales into the model, and yields every other weight.
-
-    SGLang's Qwen2 would drop those scales, and its DeepSeek would fail on them.
-    """
-    held = ((_HELD_KV_SCALE.search(name), each) for name, each in model.named_parameters())
-    scales = {found.groups(): parameter for found, parameter in held if found}
-    for name, tensor in weights:
-        if not (found := _STORED_KV_SCALE.search(name)):
-            yield name, tensor
-        elif found.groups() in scales:
-            default_weight_loader(scales[found.groups()], tensor)
 
 
 def _layer_names(weight_name: str, fused: Mapping[str, list[str]]) -> set[str]:
