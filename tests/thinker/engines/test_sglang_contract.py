@@ -49,7 +49,7 @@ def test_all_that_is_imported_is_in_the_contract():
 
 
 def test_sglang_knows_each_variable_that_is_set():
-    ours = (SOURCE / "thinker/engines/sglang/compat/frontend/environment.py").read_text()
+    ours = (SOURCE / "thinker/engines/sglang/compat/environment.py").read_text()
     modules = ("srt.environ", "srt.utils.common", "srt.utils.log_utils", "srt.utils.network")
     theirs = "".join(contract.path_of(module).read_text() for module in modules)
     names = set(re.findall(r"\bSGLANG_\w+", ours))

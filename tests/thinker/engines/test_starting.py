@@ -9,7 +9,7 @@ import pytest
 from omnipipe.protocol.errors import StartFailure
 from omnipipe.protocol.exchange import End
 from omnipipe.protocol.settings import ModelSettings, ThinkerSettings
-from omnipipe.thinker.engines.sglang.compat.frontend import environment
+from omnipipe.thinker.engines.sglang.compat import environment
 from omnipipe.thinker.engines.sglang.compat.scheduler import process as scheduler
 from omnipipe.thinker.engines.warm_up import warm_up
 from tests.thinker.local import local

@@ -4,7 +4,7 @@ from omnipipe.models.common.weights import inventory
 from omnipipe.protocol.errors import bad_settings, broken_model
 from omnipipe.thinker.engines.arguments import EngineArgumentParser
 from omnipipe.thinker.engines.interface import Engine, EngineConfig
-from omnipipe.thinker.engines.sglang.compat.frontend import environment
+from omnipipe.thinker.engines.sglang.compat import environment
 from omnipipe.thinker.engines.sglang.scheduler_config import SchedulerConfig
 from omnipipe.thinker.grammar.constraint import tokenizer_of
 

@@ -10,8 +10,8 @@ from omnipipe.models.common.weights.quantisation import quantisation_of
 from omnipipe.thinker.engines.arguments import EngineArgumentParser
 from omnipipe.thinker.engines.interface import EngineConfig
 from omnipipe.thinker.engines.sglang import cross_attention
+from omnipipe.thinker.engines.sglang.compat.environment import CONTEXT_MARGIN
 from omnipipe.thinker.engines.sglang.compat.frontend import states
-from omnipipe.thinker.engines.sglang.compat.frontend.environment import CONTEXT_MARGIN
 from omnipipe.thinker.engines.sglang.compat.quantisation import (
     ignore_modelopt_file,
     quantization_config,

@@ -1,1 +1,1 @@
-"""What runs in SGLang's scheduler processes. `process` is their entry point."""
+"""The side of SGLang's scheduler processes. `process` has their entry point."""

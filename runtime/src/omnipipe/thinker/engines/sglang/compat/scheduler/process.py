@@ -5,7 +5,7 @@ import signal
 
 from omnipipe.pod import logs
 from omnipipe.protocol.errors import StartError, StartFailure, broken_model
-from omnipipe.thinker.engines.sglang.compat.frontend import environment
+from omnipipe.thinker.engines.sglang.compat import environment
 from omnipipe.thinker.engines.sglang.scheduler_config import SchedulerConfig
 
 _OUT_OF_MEMORY = ("exit code: -9", "out of memory", "mem-fraction-static")

@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 
 from omnipipe.thinker.engines.interface import EngineConfig
-from omnipipe.thinker.engines.sglang.compat.scheduler import models
 
 CONTEXT_MARGIN = 6
 """SGLang refuses a prompt that comes this close to its context length, so it is told of more."""
@@ -20,7 +19,7 @@ def prepare(config: EngineConfig, architecture: str) -> None:
     logging_config = scratch / "logging.json"
     logging_config.write_text(json.dumps({"version": 1, "incremental": True}))
     os.environ.update(
-        SGLANG_EXTERNAL_MODEL_PACKAGE=models.__name__,
+        SGLANG_EXTERNAL_MODEL_PACKAGE=f"{__package__}.scheduler.models",
         SGLANG_EXTERNAL_MM_MODEL_ARCH=architecture,
         # A TCP rendezvous would listen on every interface.
         SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE=(scratch / "rendezvous").as_uri(),
