@@ -19,7 +19,7 @@ BYTES_A_MS = 48
 _ROUNDS = 9
 _LATE_TURN = 30
 _LATE_TURN_ROUNDS = 31
-"""More, since its rounds differ by more than the ratio's distance from its target."""
+"""More rounds, since the noise between them is larger than the margin to the target."""
 _TOKENS, _FRAMES = 12, 8
 _SILENCE_MS = 500
 _takes = itertools.count()

@@ -140,12 +140,20 @@ def watch_reused(runner):
 
 async def test_a_prompt_that_was_read_before_reuses_its_pages_and_speaks_the_same(runner, examples):
     reused, long = watch_reused(runner), examples[4]
-    with pytest.raises(FloatingPointError):  # the same tokens, with other hidden states
-        await anext(speak(runner, long, spoil=torch.nan))
+    async for _ in speak(runner, long, 1, spoil=2):  # the same tokens, with other hidden states
+        pass
     await check(runner, long, hang_up=True)
     await check(runner, examples[0])
     await asyncio.gather(check(runner, long), check(runner, long))
     assert reused == [0, 0, 0, 3 * PAGE_TOKENS, 0]
+
+
+async def test_a_nan_after_the_cached_pages_does_not_stay_in_them(runner, examples):
+    spoil = torch.ones(len(examples[4][2].hidden), 1)
+    spoil[800:900] = torch.nan
+    with pytest.raises(FloatingPointError):
+        await anext(speak(runner, examples[4], spoil=spoil))
+    await check(runner, examples[4])
 
 
 async def test_a_prefill_that_failed_leaves_nothing_to_reuse(runner, examples, monkeypatch):

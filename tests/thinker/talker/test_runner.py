@@ -187,9 +187,7 @@ async def test_a_hang_up_frees_hidden_states_and_kv_with_no_garbage_collection(o
             gc.enable()
 
 
-async def test_a_later_turn_reads_only_the_end_of_the_earlier_ones_and_before_its_media_come(
-    oracle, speech_oracle
-):
+async def test_a_later_turn_reuses_kv_and_prefills_before_its_media_arrive(oracle, speech_oracle):
     history = (*turn("user", image(42, 480, 480), "x" * 300), *turn("assistant", "so"))
     first = (*history, *turn("user", "and?"), "<|im_start|>assistant\n")
     later = oracle.case(*history, *turn("user", audio(42, 1)), "<|im_start|>assistant\n")

@@ -196,7 +196,8 @@ class Qwen3OmniTalker:
             noise = [u.noise(self.codebooks) for u in utterances]  # while the device decodes
             codes = self._sample(hidden, slots, torch.stack(graphs.padded(noise, batch, noise[0])))
             (frames,) = self._stream.download(codes)
-        return [self._outcome(each) for each in frames.numpy()[: len(utterances)].astype(np.int32)]
+        found = frames.numpy()[: len(utterances)].astype(np.int32)
+        return [self._outcome(*each) for each in zip(utterances, found, strict=True)]
 
     def vocode(
         self, utterances: Sequence[Qwen3OmniUtterance], chunks: Sequence[NDArray[np.int32]]
@@ -235,7 +236,10 @@ class Qwen3OmniTalker:
         ).last_hidden_state
         return hidden
 
-    def _outcome(self, frame: Frame) -> Frame | FloatingPointError | None:
+    def _outcome(
+        self, utterance: Qwen3OmniUtterance, frame: Frame
+    ) -> Frame | FloatingPointError | None:
         if frame[0] < 0:
+            utterance.kv.keys = ()  # a NaN also spoils the earlier tokens of its prefill step
             return FloatingPointError("the talker's logits are not finite; try a wider --dtype")
         return None if frame[0] == self._config.talker_config.codec_eos_token_id else frame

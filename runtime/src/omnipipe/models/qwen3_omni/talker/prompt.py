@@ -17,7 +17,8 @@ RECENT_TOKENS = 1000
 """The most that it reads of the user's turns, unless the last one alone is longer. With the
 opening they fit one prefill step, so the wait for the first sound does not grow with a call."""
 _RETAINED_TOKENS = 500
-"""Past that it drops old turns down to this at once, so that the next turns can reuse its KV."""
+"""When the turns pass RECENT_TOKENS, the oldest are dropped until no more than this is left.
+The next turns then keep the same prefix, and reuse its KV."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,10 @@ class TalkerPrompt:
         return int(later[0]) if len(later) else len(self.ids)
 
     def page_keys(self, hidden: torch.Tensor) -> list[bytes]:
-        """For each whole page that the first `hidden` states let it read: a hash of all its inputs,
-        and of those before. They stop short of the last such token, so a prefill is never empty.
+        """Keys for the prefix cache: for each whole page, a hash of all inputs up to its end.
+
+        They cover what the first `hidden` states let it read, up to RECENT_TOKENS. They leave out
+        the last such token, so that a prefill is never empty.
         """
         prefix, keys = blake3(), []
         tokens = min(self.readable(len(hidden)) - 1, RECENT_TOKENS)
