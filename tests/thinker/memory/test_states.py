@@ -77,7 +77,7 @@ def test_a_number_of_requests_that_is_set_is_kept_and_advised_against_if_it_cann
     assert fit(dense, 80, max_requests=20).gpus[0]["states"] == 101 * STATE
     assert not fit(dense, 80, max_requests=128).fits
     first, *_ = advice.alternatives(dense, ThinkerSettings(max_requests=128), 80 * GiB)
-    assert first == f"no thinker.maxRequests ({fit(dense, 80).kv_tokens:,} tokens)"
+    assert first == f"no --max-requests ({fit(dense, 80).kv_tokens:,} tokens)"
 
 
 def test_gpus_the_engine_and_its_arguments_change_the_pool(dense):

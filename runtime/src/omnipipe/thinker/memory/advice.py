@@ -69,7 +69,7 @@ def _changes(model: ModelSize, settings: ThinkerSettings) -> Iterator[list[Chang
     if settings.speech and model.footprint.talker and not settings.speech_gpus:
         yield [change("thinker.speechGpus: 1", speech_gpus=1)]
     if model.footprint.decoder.state and settings.max_requests:
-        yield [change("no thinker.maxRequests", max_requests=None)]
+        yield [change("no --max-requests", max_requests=None)]
     if settings.dtype == "float32":
         yield [change("--dtype=bfloat16", dtype="bfloat16")]
     if settings.engine == "transformers":
