@@ -1,14 +1,18 @@
 """Calls from the page. The microphone says one sentence every seven seconds or so."""
 
 import json
+import re
+from urllib.request import urlopen
 
+from PIL import Image
 from playwright.sync_api import expect
 
 from testbed.stack import eventually
-from tests.playground.pages import count_sounds, press, set_up
+from tests.playground.pages import count_sounds, details, press, set_up
 from tests.preprocessor.api.realtime.scripts import KEY
 
 AUTHORISED = {"authorization": f"Bearer {KEY}"}
+ANSWERS = "#transcript .model .text"
 
 
 def dial(page, show="nothing"):
@@ -29,9 +33,10 @@ def test_a_call_hears_sees_speaks_and_is_interrupted(visit, speaking):
     expect(page.get_by_text("Interrupted.").first).to_be_visible()
     assert page.evaluate("window.sounds") > 0
     assert sent("conversation.item.truncate")[0]["audio_end_ms"] > 0
-    expect(page.locator("#transcript .model").first).not_to_be_empty()
+    expect(page.locator(ANSWERS).first).not_to_be_empty()
     expect(page.locator("#transcript [role=alert]")).to_have_count(0)
     assert speaking.metrics()("omnipipe_media_total", kind="image") > 0
+    expect(details(page.locator("#transcript .model").first)).to_contain_text("Your voice")
 
     press(page, "Hang up")
     expect(page.get_by_label("What the model sees")).to_be_hidden()
@@ -42,7 +47,7 @@ def test_both_sides_are_written_down_in_a_call_with_a_key(unlocked, script):
     script.says("<b>Once upon a time.</b>", seconds=0.5)
     dial(unlocked)
     for side in ("user", "model"):  # the script is also what transcribes
-        expect(unlocked.locator(f"#transcript .{side}").first).to_have_text(
+        expect(unlocked.locator(f"#transcript .{side} .text").first).to_have_text(
             "<b>Once upon a time.</b>"
         )
 
@@ -54,7 +59,7 @@ def test_the_settings_hold_in_a_call_too(unlocked, script):
     unlocked.locator("#reasoning").select_option(label="off")
     press(unlocked, "Done")
     sent = dial(unlocked)
-    expect(unlocked.locator("#transcript .model").first).to_have_text("Hello.")
+    expect(unlocked.locator(ANSWERS).first).to_have_text("Hello.")
     expect(unlocked.locator("#transcript [role=alert]")).to_have_count(0)
     assert sent("session.update")[0]["session"]["reasoning"] == {"effort": "none"}
     asked = {(offer.sampling.temperature, offer.sampling.max_tokens) for offer in script.offers}
@@ -74,7 +79,7 @@ def test_a_failed_answer_is_shown_and_the_call_goes_on(unlocked, script):
     dial(unlocked)
     expect(unlocked.locator("#transcript [role=alert]").first).to_contain_text("thinker failed")
     script.says("Again.", seconds=0.1)
-    expect(unlocked.locator("#transcript .model").last).to_have_text("Again.")
+    expect(unlocked.locator(ANSWERS).last).to_have_text("Again.")
 
 
 def test_a_model_that_does_not_hear_is_typed_to_and_names_what_the_camera_shows(visit, seeing):
@@ -85,5 +90,24 @@ def test_a_model_that_does_not_hear_is_typed_to_and_names_what_the_camera_shows(
     page.locator("#picture").select_option(label="nothing")
     page.get_by_label("Type to the model").fill("What animal is this?")
     page.keyboard.press("Enter")
-    expect(page.locator("#transcript .model")).to_contain_text("cat", ignore_case=True)
+    expect(page.locator(ANSWERS)).to_contain_text("cat", ignore_case=True)
     assert not sent("input_audio_buffer.append")
+
+    panel = details(page.locator("#transcript .model"))
+    expect(panel).to_contain_text("prefill")
+    frames = len(sent("conversation.item.create")) - 1  # the other item is the question
+    expect(panel.locator("figure")).to_have_text([re.compile(r"^\d+ tokens")] * frames)
+    expect(panel.locator("img").first).to_have_js_property("naturalWidth", 160)
+
+
+def test_a_shared_screen_is_sent_larger_than_a_camera_and_reaches_the_model(visit, speaking):
+    page = visit(speaking)
+    set_up(page)
+    sent = dial(page, "my screen")
+    eventually(lambda: page.wait_for_timeout(20) or sent("conversation.item.create"))
+    url = sent("conversation.item.create")[0]["item"]["content"][0]["image_url"]
+    assert 640 < Image.open(urlopen(url)).width <= 1280
+    page.get_by_label("Type to the model").fill("What is on my screen?")
+    page.keyboard.press("Enter")
+    panel = details(page.locator("#transcript .model").last)
+    expect(panel.locator("img").first).to_be_visible()

@@ -52,6 +52,39 @@ def test_each_turn_has_the_text_and_the_sound_of_the_same_chat_completion(front)
     assert len(sounds) == 2
 
 
+def test_details_give_each_medium_of_a_response_and_whether_it_was_cached(front):
+    def media(answer):
+        listed = answer.response["details"]["media"]
+        return [(each["place"], each["kind"], each["cached"]) for each in listed]
+
+    with Caller(front.url, return_details=True, **BRIEF) as caller:
+        caller.show(samples.photo("cat", (101, 67)), id="old")
+        assert media(caller.respond()) == [("old.content[0]", "image", False)]
+        caller.show(samples.photo("cat", (103, 67)), id="new")
+        answer = caller.respond()
+        assert media(answer) == [
+            ("old.content[0]", "image", True),
+            ("new.content[0]", "image", False),
+        ]
+        assert "details" not in caller.respond(return_details=False).response
+        caller.say("hello")
+        after_speech = caller.answer()
+    for each in (answer, after_speech):
+        details, counted = each.response["details"], each.usage["input_token_details"]
+        assert details["prompt_tokens"] == each.usage["input_tokens"]
+        assert details["stage_seconds"]["prefill"] > 0
+        tokens = sum(medium["tokens"] for medium in details["media"])
+        assert tokens == counted["image_tokens"] + counted["audio_tokens"]
+    assert media(after_speech)[-1][1] == "audio"
+
+
+def test_a_response_has_no_details_unless_they_are_asked_for(front):
+    with Caller(front.url, **BRIEF) as caller:
+        caller.write("Hello.")
+        assert "details" not in caller.respond().response
+        assert caller.respond(return_details=True).response["details"]["media"] == []
+
+
 def test_the_openai_client_holds_a_call_with_an_interruption_and_a_tool(front):
     def until(kind):
         events = []

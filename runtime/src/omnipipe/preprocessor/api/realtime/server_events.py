@@ -3,8 +3,9 @@
 import os
 from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
+from omnipipe.preprocessor.api.common.details import AnswerDetails
 from omnipipe.preprocessor.api.http.errors import error_body
 from omnipipe.protocol.errors import RequestError
 from omnipipe.protocol.metrics import ResponseStatus
@@ -88,6 +89,7 @@ class Response(Struct, kw_only=True):
     audio: dict[str, Any]
     usage: Usage | None = None
     metadata: dict[str, str] | None
+    details: AnswerDetails | UnsetType = UNSET
 
 
 class Duration(Struct, tag="duration"):

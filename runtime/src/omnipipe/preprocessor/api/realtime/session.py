@@ -128,7 +128,7 @@ def _word_or(model: type[Strict], *words: str) -> PlainValidator:
 
 
 class Session(schema.SamplerFields):
-    """The sampler's fields and `audio.output.max_frames` are additions to OpenAI's."""
+    """It adds to OpenAI's the sampler's fields, `return_details` and `audio.output.max_frames`."""
 
     ignored: ClassVar = frozenset({"expires_at", "id", "object", "tracing"})
     refused: ClassVar[Mapping[str, tuple[object, ...]]] = {
@@ -160,6 +160,7 @@ class Session(schema.SamplerFields):
     max_output_tokens: schema.Length | Literal["inf"] = "inf"
     truncation: Annotated[str | Retention, _word_or(Retention, "auto", "disabled")] = "auto"
     reasoning: Reasoning | None = None
+    return_details: bool | None = None
 
     @property
     def speaks(self) -> bool:

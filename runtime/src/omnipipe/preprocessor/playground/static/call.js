@@ -1,6 +1,7 @@
 // A live call over /v1/realtime.
 
 import { apiKey, urlOf } from "./api.js";
+import { callPanel } from "./details.js";
 import { openMicrophone, openPicture } from "./devices.js";
 import { byId, element, errorNote, follow, note } from "./dom.js";
 import { can, card, loadModels, settings } from "./model.js";
@@ -20,6 +21,8 @@ class Call {
   /** The answer that is being spoken: its item, and the seconds received of it. */
   #spoken = null;
   #silenced = new Set();
+  /** Of each frame sent, by its place in the conversation. */
+  #thumbnails = new Map();
   #isAnswering = false;
 
   constructor(onEnd) {
@@ -46,7 +49,11 @@ class Call {
 
   showPicture() {
     const source = byId("picture").value;
-    const send = (image_url) => this.#addItem({ type: "input_image", image_url });
+    const send = (image_url, thumbnail) => {
+      const id = `frame_${this.#thumbnails.size}`;
+      this.#thumbnails.set(`${id}.content[0]`, thumbnail);
+      this.#addItem({ type: "input_image", image_url }, id);
+    };
     this.#use("picture", source && openPicture(source, send));
   }
 
@@ -72,6 +79,7 @@ class Call {
       reasoning: reasoning && { effort: reasoning },
       output_modalities,
       audio,
+      return_details: true,
     };
     this.#send("session.update", { session });
     if (can("audio")) {
@@ -109,12 +117,18 @@ class Call {
         return this.#line(event.item_id, "model").after(note("Interrupted."));
       case "response.done":
         this.#isAnswering = false;
+        this.#showDetails(event.response);
         if (event.response.status === "failed") complain(event.response.status_details.error.message);
         return event.response.status === "cancelled" || showState("Connected");
       case "conversation.item.input_audio_transcription.failed":
       case "error":
         return event.error.code === "response_cancel_not_active" || complain(event.error.message);
     }
+  }
+
+  #showDetails(response) {
+    const line = this.#lines.get(response.output[0]?.id);
+    if (line && response.details) line.parentElement.append(callPanel(response, this.#thumbnails));
   }
 
   #play({ item_id, delta }) {
@@ -144,8 +158,8 @@ class Call {
     return this.#lines.get(id);
   }
 
-  #addItem(part) {
-    const item = { type: "message", role: "user", content: [part] };
+  #addItem(part, id) {
+    const item = { id, type: "message", role: "user", content: [part] };
     this.#send("conversation.item.create", { item });
   }
 

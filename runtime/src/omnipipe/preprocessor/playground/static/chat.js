@@ -3,7 +3,7 @@
 import { Answer } from "./answer.js";
 import { events, request } from "./api.js";
 import { attach, hasAttachments, setUpAttachments, takeAttachments } from "./attachments.js";
-import { detailsPanel } from "./details.js";
+import { chatPanel } from "./details.js";
 import { button, byId, element, errorNote, follow, note } from "./dom.js";
 import { Question } from "./question.js";
 import { copyAs, LANGUAGES } from "./snippets.js";
@@ -67,7 +67,7 @@ async function ask(messages, edit) {
   answer.view.ariaBusy = "false";
   if (answer.details && answer.view.isConnected) {
     history = [...messages, answer.message(false)];
-    answer.view.append(detailsPanel(question, answer.details, answer.usage));
+    answer.view.append(chatPanel(question, answer.details, answer.usage));
   }
   answer.view.append(actions(answer, question, retry, edit));
   setRunning(null);

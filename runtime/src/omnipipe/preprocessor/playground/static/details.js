@@ -19,16 +19,40 @@ const time = (seconds) =>
   seconds < 1 ? `${(seconds * 1000).toFixed(seconds < 0.01 ? 1 : 0)} ms` : `${seconds.toFixed(2)} s`;
 
 /** `details` is what `return_details` gives. `usage` is missing if the answer was stopped. */
-export function detailsPanel(question, details, usage) {
+export function chatPanel(question, details, usage) {
+  const name = ({ place, page }) => question.namingFiles(place) + (page ? `, page ${page}` : "");
+  const rows = details.media.map((medium) => mediumRow(name(medium), medium));
+  const panel = detailsPanel(details, usage?.completion_tokens);
+  panel.append(...rows);
+  if (details.media.some((medium) => medium.frames)) {
+    panel.addEventListener("toggle", () => showFrames(question, rows, panel), { once: true });
+  }
+  return panel;
+}
+
+/** `thumbnails` has each frame that the call sent, by its place in the conversation. */
+export function callPanel({ details, usage }, thumbnails) {
+  const panel = detailsPanel(details, usage.output_tokens);
+  // Every answer lists the call's whole history, so its rows are made only when it is opened.
+  const showMedia = () => {
+    const turns = details.media.filter((medium) => medium.kind === "audio");
+    const frames = details.media.filter((medium) => medium.kind === "image");
+    panel.append(...turns.map((turn) => mediumRow("Your voice", turn)));
+    if (frames.length) panel.append(framesRow(frames, thumbnails));
+  };
+  panel.addEventListener("toggle", showMedia, { once: true });
+  return panel;
+}
+
+function detailsPanel(details, writtenTokens) {
   const total = Object.values(details.stage_seconds).reduce((sum, each) => sum + each, 0);
   const headline = [
     `First token in ${time(total)}`,
     count(details.prompt_tokens, "prompt token"),
-    usage && `${usage.completion_tokens.toLocaleString("en")} written`,
+    writtenTokens && `${writtenTokens.toLocaleString("en")} written`,
   ];
-  const rows = details.media.map((medium) => mediumRow(question, medium));
   const cached = `${details.cached_tokens.toLocaleString("en")} of them came from the prefix cache.`;
-  const panel = element(
+  return element(
     "details",
     { className: "box details" },
     element("summary", {}, headline.filter(Boolean).join(" · ")),
@@ -36,12 +60,7 @@ export function detailsPanel(question, details, usage) {
     ...timeBar(details.stage_seconds),
     element("h3", {}, "What the model got"),
     note(`${count(details.prompt_tokens, "token")} in all. ${cached}`),
-    ...rows,
   );
-  if (details.media.some((medium) => medium.frames)) {
-    panel.addEventListener("toggle", () => showFrames(question, rows, panel), { once: true });
-  }
-  return panel;
 }
 
 function timeBar(stageSeconds) {
@@ -59,20 +78,37 @@ function timeBar(stageSeconds) {
   return [bar, legend];
 }
 
-function mediumRow(question, medium) {
+function mediumRow(name, medium) {
   const unit = medium.kind === "video" ? "frame" : "tile";
   const shape = medium.frames
     ? `${count(medium.frames, unit)} of ${medium.width}×${medium.height}`
     : `${medium.seconds.toFixed(1)} s of sound`;
-  const page = medium.page ? `, page ${medium.page}` : "";
   const badge = medium.cached ? "from the embedding cache" : "decoded and encoded now";
   return element(
     "div",
     { className: "medium" },
-    element("strong", {}, question.namingFiles(medium.place) + page),
+    element("strong", {}, name),
     element("span", { className: medium.cached ? "badge hit" : "badge" }, badge),
     note(`${count(medium.tokens, "token")} · ${shape}`),
   );
+}
+
+function framesRow(frames, thumbnails) {
+  const figures = frames.map(({ place, tokens, cached }, at) => {
+    const caption = count(tokens, "token") + (cached ? ", cached" : "");
+    return figure(thumbnails.get(place), `Frame ${at + 1}`, caption);
+  });
+  const title = element("strong", {}, count(frames.length, "frame"));
+  return element("div", { className: "medium" }, title, strip(figures));
+}
+
+function figure(src, alt, caption) {
+  return element("figure", {}, element("img", { src, alt }), caption && note(caption));
+}
+
+function strip(figures) {
+  const scrolling = { className: "frames", tabIndex: 0, role: "group", ariaLabel: "Frames" };
+  return element("div", scrolling, ...figures);
 }
 
 /** A plan depends on its request alone, so asking again gives the frames that the answer had. */
@@ -83,11 +119,9 @@ async function showFrames(question, rows, panel) {
     media.forEach((medium, index) => {
       const figures = medium.thumbnails.map((src, at) => {
         const caption = medium.timestamps && `${medium.timestamps[at].toFixed(1)} s`;
-        const picture = element("img", { src, alt: caption ?? `Tile ${at + 1}` });
-        return element("figure", {}, picture, caption && note(caption));
+        return figure(src, caption ?? `Tile ${at + 1}`, caption);
       });
-      const strip = { className: "frames", tabIndex: 0, role: "group", ariaLabel: "Frames" };
-      if (figures.length) rows[index].append(element("div", strip, ...figures));
+      if (figures.length) rows[index].append(strip(figures));
     });
     waiting.remove();
   } catch (error) {

@@ -5,6 +5,7 @@ import { RATE } from "./speaker.js";
 
 const FRAME_MILLISECONDS = 1000;
 const LONGEST_SIDES = { camera: 640, screen: 1280 };
+const THUMBNAIL_SIDE = 160;
 
 function mediaDevices() {
   if (navigator.mediaDevices) return navigator.mediaDevices;
@@ -31,17 +32,19 @@ export async function openMicrophone(onSound) {
   };
 }
 
-/** `source` is camera or screen. `onFrame` gets a JPEG's data URL once a second. */
+/** `source` is camera or screen. Once a second, `onFrame` gets a frame and its thumbnail as data URLs. */
 export async function openPicture(source, onFrame) {
   const ask = source === "screen" ? "getDisplayMedia" : "getUserMedia";
   const stream = await mediaDevices()[ask]({ video: true });
   const [video, canvas] = [byId("viewfinder"), element("canvas")];
-  const capture = () => {
-    if (!video.videoWidth || !stream.active) return;
-    const scale = Math.min(1, LONGEST_SIDES[source] / Math.max(video.videoWidth, video.videoHeight));
+  const jpeg = (longestSide) => {
+    const scale = Math.min(1, longestSide / Math.max(video.videoWidth, video.videoHeight));
     [canvas.width, canvas.height] = [video.videoWidth * scale, video.videoHeight * scale];
     canvas.getContext("2d").drawImage(video, 0, 0, canvas.width, canvas.height);
-    onFrame(canvas.toDataURL("image/jpeg", 0.85));
+    return canvas.toDataURL("image/jpeg", 0.85);
+  };
+  const capture = () => {
+    if (video.videoWidth && stream.active) onFrame(jpeg(LONGEST_SIDES[source]), jpeg(THUMBNAIL_SIDE));
   };
   Object.assign(video, { srcObject: stream, hidden: false, autoplay: true });
   const timer = setInterval(capture, FRAME_MILLISECONDS);

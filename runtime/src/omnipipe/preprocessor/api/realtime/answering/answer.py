@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from omnipipe.pod import tasks
 from omnipipe.preprocessor.admission.fairness import key_name
+from omnipipe.preprocessor.api.common.details import AnswerDetails, answer_details
 from omnipipe.preprocessor.api.realtime import server_events as events
 from omnipipe.preprocessor.api.realtime.state import CallState
 from omnipipe.preprocessor.output.delta import Delta, TokenLogprob
@@ -24,7 +25,8 @@ class Answer:
         self.id = events.new_id("resp")
         self.request = request
         self.failure: RequestError | None = None
-        self._prompt: Prompt | None = None
+        self._plan: Plan | None = None
+        self._tracker: RequestTracker | None = None
         self._cached_tokens: int | None = None
         self._deltas = asyncio.Queue[Delta | RequestError](_DELTAS_AHEAD)
         self._is_complete = False
@@ -42,16 +44,22 @@ class Answer:
     def usage(self, output_tokens: int) -> events.Usage:
         """The talker's codes are not counted, as in a chat completion."""
         details, length = events.InputTokens(), 0
-        if self._prompt and self._cached_tokens is not None:
-            length, cached = self._prompt.length, self._cached_tokens
-            whole = _by_kind(self._prompt, length)
-            in_cache = _by_kind(self._prompt, cached)
+        if self._plan and self._cached_tokens is not None:
+            length, cached = self._plan.prompt.length, self._cached_tokens
+            whole = _by_kind(self._plan.prompt, length)
+            in_cache = _by_kind(self._plan.prompt, cached)
             details = events.InputTokens(*whole, cached, events.Tokens(*in_cache))
         output = events.Tokens(output_tokens)
         return events.Usage(length + output_tokens, length, output_tokens, details, output)
 
+    def details(self) -> AnswerDetails | None:
+        """None until a thinker has begun the answer."""
+        if not (self._plan and self._tracker) or self._cached_tokens is None:
+            return None
+        return answer_details(self._plan, self._cached_tokens, self._tracker)
+
     def expect(self, plans: Sequence[Plan], n: int) -> None:
-        self._prompt = plans[0].prompt
+        self._plan = plans[0]
 
     def show(self, thumbnails: list[bytes]) -> None:
         pass
@@ -68,7 +76,7 @@ class Answer:
 
     async def _run(self, call: CallState, name: str) -> None:
         lifecycle = call.lifecycle
-        tracker = RequestTracker(f"{call.id}:{self.id}", lifecycle.stats)
+        tracker = self._tracker = RequestTracker(f"{call.id}:{self.id}", lifecycle.stats)
         tracker.key_name = key_name.get()
         with lifecycle.recording(name, tracker, call.traceparent) as record:
             try:

@@ -178,6 +178,8 @@ class Response:
             self._write_call(written)
         usage = self.answer.usage(self._tokens)
         shown = structs.replace(self._shown, status=end.type, status_details=end, usage=usage)
+        if self._session.return_details and (details := self.answer.details()):
+            shown.details = details
         self._send(events.ResponseDone(structs.replace(shown, output=self._output)))
         self._call.lifecycle.stats.call_responses.labels(end.type).inc()
         self.has_begun.set()
