@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -148,11 +149,24 @@ async def test_a_prompt_that_was_read_before_reuses_its_pages_and_speaks_the_sam
     assert reused == [0, 0, 0, 3 * PAGE_TOKENS, 0]
 
 
-async def test_a_nan_after_the_cached_pages_does_not_stay_in_them(runner, examples):
-    spoil = torch.ones(len(examples[4][2].hidden), 1)
+def late_nan(example):
+    """It lies after the pages that the prefix cache keeps, but in the same prefill step."""
+    spoil = torch.ones(len(example[2].hidden), 1)
     spoil[800:900] = torch.nan
+    return spoil
+
+
+async def test_a_nan_after_the_cached_pages_does_not_stay_in_them(runner, examples):
     with pytest.raises(FloatingPointError):
-        await anext(speak(runner, examples[4], spoil=spoil))
+        await anext(speak(runner, examples[4], spoil=late_nan(examples[4])))
+    await check(runner, examples[4])
+
+
+async def test_a_nan_does_not_stay_when_its_answer_ends_before_any_frame(runner, examples):
+    prompt, voice, expected = examples[4]
+    says_nothing = (prompt, voice, replace(expected, ids=expected.ids[-1:]))
+    async for chunk in speak(runner, says_nothing, spoil=late_nan(examples[4])):
+        assert len(chunk.frames) == 0
     await check(runner, examples[4])
 
 

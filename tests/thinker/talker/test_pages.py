@@ -19,7 +19,7 @@ def keys_of(caller, count):
 
 def prefill_and_free(pool, keys):
     owned = pool.allocate(len(keys) * PAGE_TOKENS, keys)
-    reused, owned.prefilled = owned.tokens // PAGE_TOKENS, len(keys) * PAGE_TOKENS
+    reused, owned.verified = owned.tokens // PAGE_TOKENS, len(keys) * PAGE_TOKENS
     pool.free(owned)
     return reused
 
@@ -40,7 +40,7 @@ def test_a_full_pool_gives_a_page_to_one_owner_and_reuses_only_what_it_holds():
         assert [contents[page] for page in owned.used] == keys[:reused]
         outcomes.add((reused > 0, reused < keyed))
         # It may hang up before it has prefilled them all.
-        owned.prefilled = max(reused, done) * PAGE_TOKENS
+        owned.verified = max(reused, done) * PAGE_TOKENS
         contents |= dict.fromkeys(owned.pages[reused:])
         contents |= dict(zip(owned.pages, keys[:done], strict=False))
     assert len(outcomes) == 4

@@ -179,8 +179,6 @@ class Qwen3OmniTalker:
             embeddings += talker.model.codec_embedding(codes.clamp(min=0)) * (codes >= 0)[:, None]
             attend = self._cache.prefill_attention(owners, [len(each[0]) for each in windows])
             self._run_layers(embeddings[None], positions.T[:, None], attend)
-        for owned in owners:
-            owned.prefilled = owned.tokens
         return [each.kv.tokens == stop for each, stop in zip(utterances, stops, strict=True)]
 
     def step(
@@ -240,6 +238,6 @@ class Qwen3OmniTalker:
         self, utterance: Qwen3OmniUtterance, frame: Frame
     ) -> Frame | FloatingPointError | None:
         if frame[0] < 0:
-            utterance.kv.keys = ()  # a NaN also spoils the earlier tokens of its prefill step
             return FloatingPointError("the talker's logits are not finite; try a wider --dtype")
+        utterance.kv.verified = utterance.kv.tokens
         return None if frame[0] == self._config.talker_config.codec_eos_token_id else frame

@@ -19,8 +19,9 @@ class PageList:
     tokens: int = 0
     keys: Sequence[bytes] = ()
     """One for each of its first pages, which covers all that the page's KV depends on."""
-    prefilled: int = 0
-    """Like `tokens`, but it counts a prefill step only once that has succeeded."""
+    verified: int = 0
+    """The tokens whose KV has led to a finite frame. Only these are cached, since a prefill step
+    may fail, and a NaN in it spoils its earlier tokens too."""
 
     @property
     def used(self) -> list[int]:
@@ -55,7 +56,7 @@ class PagePool:
         return PageList(pages, reused, keys, reused)
 
     def free(self, owned: PageList) -> None:
-        keys = owned.keys[: owned.prefilled // PAGE_TOKENS]
+        keys = owned.keys[: owned.verified // PAGE_TOKENS]
         for index, page in reversed(list(enumerate(owned.pages))):
             if index < len(keys) and keys[index] not in self._cached:
                 self._cached[keys[index]] = page
