@@ -27,6 +27,7 @@ def free_port():
     """A port that the system gives to nobody else, however long its server takes to start.
 
     It stays bound here, but not listening, so Linux lets a server that names it bind it too.
+    Only the latest ports stay reserved, which bounds the open files.
     """
     reservation = socket.socket()
     reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
