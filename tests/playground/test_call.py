@@ -109,5 +109,5 @@ def test_a_shared_screen_is_sent_larger_than_a_camera_and_reaches_the_model(visi
     assert 640 < Image.open(urlopen(url)).width <= 1280
     page.get_by_label("Type to the model").fill("What is on my screen?")
     page.keyboard.press("Enter")
-    panel = details(page.locator("#transcript .model").last)
-    expect(panel.locator("img").first).to_be_visible()
+    details(page.locator("#transcript .model").last)  # by now, a later answer may be the last
+    expect(page.locator("#transcript .details[open] img").first).to_be_visible()

@@ -71,6 +71,14 @@ class Script:
 
         self._thinker.events = _Again(events)
 
+    def prefills_for_ever(self):
+        def events():
+            self.offers.append(self._thinker.offer)
+            self.go_on.wait()
+            yield End("stop")
+
+        self._thinker.events = _Again(events)
+
     def prompt(self, index=-1):
         return self._tokenizer.decode(self.offers[index].prompt.token_ids, False)
 

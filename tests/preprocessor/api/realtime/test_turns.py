@@ -125,6 +125,22 @@ def test_speech_stops_the_answer_and_its_unspoken_text_is_forgotten(limited, scr
     assert "Once upon a time<|im_end|>" in script.prompt()
 
 
+@pytest.mark.parametrize("has_tokens", [False, True])
+def test_a_cancelled_response_has_details_if_it_had_a_token(limited, script, has_tokens):
+    if has_tokens:
+        script.says(STORY, hangs=True)
+    else:
+        script.prefills_for_ever()
+    with calling(limited, return_details=True) as caller:
+        caller.send("response.create")
+        eventually(lambda: script.offers)
+        if has_tokens:
+            caller.until("response.output_audio_transcript.delta")
+        caller.send("response.cancel")
+        response = caller.answer().response
+    assert (response["status"], "details" in response) == ("cancelled", has_tokens)
+
+
 def test_a_turn_that_may_not_interrupt_is_answered_afterwards(limited, script):
     script.says(STORY, seconds=0.1, hangs=True)
     patient = {"turn_detection": {"type": "server_vad", "interrupt_response": False}}

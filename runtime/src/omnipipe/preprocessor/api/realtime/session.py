@@ -128,7 +128,7 @@ def _word_or(model: type[Strict], *words: str) -> PlainValidator:
 
 
 class Session(schema.SamplerFields):
-    """It adds to OpenAI's the sampler's fields, `return_details` and `audio.output.max_frames`."""
+    """The sampler's fields, `return_details` and `audio.output.max_frames` are not OpenAI's."""
 
     ignored: ClassVar = frozenset({"expires_at", "id", "object", "tracing"})
     refused: ClassVar[Mapping[str, tuple[object, ...]]] = {

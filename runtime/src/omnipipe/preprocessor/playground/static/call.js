@@ -21,7 +21,7 @@ class Call {
   /** The answer that is being spoken: its item, and the seconds received of it. */
   #spoken = null;
   #silenced = new Set();
-  /** Of each frame sent, by its place in the conversation. */
+  /** Each frame's thumbnail, by its `place` in an answer's details. All stay until the next call. */
   #thumbnails = new Map();
   #isAnswering = false;
 

@@ -30,7 +30,7 @@ export function chatPanel(question, details, usage) {
   return panel;
 }
 
-/** `thumbnails` has each frame that the call sent, by its place in the conversation. */
+/** `thumbnails` has one for each frame that the call sent, by the frame's `place`. */
 export function callPanel({ details, usage }, thumbnails) {
   const panel = detailsPanel(details, usage.output_tokens);
   // Every answer lists the call's whole history, so its rows are made only when it is opened.

@@ -53,7 +53,7 @@ class Answer:
         return events.Usage(length + output_tokens, length, output_tokens, details, output)
 
     def details(self) -> AnswerDetails | None:
-        """None until a thinker has begun the answer."""
+        """None before the first token."""
         if not (self._plan and self._tracker) or self._cached_tokens is None:
             return None
         return answer_details(self._plan, self._cached_tokens, self._tracker)
