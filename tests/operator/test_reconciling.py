@@ -2,6 +2,7 @@
 
 import pytest
 
+from omnipipe_operator.children import names
 from omnipipe_operator.cluster.watches import WATCHED
 from testbed.cluster.control_plane import RELEASE, Operator
 from testbed.cluster.resources import resource
@@ -61,6 +62,12 @@ def started(space, **spec):
     space.reported("omni", "Starting")
 
 
+def operator_warnings(space):
+    """Kubernetes raises its own too, as when its check of cluster IPs races a deleted Service."""
+    warnings = (event for event in space.list("Event") if event["type"] == "Warning")
+    return [each for each in warnings if each["source"].get("component") == names.OPERATOR]
+
+
 def thinkers(space):
     (deployment,) = space.list("Deployment", "omnipipe.dev/tier=thinker")
     return deployment
@@ -117,7 +124,7 @@ class TestOneOperator:
         space.apply(resource())
         assert "A Service named omni exists" in space.reported("omni", "NameTaken")
         assert space.get("Service", "omni") == theirs
-        eventually(lambda: [e for e in space.list("Event") if e["type"] == "Warning"])
+        eventually(lambda: operator_warnings(space))
 
     @pytest.mark.parametrize(
         ("options", "words"),
