@@ -7,7 +7,7 @@ from testbed import last_release
 from testbed.cluster.control_plane import RELEASE, Operator, kubeconfig_of
 from testbed.cluster.resources import resource
 from testbed.stack import eventually
-from tests.operator.test_reconciling import children, operator_warnings, started, thinkers
+from tests.operator.test_reconciling import children, started, thinkers, warning_events
 
 KINDS = ("ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
 
@@ -50,7 +50,7 @@ def test_a_pipeline_is_managed_as_before_and_its_thinkers_download(operator, spa
 
     started(space, model={"cacheClaim": "cache", "source": "hf://acme/two"})
     eventually(lambda: len(space.list("Deployment")) == 2 and children(space).keys() != before)
-    assert not operator_warnings(space)
+    assert not warning_events(space)
 
     log = operator.log.read_text()
     for kind in ("Jobs", "HTTPRoutes", "Gateways", "PersistentVolumeClaims"):

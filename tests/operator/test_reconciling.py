@@ -62,10 +62,10 @@ def started(space, **spec):
     space.reported("omni", "Starting")
 
 
-def operator_warnings(space):
-    """Kubernetes raises its own too, as when its check of cluster IPs races a deleted Service."""
+def warning_events(space):
+    """Less the one that the API server raises when its IP repair races a change of a Service."""
     warnings = (event for event in space.list("Event") if event["type"] == "Warning")
-    return [each for each in warnings if each["source"].get("component") == names.OPERATOR]
+    return [each for each in warnings if each["reason"] != "ClusterIPNotAllocated"]
 
 
 def thinkers(space):
@@ -124,7 +124,8 @@ class TestOneOperator:
         space.apply(resource())
         assert "A Service named omni exists" in space.reported("omni", "NameTaken")
         assert space.get("Service", "omni") == theirs
-        eventually(lambda: operator_warnings(space))
+        source = {"component": names.OPERATOR}
+        eventually(lambda: source in [each["source"] for each in warning_events(space)])
 
     @pytest.mark.parametrize(
         ("options", "words"),

@@ -7,7 +7,7 @@ from testbed.cluster.control_plane import RELEASE, Operator
 from testbed.cluster.kube import CHART
 from testbed.cluster.resources import resource
 from testbed.stack import eventually
-from tests.operator.test_reconciling import operator_warnings, started, thinkers
+from tests.operator.test_reconciling import started, thinkers, warning_events
 
 GATEWAY_API = "gateway.networking.k8s.io"
 EXPOSE = {"gateway": {"name": "public"}, "hostnames": ["a.example"], "pathPrefix": "/omni/"}
@@ -166,7 +166,7 @@ def test_a_default_thinker_is_admitted_under_a_quota_or_the_field_is_named(space
         eventually(lambda: not refusal())
         space.reported("omni", "Starting")
         assert not refusal()
-        assert not operator_warnings(space)
+        assert not warning_events(space)
 
 
 def test_a_release_in_another_namespace_installs_beside_the_first_ones_crd(space):
